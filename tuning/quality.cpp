@@ -4,6 +4,7 @@
 #include <set>
 
 #include "harness/timing/statistics.hpp"
+#include "kernels/kernel.hpp"
 #include "tuning/fit.hpp"
 
 namespace mla {
@@ -100,6 +101,25 @@ std::vector<Task> border_tasks(const std::vector<Outcome>& measured, const Routi
         if (!grid.contains(middle)) tasks.push_back(task_at(grid, middle));
       }
     }
+  }
+  return tasks;
+}
+
+std::vector<Task> wave_edge_tasks(const std::vector<Outcome>& measured, const RoutingTable& table) {
+  constexpr int kMostUnitsEach = 4;  // With more for each sequence, losing one is a small step.
+  const int units = table.origin().device.info.units;
+  std::vector<Task> tasks;
+  for (const Grid& grid : grids_of(measured)) {
+    std::set<Point> edges;
+    for (const auto& [point, outcome] : grid) {
+      const int units_each = units / point.batch;
+      if (units_each < 1 || units_each > kMostUnitsEach) continue;
+      const Standing* routed = routed_standing(*outcome, table);
+      if (routed == nullptr || !kernel_matches("splitk", routed->candidate.kernel)) continue;
+      const Point edge{units / units_each + 1, point.kv_len};
+      if (edge.batch < grid.rbegin()->first.batch && !grid.contains(edge)) edges.insert(edge);
+    }
+    for (const Point edge : edges) tasks.push_back(task_at(grid, edge));
   }
   return tasks;
 }

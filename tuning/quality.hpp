@@ -11,6 +11,10 @@ std::vector<Task> holdout_tasks(const std::vector<Outcome>& measured, int count,
 // The log midpoints between neighbouring shapes where each one's candidate is clearly slower at the other.
 std::vector<Task> border_tasks(const std::vector<Outcome>& measured, const RoutingTable& table);
 
+// Even splits win where their CTAs just fill the device, and lose a few sequences later to a second wave.
+// These are the first batches past such an edge, at the lengths where `splitk` is routed below it.
+std::vector<Task> wave_edge_tasks(const std::vector<Outcome>& measured, const RoutingTable& table);
+
 // For each geometry, the candidate with the best geomean among those that worked on the most shapes.
 std::optional<Candidate> best_single_candidate(const std::vector<Outcome>& measured,
                                                const mla_geometry& geometry);

@@ -16,9 +16,12 @@ class Tuner {
     std::vector<Outcome> outcomes = sweep_.measure(entries(suite_.tasks, {Rule::kHybrid}), false);
     RoutingTable table = sweep_.fit();
     if (options_.refine) {
-      std::ranges::move(sweep_.measure(entries(border_tasks(outcomes, table), {}), false),
-                        std::back_inserter(outcomes));
-      table = sweep_.fit();
+      // In this order, since a border's winner may itself stand at the edge of a wave.
+      for (const auto more_tasks : {border_tasks, wave_edge_tasks}) {
+        std::ranges::move(sweep_.measure(entries(more_tasks(outcomes, table), {}), false),
+                          std::back_inserter(outcomes));
+        table = sweep_.fit();
+      }
     }
 
     auto held_out = entries(holdout_tasks(outcomes, options_.holdout, options_.holdout_seed),

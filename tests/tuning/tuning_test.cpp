@@ -215,5 +215,27 @@ TEST(Quality, HoldsOutRefinesAndCountsRegret) {
   EXPECT_DOUBLE_EQ(results[1].worst, 1.2);  // b everywhere
 }
 
+TEST(Quality, EvenSplitsAreMeasuredPastTheEdgeOfAWave) {
+  const Times even_wins{{"splitk_gpu", 10}, {"persistent_gpu", 11}};
+  const Times balanced_wins{{"splitk_gpu", 12}, {"persistent_gpu", 10}};
+  std::vector<History> grid;
+  for (const int batch : {8, 32, 64, 90, 128, 256}) {
+    grid.push_back(raced(at(batch, 256), even_wins));
+    grid.push_back(raced(at(batch, 4096), balanced_wins));
+  }
+  grid.push_back(raced(at(128, 256, 2), even_wins));  // The largest batch of its grid has nothing beyond it.
+
+  std::vector<Problem> edges;
+  for (const Task& task : wave_edge_tasks(outcomes_of(grid), fit_routes(series(), grid)))
+    edges.push_back(task.problem);
+  EXPECT_EQ(edges, (std::vector{at(34, 256), at(67, 256), at(133, 256)}));
+
+  grid.push_back(raced(at(133, 256), balanced_wins));
+  const RoutingTable table = fit_routes(series(), grid);
+  EXPECT_EQ(routed(table, step(128, 256)), "splitk_gpu measured");
+  EXPECT_EQ(routed(table, step(135, 300)), "persistent_gpu nearest");
+  EXPECT_EQ(wave_edge_tasks(outcomes_of(grid), table).size(), 2);
+}
+
 }  // namespace
 }  // namespace mla
