@@ -15,7 +15,12 @@ struct Options {
   std::set<Candidate> acceptable;  // those, and any within the merge tolerance
 };
 
-using Measured = std::map<Point, std::vector<Standing>>;
+struct Measurement {
+  const Problem* problem;
+  std::vector<Standing> standings;
+};
+
+using Measured = std::map<Point, Measurement>;
 using Choices = std::map<Point, Candidate>;
 
 // Each step picks the candidate that the most open points accept. Equal claims go by name, not by time, so
@@ -46,14 +51,18 @@ void offer(Options& options, const Candidate& candidate, double slowdown, double
   if (slowdown <= 1 + std::max(noise, kMergeTolerance)) options.acceptable.insert(candidate);
 }
 
-Options options_at(const std::vector<Standing>& standings, double least_noise) {
+Options options_at(const Measurement& measurement, double least_noise) {
   constexpr double kMostNoise = 0.1;
-  const Standing& best = *best_of(standings);
+  const auto weighed_us = [&](const Standing& standing) {
+    return standing.is_finalist() ? standing.time_us() * handicap(*measurement.problem, standing.candidate)
+                                  : INFINITY;
+  };
+  const Standing& best = *std::ranges::min_element(measurement.standings, {}, weighed_us);
   Options options;
-  for (const Standing& standing : standings) {
+  for (const Standing& standing : measurement.standings) {
     if (!standing.is_finalist()) continue;
     const double noise = std::clamp(2 * std::hypot(best.noise(), standing.noise()), least_noise, kMostNoise);
-    offer(options, standing.candidate, standing.time_us() / best.time_us(), noise);
+    offer(options, standing.candidate, weighed_us(standing) / weighed_us(best), noise);
   }
   return options;
 }
@@ -208,9 +217,9 @@ void fit_grid(Route prototype, const Measured& measured, double least_noise, std
   std::map<Point, Options> by_point;
   std::map<int32_t, std::vector<const std::vector<Standing>*>> by_batch;
   size_t most_lengths = 0;
-  for (const auto& [point, standings] : measured) {
-    by_point[point] = options_at(standings, least_noise);
-    by_batch[point.batch].push_back(&standings);
+  for (const auto& [point, measurement] : measured) {
+    by_point[point] = options_at(measurement, least_noise);
+    by_batch[point.batch].push_back(&measurement.standings);
     most_lengths = std::max(most_lengths, by_batch[point.batch].size());
   }
   add_regions(prototype, choose(std::move(by_point)), routes);
@@ -245,7 +254,7 @@ RoutingTable fit_routes(const Series& series, const std::vector<History>& histor
                  .spread = problem.spread(),
                  .q_len = problem.q_len,
                  .any_length = false};
-    measured[{problem.batch, problem.kv_len}] = std::move(standings);
+    measured[{problem.batch, problem.kv_len}] = {&problem, std::move(standings)};
   }
 
   // What repeats of a run differ by, however well the samples within one agree.

@@ -16,19 +16,27 @@ double best_screening_us(const std::vector<Standing>& field) {
 }
 
 // Half the places go by time. The rest go to the likeliest of those close behind, which are the ones that
-// neighbouring shapes can share.
+// neighbouring shapes can share. The fastest of all is a finalist whatever its handicap.
 std::vector<Standing*> pick_finalists(const Race& race, std::vector<Standing>& field) {
-  const double limit_us = best_screening_us(field) * (1 + race.rules.finalist_margin);
   std::vector<Standing*> close;
   for (Standing& standing : field) {
-    if (standing.works() && standing.screening_us() <= limit_us) close.push_back(&standing);
+    if (standing.works()) close.push_back(&standing);
   }
+  if (close.empty()) return {};
+  Standing* fastest = std::ranges::min(close, {}, &Standing::screening_us);
+  const auto weighed_us = [&](const Standing* standing) {
+    return standing->screening_us() * race.handicap(standing->candidate);
+  };
+  const double limit_us =
+      weighed_us(std::ranges::min(close, {}, weighed_us)) * (1 + race.rules.finalist_margin);
+  std::erase_if(close, [&](const Standing* standing) { return weighed_us(standing) > limit_us; });
   std::vector<Standing*> finalists = close;
-  std::ranges::stable_sort(finalists, {}, &Standing::screening_us);
+  std::ranges::stable_sort(finalists, {}, weighed_us);
   finalists.resize(std::min(finalists.size(), (race.rules.most_finalists + 1) / 2));
   const auto admit = [&](Standing* standing) {
     if (std::ranges::find(finalists, standing) == finalists.end()) finalists.push_back(standing);
   };
+  admit(fastest);
   for (Standing* standing : close) {
     if (finalists.size() < race.rules.most_finalists) admit(standing);
   }

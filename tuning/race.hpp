@@ -22,6 +22,7 @@ struct Race {
   // Once it says yes, only what a validated winner needs is still measured.
   std::function<bool()> out_of_time = [] { return false; };
   std::set<Candidate> seeded;  // finalists whatever their times
+  std::function<double(const Candidate&)> handicap = [](const Candidate&) { return 1.0; };
 
   // Measures what `field` lacks: drops clear losers after a sample or a few, and times the finalists again in
   // interleaved rounds. The field is in order of likelihood.

@@ -98,10 +98,15 @@ class Sweep::Heat {
   }
 
   void race(double allowance_s, Outcome& outcome) {
+    // A held-out shape gets no route, and its best time is what others are judged by.
+    const auto handicap_of = [&](const Candidate& candidate) {
+      return holdout_ ? 1 : handicap(entry_.task.problem, candidate);
+    };
     const Race race{.rules = RaceRules::for_backend(pool_.device().info.backend),
                     .record = [&](const Trial& trial) { record(trial); },
                     .out_of_time = [&] { return seconds() > allowance_s; },
-                    .seeded = {entry_.seeded.begin(), entry_.seeded.end()}};
+                    .seeded = {entry_.seeded.begin(), entry_.seeded.end()},
+                    .handicap = handicap_of};
     try {
       WorkerBench bench(pool_, entry_.task.problem, sweep_.options_.bench);
       race.run(bench, outcome.standings);

@@ -54,6 +54,7 @@ History raced(const Problem& problem, const Times& times, bool holdout = false) 
   std::vector<Standing> field = bench.field();
   History history{problem, holdout, {}};
   Race race = gpu_race();
+  race.handicap = [&](const Candidate& candidate) { return handicap(problem, candidate); };
   race.record = [&](const Trial& trial) { history.trials.push_back({"", trial}); };
   race.run(bench, field);
   return history;
@@ -161,6 +162,19 @@ TEST(Fit, RaggedBatchesAreFoundByTheirMeanLength) {
                                                    raced(at(8, 1000, 1, true), {{"even", 2}, {"plan", 1}})});
   EXPECT_EQ(routed(table, step(8, 1000, 1, 7900)), "even measured");
   EXPECT_EQ(routed(table, step(8, 1000, 1, 3000)), "plan measured");
+}
+
+TEST(Fit, EvenSplitsNeedAClearLeadOnRaggedLengths) {
+  const auto route_of = [](const Problem& problem, double balanced_us) {
+    const History history = raced(problem, {{"splitk_gpu", 100}, {"persistent_gpu", balanced_us}});
+    EXPECT_EQ(best_of(standings_of(history))->candidate.kernel, "splitk_gpu");
+    return routed(fit_routes(series(), {history}), problem.step());
+  };
+  EXPECT_EQ(route_of(at(8, 1000, 1, true), 101), "persistent_gpu measured");
+  EXPECT_EQ(route_of(at(8, 1000, 1, true), 109), "persistent_gpu measured");
+  EXPECT_EQ(route_of(at(8, 1000, 1, true), 111), "splitk_gpu measured");
+  EXPECT_EQ(route_of(at(8, 1000), 101), "splitk_gpu measured");
+  EXPECT_EQ(route_of(at(1, 1000, 1, true), 101), "splitk_gpu measured");  // One sequence is no draw.
 }
 
 TEST(Fit, UniformRoutesGiveWayWhereOnlyRaggedShapesWereMeasured) {
