@@ -53,7 +53,7 @@ void declare_tune(Options& options, TuneArguments& arguments) {
               "The deadline of one trial; by default it grows with the problem");
   options.flag("--fresh", arguments.fresh, "Measure again what is already stored");
   options.flag("--exhaustive", arguments.exhaustive, "Try every kernel's whole space of parameters");
-  options.flag("--refine", arguments.refine, "Also measure between shapes, where the winner may change");
+  options.flag("--refine", arguments.refine, "Measure more where the winner may change");
   options.add("--holdout", arguments.holdout, "Measure the table's regret on this many shapes off the grid")
       .within(0, 10000);
   options.add("--seed", arguments.seed, "Chooses the held-out shapes").showing_default();

@@ -4,7 +4,7 @@
 #include <cmath>
 #include <set>
 
-#include "tuning/standing.hpp"
+#include "tuning/draws.hpp"
 
 namespace mla {
 namespace {
@@ -51,18 +51,17 @@ void offer(Options& options, const Candidate& candidate, double slowdown, double
   if (slowdown <= 1 + std::max(noise, kMergeTolerance)) options.acceptable.insert(candidate);
 }
 
-Options options_at(const Measurement& measurement, double least_noise) {
+Options options_at(const Draws& draws, Point point, const std::vector<Standing>& standings,
+                   double least_noise) {
   constexpr double kMostNoise = 0.1;
-  const auto weighed_us = [&](const Standing& standing) {
-    return standing.is_finalist() ? standing.time_us() * handicap(*measurement.problem, standing.candidate)
-                                  : INFINITY;
-  };
-  const Standing& best = *std::ranges::min_element(measurement.standings, {}, weighed_us);
+  const auto slowdown = [&](const Standing& standing) { return draws.slowdown(point, standing); };
+  const Standing& best = *std::ranges::min_element(standings, {}, slowdown);
+  const double least = slowdown(best);
   Options options;
-  for (const Standing& standing : measurement.standings) {
+  for (const Standing& standing : standings) {
     if (!standing.is_finalist()) continue;
     const double noise = std::clamp(2 * std::hypot(best.noise(), standing.noise()), least_noise, kMostNoise);
-    offer(options, standing.candidate, weighed_us(standing) / weighed_us(best), noise);
+    offer(options, standing.candidate, slowdown(standing) / least, noise);
   }
   return options;
 }
@@ -214,11 +213,16 @@ void yield_to_ragged(std::span<Route> routes, const Measured& uniform, const Mea
 }
 
 void fit_grid(Route prototype, const Measured& measured, double least_noise, std::vector<Route>& routes) {
+  std::vector<Draws::Measured> grid;
+  for (const auto& [point, measurement] : measured)
+    grid.push_back({measurement.problem, &measurement.standings});
+  const Draws draws(grid);
+
   std::map<Point, Options> by_point;
   std::map<int32_t, std::vector<const std::vector<Standing>*>> by_batch;
   size_t most_lengths = 0;
   for (const auto& [point, measurement] : measured) {
-    by_point[point] = options_at(measurement, least_noise);
+    by_point[point] = options_at(draws, point, measurement.standings, least_noise);
     by_batch[point.batch].push_back(&measurement.standings);
     most_lengths = std::max(most_lengths, by_batch[point.batch].size());
   }

@@ -5,6 +5,7 @@
 
 #include "harness/timing/statistics.hpp"
 #include "kernels/kernel.hpp"
+#include "tuning/draws.hpp"
 #include "tuning/fit.hpp"
 
 namespace mla {
@@ -122,6 +123,20 @@ std::vector<Task> wave_edge_tasks(const std::vector<Outcome>& measured, const Ro
     for (const Point edge : edges) tasks.push_back(task_at(grid, edge));
   }
   return tasks;
+}
+
+std::map<size_t, std::vector<Candidate>> challengers_of(const std::vector<Outcome>& measured) {
+  std::map<size_t, std::vector<Candidate>> by_outcome;
+  for (const Grid& grid : grids_of(measured)) {
+    std::vector<Draws::Measured> shapes;
+    for (const auto& [point, outcome] : grid) shapes.push_back({&outcome->task.problem, &outcome->standings});
+    const Draws draws(shapes);
+    for (const auto& [point, outcome] : grid) {
+      std::vector<Candidate> challengers = draws.challengers(point);
+      if (!challengers.empty()) by_outcome[outcome - measured.data()] = std::move(challengers);
+    }
+  }
+  return by_outcome;
 }
 
 std::optional<Candidate> best_single_candidate(const std::vector<Outcome>& measured,

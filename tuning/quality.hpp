@@ -15,6 +15,9 @@ std::vector<Task> border_tasks(const std::vector<Outcome>& measured, const Routi
 // These are the first batches past such an edge, at the lengths where `splitk` is routed below it.
 std::vector<Task> wave_edge_tasks(const std::vector<Outcome>& measured, const RoutingTable& table);
 
+// By an outcome's index, the candidates that Draws could route there once they are finalists.
+std::map<size_t, std::vector<Candidate>> challengers_of(const std::vector<Outcome>& measured);
+
 // For each geometry, the candidate with the best geomean among those that worked on the most shapes.
 std::optional<Candidate> best_single_candidate(const std::vector<Outcome>& measured,
                                                const mla_geometry& geometry);

@@ -3,7 +3,6 @@
 #include <algorithm>
 
 #include "harness/timing/statistics.hpp"
-#include "kernels/kernel.hpp"
 
 namespace mla {
 
@@ -53,13 +52,6 @@ std::vector<Standing> standings_of(const History& history) {
   standings.reserve(by_candidate.size());
   for (auto& [candidate, standing] : by_candidate) standings.push_back(std::move(standing));
   return standings;
-}
-
-double handicap(const Problem& problem, const Candidate& candidate) {
-  constexpr double kClearLead = 1.1;
-  const bool depends_on_draw =
-      problem.batch > 1 && kernel_matches("splitk", candidate.kernel) && problem.spread() == Spread::kRagged;
-  return depends_on_draw ? kClearLead : 1;
 }
 
 const Standing* best_of(const std::vector<Standing>& standings) {

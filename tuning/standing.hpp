@@ -31,10 +31,6 @@ struct Standing {
 // A round 0 starts a candidate's record afresh, and an edited kernel's trials replace the old kernel's.
 std::vector<Standing> standings_of(const History& history);
 
-// The factor on a candidate's time when a route is chosen. A ragged batch is one draw of lengths, and even
-// splits are faster or slower by the luck of that draw, so only a clear lead holds for other batches.
-double handicap(const Problem& problem, const Candidate& candidate);
-
 // The fastest finalist, or null.
 const Standing* best_of(const std::vector<Standing>& standings);
 

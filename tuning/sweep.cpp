@@ -3,6 +3,7 @@
 #include <algorithm>
 
 #include "harness/worker/interrupt.hpp"
+#include "tuning/draws.hpp"
 #include "tuning/fit.hpp"
 #include "tuning/race.hpp"
 
@@ -64,6 +65,8 @@ class Sweep::Heat {
 
  private:
   Standing recall(const Candidate& candidate) const {
+    const auto earlier = std::ranges::find(entry_.earlier, candidate, &Standing::candidate);
+    if (earlier != entry_.earlier.end()) return *earlier;
     const KernelInfo* kernel = pool_.find(candidate.kernel);
     const std::string key = trial_key(entry_.task.problem, candidate, kernel == nullptr ? "" : kernel->hash,
                                       run_.series.device, run_.series.mode);
@@ -183,6 +186,8 @@ void Sweep::work_through(Agenda& agenda, size_t card, const std::vector<Entry>& 
     lock.unlock();
     outcomes[item] = heat.run(allowance_s);
     lock.lock();
+    if (cards_.size() > 1 && heat.measured_anything())
+      begun_on_[json_text(problem_json(entries[item].task.problem))] = card;
     agenda.finish(item, heat.measured_anything() ? std::optional(heat.seconds()) : std::nullopt);
   }
 }

@@ -47,6 +47,7 @@ class Sweep {
     Task task;
     std::function<Field(WorkerPool&)> field;
     std::vector<Candidate> seeded;  // finalists whatever their times
+    std::vector<Standing> earlier;  // from this sweep, to go on from
   };
 
   // The cards are of one series. They work side by side, and each problem stays on one of them.

@@ -22,6 +22,8 @@ class Tuner {
                           std::back_inserter(outcomes));
         table = sweep_.fit();
       }
+      race_challengers(outcomes);
+      table = sweep_.fit();
     }
 
     auto held_out = entries(holdout_tasks(outcomes, options_.holdout, options_.holdout_seed),
@@ -39,6 +41,20 @@ class Tuner {
   }
 
  private:
+  void race_challengers(std::vector<Outcome>& outcomes) {
+    const auto challenged = challengers_of(outcomes);
+    std::vector<Sweep::Entry> list;
+    for (const auto& [index, challengers] : challenged) {
+      const Outcome& outcome = outcomes[index];
+      Field field;
+      for (const Standing& standing : outcome.standings) field.add(standing.candidate);
+      list.push_back({outcome.task, [field](WorkerPool&) { return field; }, challengers, outcome.standings});
+    }
+    std::vector<Outcome> raced = sweep_.measure(list, false);
+    for (auto next = raced.begin(); const auto& [index, challengers] : challenged)
+      outcomes[index].standings = std::move(next++->standings);
+  }
+
   std::vector<Sweep::Entry> entries(const std::vector<Task>& tasks, const std::vector<Rule>& rules) const {
     std::vector<Sweep::Entry> list;
     list.reserve(tasks.size());
@@ -47,7 +63,7 @@ class Tuner {
         if (options_.only_routes_of) return routed_field(pool, options_.only_routes_of.get(), task.problem);
         return gather_field(pool, suite_, task, {options_.kernel_patterns, options_.exhaustive, rules});
       };
-      list.push_back({task, field, {}});
+      list.push_back({task, field, {}, {}});
     }
     return list;
   }

@@ -116,6 +116,34 @@ def test_a_missing_device_is_said_once_or_required(tool):
     assert tool.tune(suite).stderr.count("MI355X") == 1
 
 
+def test_refining_adds_only_the_finals_of_a_nearby_winner(tool):
+    suite = "batch: [2, 4]\nkv_len: 256\nheads: 4\nlengths: ragged\nkernels: [bmm, plain]\n"
+    tool.tune(suite, "--plugin", tool.plugin)
+    tool.query("DELETE FROM trials WHERE round > 0")
+    kept = ", ".join(
+        name for _, name, *_ in tool.query("PRAGMA table_info(trials)") if name not in ("id", "round")
+    )
+    # At batch 2, bmm has a round to go, and plain is too slow for the finals. At batch 4, plain wins by far.
+    for batch, kernel, time_us, rounds in [
+        (2, "bmm_openblas", 1e6, [1, 2]),
+        (2, "plain", 1.18e6, []),
+        (4, "bmm_openblas", 2e6, []),
+        (4, "plain", 1e6, [1, 2, 3]),
+    ]:
+        which = "kernel = ? AND problem = (SELECT id FROM problems WHERE batch = ?) AND round = 0"
+        tool.query(
+            f"UPDATE trials SET samples_us = ? WHERE {which}", json.dumps([time_us] * 9), kernel, batch
+        )
+        for number in rounds:
+            copy = f"INSERT INTO trials (round, {kept}) SELECT ?, {kept} FROM trials WHERE {which}"
+            tool.query(copy, number, kernel, batch)
+
+    tool.tune(suite, "--plugin", tool.plugin, "--refine")
+    added = tool.query("SELECT batch, kernel, round FROM timings WHERE run = 2 ORDER BY kernel, round")
+    assert added == [(2, "bmm_openblas", 3), (2, "plain", 1), (2, "plain", 2), (2, "plain", 3)]
+    assert tool.query("SELECT DISTINCT kernel FROM routes") == [("plain",)]
+
+
 def test_held_out_shapes_get_regrets_and_no_routes(tool):
     summary = tool.json(*tool.tune_words(SMALL), "--holdout", 2, "--refine")
     assert [regret["policy"] for regret in summary["regret"]] == [

@@ -2,6 +2,7 @@
 #include <gtest/gtest.h>
 
 #include "harness/inputs/random.hpp"
+#include "tuning/draws.hpp"
 #include "tuning/fit.hpp"
 #include "tuning/quality.hpp"
 #include "tuning/race.hpp"
@@ -177,6 +178,21 @@ TEST(Fit, EvenSplitsNeedAClearLeadOnRaggedLengths) {
   EXPECT_EQ(route_of(at(1, 1000, 1, true), 101), "splitk_gpu measured");  // One sequence is no draw.
 }
 
+TEST(Fit, ARaggedShapeIsJudgedWithThoseNearby) {
+  const auto middle_with = [](bool ragged, int other_length) {
+    const Times a_wins{{"a", 100}, {"b", 110}};
+    const Problem middle = at(8, 4096, 1, ragged);
+    const RoutingTable table = fit_routes(
+        series(), {raced(at(4, other_length, 1, ragged), a_wins), raced(middle, {{"a", 103}, {"b", 100}})});
+    return routed(table, middle.step());
+  };
+  EXPECT_EQ(middle_with(true, 4096), "a measured");
+  EXPECT_EQ(middle_with(true, 16384), "a measured");
+  EXPECT_EQ(middle_with(true, 4095), "b measured");
+  EXPECT_EQ(middle_with(true, 16385), "b measured");
+  EXPECT_EQ(middle_with(false, 4096), "b measured");
+}
+
 TEST(Fit, UniformRoutesGiveWayWhereOnlyRaggedShapesWereMeasured) {
   const RoutingTable table =
       fit_routes(series(), {raced(at(4, 8000), {{"even", 1}}), raced(at(1, 128000, 1, true), {{"plan", 1}})});
@@ -227,6 +243,34 @@ TEST(Quality, HoldsOutRefinesAndCountsRegret) {
   EXPECT_DOUBLE_EQ(results[0].worst, 1.6);
   EXPECT_DOUBLE_EQ(results[0].geomean, std::sqrt(1.6));
   EXPECT_DOUBLE_EQ(results[1].worst, 1.2);  // b everywhere
+}
+
+TEST(Quality, ANearbyWinnerIsRoutedOnlyAfterItsFinals) {
+  const Problem middle = at(8, 4096, 1, true);
+  const auto grid_with = [&](double a_us) {
+    const Times a_wins{{"a", 100}, {"b", 150}};
+    return std::vector{raced(at(4, 4096, 1, true), a_wins), raced(middle, {{"a", a_us}, {"b", 100}}),
+                       raced(at(16, 4096, 1, true), a_wins)};
+  };
+  const auto route_after_finals = [&](double a_us) {
+    std::vector<History> grid = grid_with(a_us);
+    std::vector<Standing> field = standings_of(grid[1]);
+    Race race = gpu_race();
+    race.seeded = {{"a", {}}};
+    race.record = [&](const Trial& trial) { grid[1].trials.push_back({"", trial}); };
+    ScriptedBench bench({{"a", a_us}});
+    race.run(bench, field);
+    EXPECT_TRUE(challengers_of(outcomes_of(grid)).empty());
+    return routed(fit_routes(series(), grid), middle.step());
+  };
+
+  using ByOutcome = std::map<size_t, std::vector<Candidate>>;
+  EXPECT_EQ(challengers_of(outcomes_of(grid_with(115))), (ByOutcome{{1, {{"a", {}}}}}));
+  EXPECT_EQ(routed(fit_routes(series(), grid_with(115)), middle.step()), "b measured");
+  EXPECT_EQ(route_after_finals(115), "a measured");
+
+  EXPECT_TRUE(challengers_of(outcomes_of(grid_with(125))).empty());
+  EXPECT_EQ(route_after_finals(125), "b measured");
 }
 
 TEST(Quality, EvenSplitsAreMeasuredPastTheEdgeOfAWave) {
