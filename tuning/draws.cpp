@@ -21,8 +21,8 @@ double handicapped_us(const Problem& problem, const Standing& standing) {
 // each point.
 std::vector<int32_t> within_factor_two(const std::vector<int32_t>& ascending, double middle) {
   constexpr ptrdiff_t kMost = 5;
-  const auto first = std::lower_bound(ascending.begin(), ascending.end(), middle / 2);
-  const ptrdiff_t count = std::upper_bound(first, ascending.end(), middle * 2) - first;
+  const auto first = std::ranges::lower_bound(ascending, middle / 2);
+  const ptrdiff_t count = std::ranges::upper_bound(ascending, middle * 2) - first;
   if (count <= kMost) return {first, first + count};
   std::vector<int32_t> values(kMost);
   for (ptrdiff_t i = 0; i < kMost; ++i) values[i] = first[i * (count - 1) / (kMost - 1)];
