@@ -2,6 +2,7 @@
 
 #include <algorithm>
 #include <cmath>
+#include <numeric>
 #include <set>
 
 #include "tuning/draws.hpp"
@@ -93,6 +94,34 @@ Options any_length_options(const std::vector<const std::vector<Standing>*>& leng
     if (record.lengths == best.lengths) offer(options, candidate, record.worst / best.worst, least_noise);
   }
   return options;
+}
+
+// The batches that can speak for all lengths. One says little about other lengths if it has few points, or
+// stops short of both a smaller and a larger batch, as those that refining adds do.
+std::vector<int32_t> well_covered_batches(const Measured& measured) {
+  std::map<int32_t, std::vector<int32_t>> rows;
+  for (const auto& [point, measurement] : measured) rows[point.batch].push_back(point.kv_len);
+  std::vector<Range> spans;
+  spans.reserve(rows.size());
+  for (const auto& [batch, lengths] : rows) spans.push_back({lengths.front(), lengths.back()});
+  const auto hull = [](Range a, Range b) { return Range{std::min(a.min, b.min), std::max(a.max, b.max)}; };
+  std::vector<Range> below(spans.size());
+  std::vector<Range> above(spans.size());
+  std::partial_sum(spans.begin(), spans.end(), below.begin(), hull);
+  std::partial_sum(spans.rbegin(), spans.rend(), above.rbegin(), hull);
+
+  std::vector<int32_t> batches;
+  size_t most_lengths = 0;
+  for (size_t i = 0; const auto& [batch, lengths] : rows) {
+    if (spans[i].min <= std::max(below[i].min, above[i].min) &&
+        spans[i].max >= std::min(below[i].max, above[i].max)) {
+      batches.push_back(batch);
+      most_lengths = std::max(most_lengths, lengths.size());
+    }
+    ++i;
+  }
+  std::erase_if(batches, [&](int32_t batch) { return 2 * rows.at(batch).size() < most_lengths; });
+  return batches;
 }
 
 // Each value with the range that it is nearest to.
@@ -220,18 +249,15 @@ void fit_grid(Route prototype, const Measured& measured, double least_noise, std
 
   std::map<Point, Options> by_point;
   std::map<int32_t, std::vector<const std::vector<Standing>*>> by_batch;
-  size_t most_lengths = 0;
   for (const auto& [point, measurement] : measured) {
     by_point[point] = options_at(draws, point, measurement.standings, least_noise);
     by_batch[point.batch].push_back(&measurement.standings);
-    most_lengths = std::max(most_lengths, by_batch[point.batch].size());
   }
   add_regions(prototype, choose(std::move(by_point)), routes);
 
   std::map<Point, Options> any_length;
-  for (const auto& [batch, lengths] : by_batch) {
-    if (2 * lengths.size() < most_lengths) continue;  // A stray point says little about other lengths.
-    Options options = any_length_options(lengths, least_noise);
+  for (const int32_t batch : well_covered_batches(measured)) {
+    Options options = any_length_options(by_batch.at(batch), least_noise);
     if (!options.tied.empty()) any_length[{batch, MLA_ANY_LENGTH}] = std::move(options);
   }
   prototype.any_length = true;

@@ -158,6 +158,22 @@ TEST(Fit, AnyLengthTakesTheSmallestWorstSlowdownAndNeverBmm) {
   EXPECT_EQ(routed(table, step(1, MLA_ANY_LENGTH)), "even measured");
 }
 
+TEST(Fit, AnyLengthPassesOverABatchThatStopsShortOfThoseOnBothSides) {
+  const auto middle_with = [](const std::vector<int>& middle, const std::vector<int>& largest) {
+    std::vector<History> grid;
+    for (const int length : {64, 1024, 16384}) grid.push_back(raced(at(4, length), {{"outer", 1}}));
+    for (const int length : middle) grid.push_back(raced(at(8, length), {{"middle", 1}}));
+    for (const int length : largest) grid.push_back(raced(at(16, length), {{"outer", 1}}));
+    return routed(fit_routes(series(), grid), step(8, MLA_ANY_LENGTH));
+  };
+  EXPECT_EQ(middle_with({64, 1024}, {64, 16384}), "outer nearest");
+  EXPECT_EQ(middle_with({1024, 16384}, {64, 16384}), "outer nearest");
+  EXPECT_EQ(middle_with({64, 16384}, {64, 16384}), "middle measured");
+  EXPECT_EQ(middle_with({64, 1024}, {64, 1024}), "middle measured");  // Large batches hold fewer tokens each.
+  EXPECT_EQ(middle_with({64}, {}), "outer nearest");
+  EXPECT_EQ(middle_with({64, 96, 128, 192, 256, 384, 512}, {64, 16384}), "outer nearest");
+}
+
 TEST(Fit, RaggedBatchesAreFoundByTheirMeanLength) {
   const RoutingTable table = fit_routes(series(), {raced(at(8, 1000), {{"even", 1}, {"plan", 2}}),
                                                    raced(at(8, 1000, 1, true), {{"even", 2}, {"plan", 1}})});
