@@ -7,9 +7,6 @@ namespace mla {
 // A shape takes its neighbour's candidate where that costs no more than this.
 inline constexpr double kMergeTolerance = 0.02;
 
-// Halfway between two values on a log scale, rounded down.
-int32_t log_midpoint(int32_t low, int32_t high);
-
 // Held-out problems are ignored. Where two problems are the same to a route, the one measured last counts.
 RoutingTable fit_routes(const Series& series, const std::vector<History>& histories);
 

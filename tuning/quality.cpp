@@ -7,6 +7,7 @@
 #include "kernels/kernel.hpp"
 #include "tuning/draws.hpp"
 #include "tuning/fit.hpp"
+#include "tuning/regions.hpp"
 
 namespace mla {
 namespace {
