@@ -1,14 +1,12 @@
-// Codecs, the work plan and the baseline rules.
+// Codecs, split counts and the baseline rules.
 #include <gtest/gtest.h>
 
 #include <cmath>
-#include <map>
-#include <set>
 
 #include "harness/inputs/random.hpp"
 #include "kernels/catalog.hpp"
+#include "kernels/common/divisor.hpp"
 #include "kernels/common/split_counts.hpp"
-#include "kernels/common/work_plan.hpp"
 #include "kernels/geometry.hpp"
 #include "kernels/rules.hpp"
 
@@ -75,96 +73,6 @@ TEST(Divisor, AgreesWithDivision) {
     for (const int32_t dividend : {multiple, std::max(multiple - 1, 0), INT32_MAX}) {
       ASSERT_EQ(Divisor::of(value).quotient(dividend), dividend / value) << dividend << " / " << value;
     }
-  }
-}
-
-std::vector<Segment> walk(const std::vector<Segment>& plan, int lane) {
-  std::vector<Segment> segments;
-  for (const Segment* segment = &plan[lane]; segment->exists(); segment = &plan[segment->next]) {
-    segments.push_back(*segment);
-    if (segment->next == 0) break;
-  }
-  return segments;
-}
-
-void expect_sound_plan(const PlanShape& shape, const std::vector<int32_t>& lengths) {
-  std::vector<Segment> plan(shape.entries());
-  make_work_plan(shape, {.kv_lens = lengths.data()}, plan.data());
-  std::vector<int> reached(lengths.size());
-  std::vector<int> splits(lengths.size());
-  std::set<int> slots;
-  int64_t total = 0;
-  int64_t heaviest = 0;
-  for (int lane = 0; lane < shape.lanes; ++lane) {
-    int partial = 0;
-    int64_t cost = 0;
-    for (const Segment& segment : walk(plan, lane)) {
-      const int index = segment.sequence.index;
-      ASSERT_EQ(std::exchange(reached[index], segment.token_end), segment.token_begin);
-      ASSERT_EQ(splits[index]++, segment.split);
-      ASSERT_EQ(segment.token_end == lengths[index], segment.split == segment.splits - 1);
-      ASSERT_LE(segment.splits, shape.max_splits);
-      cost += ceil_div(segment.token_end - segment.token_begin, 64) +
-              (segment.split == 0 ? kSequenceCostTiles : 0);
-      if (segment.splits == 1) continue;
-      ASSERT_LE(++partial, 2);
-      ASSERT_LT(segment.first_slot + segment.split, shape.slots());
-      ASSERT_TRUE(slots.insert(segment.first_slot + segment.split).second);
-    }
-    total += cost;
-    heaviest = std::max(heaviest, cost);
-  }
-  EXPECT_EQ(reached, lengths);
-  EXPECT_EQ(std::ranges::count(splits, 0), 0);
-  if (shape.max_splits >= shape.lanes && shape.min_chunk == 1) {
-    EXPECT_LE(heaviest, total / shape.lanes + 3);
-  }
-}
-
-TEST(WorkPlan, CoversEveryTokenOnceAndBalances) {
-  for (int seed = 0; seed < 1000; ++seed) {
-    SCOPED_TRACE(seed);
-    Random random(seed);
-    std::vector<int32_t> lengths(random.log_uniform(1, 300));
-    for (int32_t& length : lengths) length = random.below(8) == 0 ? 0 : random.log_uniform(1, 100000);
-    expect_sound_plan({.batch = static_cast<int>(lengths.size()),
-                       .q_len = 1,
-                       .page_size = 64,
-                       .window = 0,
-                       .tile = Divisor::of(64),
-                       .lanes = random.log_uniform(1, 264),
-                       .max_splits = seed % 2 == 0 ? kMaxSplits : random.log_uniform(1, 32),
-                       .min_chunk = random.log_uniform(1, 4)},
-                      lengths);
-  }
-}
-
-TEST(WorkPlan, TeamsListWhatOneThreadDoes) {
-  constexpr int kThreads = 64;
-  for (const int batch : {1, 3, 33, kThreads}) {
-    std::vector<int32_t> lengths(batch, 700);
-    lengths[batch / 2] = 100000;
-    const mla_sequences sequences{.kv_lens = lengths.data()};
-    const PlanShape shape{batch, 1, 64, 0, Divisor::of(64), 132, kMaxSplits, 1};
-    const auto sequence = [&](int index) { return read_sequence(sequences, 64, 1, index); };
-    int64_t total = 0;
-    for (int index = 0; index < batch; ++index) total += sequence_cost(shape, sequence(index));
-
-    std::vector<Segment> shared(shape.entries());
-    int64_t start = 0;
-    for (int thread = 0; thread < kThreads; ++thread) {
-      const PlanTeam team = PlanTeam::of(thread, kThreads, batch);
-      if (team.index >= batch) break;
-      list_segments(shape, sequence(team.index), start, total, team, shared.data());
-      start += team.counted(sequence_cost(shape, sequence(team.index)));
-    }
-    std::vector<Segment> alone(shape.entries());
-    make_work_plan(shape, sequences, alone.data());
-    const auto listed = [](const Segment& segment) {
-      return std::tuple(segment.token_begin, segment.token_end, segment.split, segment.splits, segment.lane);
-    };
-    for (int entry = shape.list_begin(); entry < shape.entries(); ++entry)
-      ASSERT_EQ(listed(shared[entry]), listed(alone[entry])) << batch << ", entry " << entry;
   }
 }
 

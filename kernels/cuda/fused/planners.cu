@@ -1,5 +1,6 @@
 #include <cub/block/block_scan.cuh>
 
+#include "kernels/cuda/fused/own_lanes.hpp"
 #include "kernels/cuda/fused/planners.hpp"
 #include "runtime/cuda_check.hpp"
 
@@ -31,26 +32,44 @@ __global__ void __launch_bounds__(kThreads)
   const auto sequence_at = [&](int index) {
     return read_sequence(sequences, shape.page_size, shape.q_len, index);
   };
+  // With a chunk, a sequence takes up lanes of its own. Without one it takes up a stretch of the cost.
+  const auto extent_of = [&](const Sequence& sequence, int chunk) -> int64_t {
+    return chunk > 0 ? lanes_needed(shape, sequence, chunk) : sequence_cost(shape, sequence);
+  };
+  const auto total_extent = [&](int chunk) {
+    int64_t own = 0;
+    for (int index = threadIdx.x; index < shape.batch; index += kThreads) {
+      own += extent_of(sequence_at(index), chunk);
+    }
+    int64_t sum = 0;
+    scan(own, sum);
+    return sum;
+  };
 
   for (int entry = threadIdx.x; entry < shape.entries(); entry += kThreads) plan[entry] = Segment{};
-  int64_t own_cost = 0;
-  for (int index = threadIdx.x; index < shape.batch; index += kThreads) {
-    own_cost += sequence_cost(shape, sequence_at(index));
-  }
-  int64_t total = 0;
-  scan(own_cost, total);
+  const int64_t total = total_extent(0);
+  const ChunkSizes sizes = ChunkSizes::worth_trying(shape, total);
+  int chunk = sizes.least;
+  while (chunk <= sizes.most && total_extent(chunk) > shape.lanes) ++chunk;
+  if (chunk > sizes.most) chunk = 0;
 
   const PlanTeam team = PlanTeam::of(threadIdx.x, kThreads, shape.batch);
-  int64_t start = 0;
+  int64_t round_start = 0;
   for (int first = 0; first < shape.batch; first += kThreads) {
     const int index = first + team.index;
     const Sequence sequence = index < shape.batch ? sequence_at(index) : Sequence{};
-    int64_t round_cost = 0;
-    const int64_t before =
-        scan(index < shape.batch ? team.counted(sequence_cost(shape, sequence)) : 0, round_cost);
-    if (index < shape.batch) list_segments(shape, sequence, start + before, total, team, plan);
-    start += round_cost;
+    const int64_t extent = index < shape.batch ? extent_of(sequence, chunk) : 0;
+    int64_t round_extent = 0;
+    const int64_t start = round_start + scan(team.counted(extent), round_extent);
+    round_start += round_extent;
+    if (index >= shape.batch) continue;
+    if (chunk > 0) {
+      list_in_own_lanes(shape, sequence, static_cast<int>(start), static_cast<int>(extent), team, plan);
+    } else {
+      list_segments(shape, sequence, start, total, team, plan);
+    }
   }
+  if (chunk > 0) return;
   __syncthreads();
   for (int entry = shape.list_begin() + threadIdx.x; entry < shape.entries(); entry += kThreads) {
     link_segment(shape, entry, plan);

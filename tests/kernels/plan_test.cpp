@@ -1,0 +1,170 @@
+// The work plans of the persistent kernels.
+#include <gtest/gtest.h>
+
+#include <algorithm>
+#include <set>
+#include <utility>
+
+#include "harness/inputs/random.hpp"
+#include "kernels/common/work_plan.hpp"
+#include "kernels/cuda/fused/own_lanes.hpp"
+
+namespace mla {
+namespace {
+
+std::vector<Segment> walk(const std::vector<Segment>& plan, int lane) {
+  std::vector<Segment> segments;
+  for (const Segment* segment = &plan[lane]; segment->exists(); segment = &plan[segment->next]) {
+    segments.push_back(*segment);
+    if (segment->next == 0) break;
+  }
+  return segments;
+}
+
+void expect_sound_plan(const PlanShape& shape, const std::vector<int32_t>& lengths,
+                       const std::vector<Segment>& plan, int64_t most_excess) {
+  std::vector<int> reached(lengths.size());
+  std::vector<int> splits(lengths.size());
+  std::set<int> slots;
+  int64_t total = 0;
+  int64_t heaviest = 0;
+  for (int lane = 0; lane < shape.lanes; ++lane) {
+    int partial = 0;
+    int64_t cost = 0;
+    for (const Segment& segment : walk(plan, lane)) {
+      const int index = segment.sequence.index;
+      ASSERT_EQ(std::exchange(reached[index], segment.token_end), segment.token_begin);
+      ASSERT_EQ(splits[index]++, segment.split);
+      ASSERT_EQ(segment.token_end == lengths[index], segment.split == segment.splits - 1);
+      ASSERT_LE(segment.splits, shape.max_splits);
+      cost += ceil_div(segment.token_end - segment.token_begin, 64) +
+              (segment.split == 0 ? kSequenceCostTiles : 0);
+      if (segment.splits == 1) continue;
+      ASSERT_LE(++partial, 2);
+      ASSERT_LT(segment.first_slot + segment.split, shape.slots());
+      ASSERT_TRUE(slots.insert(segment.first_slot + segment.split).second);
+    }
+    total += cost;
+    heaviest = std::max(heaviest, cost);
+  }
+  EXPECT_EQ(reached, lengths);
+  EXPECT_EQ(std::ranges::count(splits, 0), 0);
+  if (shape.max_splits >= shape.lanes && shape.min_chunk == 1) {
+    EXPECT_LE(heaviest, total / shape.lanes + most_excess);
+  }
+}
+
+std::vector<int32_t> random_lengths(Random& random) {
+  std::vector<int32_t> lengths(random.log_uniform(1, 300));
+  const int32_t longest = random.log_uniform(64, 100000);
+  for (int32_t& length : lengths) length = random.below(8) == 0 ? 0 : random.log_uniform(1, longest);
+  return lengths;
+}
+
+PlanShape random_plan_shape(Random& random, size_t batch) {
+  return {.batch = static_cast<int>(batch),
+          .q_len = 1,
+          .page_size = 64,
+          .window = 0,
+          .tile = Divisor::of(64),
+          .lanes = random.log_uniform(1, 264),
+          .max_splits = random.below(2) == 0 ? kMaxSplits : random.log_uniform(1, 32),
+          .min_chunk = random.log_uniform(1, 4)};
+}
+
+TEST(WorkPlan, CoversEveryTokenOnceAndBalances) {
+  for (int seed = 0; seed < 2000; ++seed) {
+    SCOPED_TRACE(seed);
+    Random random(seed);
+    const std::vector<int32_t> lengths = random_lengths(random);
+    const PlanShape shape = random_plan_shape(random, lengths.size());
+    std::vector<Segment> plan(shape.entries());
+    make_work_plan(shape, {.kv_lens = lengths.data()}, plan.data());
+    expect_sound_plan(shape, lengths, plan, 3);
+  }
+}
+
+TEST(WorkPlan, TeamsListWhatOneThreadDoes) {
+  constexpr int kThreads = 64;
+  for (const int batch : {1, 3, 33, kThreads}) {
+    std::vector<int32_t> lengths(batch, 700);
+    lengths[batch / 2] = 100000;
+    const mla_sequences sequences{.kv_lens = lengths.data()};
+    const PlanShape shape{batch, 1, 64, 0, Divisor::of(64), 132, kMaxSplits, 1};
+    const auto sequence = [&](int index) { return read_sequence(sequences, 64, 1, index); };
+    int64_t total = 0;
+    for (int index = 0; index < batch; ++index) total += sequence_cost(shape, sequence(index));
+
+    std::vector<Segment> shared(shape.entries());
+    int64_t start = 0;
+    for (int thread = 0; thread < kThreads; ++thread) {
+      const PlanTeam team = PlanTeam::of(thread, kThreads, batch);
+      if (team.index >= batch) break;
+      list_segments(shape, sequence(team.index), start, total, team, shared.data());
+      start += team.counted(sequence_cost(shape, sequence(team.index)));
+    }
+    std::vector<Segment> alone(shape.entries());
+    make_work_plan(shape, sequences, alone.data());
+    const auto listed = [](const Segment& segment) {
+      return std::tuple(segment.token_begin, segment.token_end, segment.split, segment.splits, segment.lane);
+    };
+    for (int entry = shape.list_begin(); entry < shape.entries(); ++entry)
+      ASSERT_EQ(listed(shared[entry]), listed(alone[entry])) << batch << ", entry " << entry;
+  }
+}
+
+// As the CUDA planner drives it, in teams of three. Empty where the lanes are shared instead.
+std::vector<Segment> plan_in_own_lanes(const PlanShape& shape, const std::vector<int32_t>& lengths) {
+  std::vector<Sequence> sequences;
+  int64_t total = 0;
+  for (int index = 0; index < shape.batch; ++index) {
+    sequences.push_back(read_sequence({.kv_lens = lengths.data()}, shape.page_size, shape.q_len, index));
+    total += sequence_cost(shape, sequences.back());
+  }
+  const auto sizes = fused::ChunkSizes::worth_trying(shape, total);
+  for (int chunk = sizes.least; chunk <= sizes.most; ++chunk) {
+    std::vector<int> starts{0};
+    for (const Sequence& sequence : sequences)
+      starts.push_back(starts.back() + fused::lanes_needed(shape, sequence, chunk));
+    if (starts.back() > shape.lanes) continue;
+    std::vector<Segment> plan(shape.entries());
+    for (const Sequence& sequence : sequences) {
+      const int start = starts[sequence.index];
+      for (const int member : {0, 1, 2}) {
+        fused::list_in_own_lanes(shape, sequence, start, starts[sequence.index + 1] - start, {3, member},
+                                 plan.data());
+      }
+    }
+    return plan;
+  }
+  return {};
+}
+
+TEST(OwnLanes, CoverEveryTokenOnceWithOneSegmentEach) {
+  int planned = 0;
+  for (int seed = 0; seed < 2000; ++seed) {
+    SCOPED_TRACE(seed);
+    Random random(seed);
+    const std::vector<int32_t> lengths = random_lengths(random);
+    const PlanShape shape = random_plan_shape(random, lengths.size());
+    const std::vector<Segment> plan = plan_in_own_lanes(shape, lengths);
+    if (plan.empty()) continue;
+    ++planned;
+    expect_sound_plan(shape, lengths, plan, 2 + fused::kSpareTiles);
+    for (int lane = 0; lane < shape.lanes; ++lane) ASSERT_LE(walk(plan, lane).size(), 1);
+  }
+  EXPECT_GT(planned, 500);
+}
+
+TEST(OwnLanes, AreTakenOnlyForAFewTilesMore) {
+  const PlanShape shape{3, 1, 64, 0, Divisor::of(64), 4, kMaxSplits, 1};
+  const std::vector<Segment> plan = plan_in_own_lanes(shape, {4 * 64, 7 * 64, 4 * 64});
+  ASSERT_FALSE(plan.empty());
+  EXPECT_EQ(plan[1].token_end, 4 * 64);
+  EXPECT_EQ(plan[2].token_end, 7 * 64);
+  // Shared lanes have 76 tiles each, and two of these would have 100.
+  EXPECT_TRUE(plan_in_own_lanes(shape, {6400, 6400, 6400}).empty());
+}
+
+}  // namespace
+}  // namespace mla
