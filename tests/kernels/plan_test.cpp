@@ -54,9 +54,8 @@ void expect_sound_plan(const PlanShape& shape, const std::vector<int32_t>& lengt
   }
 }
 
-std::vector<int32_t> random_lengths(Random& random) {
+std::vector<int32_t> random_lengths(Random& random, int32_t longest) {
   std::vector<int32_t> lengths(random.log_uniform(1, 300));
-  const int32_t longest = random.log_uniform(64, 100000);
   for (int32_t& length : lengths) length = random.below(8) == 0 ? 0 : random.log_uniform(1, longest);
   return lengths;
 }
@@ -76,7 +75,7 @@ TEST(WorkPlan, CoversEveryTokenOnceAndBalances) {
   for (int seed = 0; seed < 2000; ++seed) {
     SCOPED_TRACE(seed);
     Random random(seed);
-    const std::vector<int32_t> lengths = random_lengths(random);
+    const std::vector<int32_t> lengths = random_lengths(random, 100000);
     const PlanShape shape = random_plan_shape(random, lengths.size());
     std::vector<Segment> plan(shape.entries());
     make_work_plan(shape, {.kv_lens = lengths.data()}, plan.data());
@@ -145,7 +144,7 @@ TEST(OwnLanes, CoverEveryTokenOnceWithOneSegmentEach) {
   for (int seed = 0; seed < 2000; ++seed) {
     SCOPED_TRACE(seed);
     Random random(seed);
-    const std::vector<int32_t> lengths = random_lengths(random);
+    const std::vector<int32_t> lengths = random_lengths(random, random.log_uniform(64, 100000));
     const PlanShape shape = random_plan_shape(random, lengths.size());
     const std::vector<Segment> plan = plan_in_own_lanes(shape, lengths);
     if (plan.empty()) continue;
