@@ -210,7 +210,11 @@ for variant, details in REJECTED.items():
 
 @pytest.fixture(scope="module")
 def outcomes(request, tmp_path_factory):
-    """Importing PyTorch takes most of each scenario's time, so the selected ones run side by side."""
+    """Importing PyTorch takes most of each scenario's time, so the selected ones run side by side.
+
+    All end before the first test: pytest rewrites the environment between tests, and a thread that starts a
+    program just then fails with "Bad address".
+    """
     chosen = [
         item.callspec.params["name"] for item in request.session.items if item.originalname == "test_entry"
     ]
@@ -222,11 +226,11 @@ def outcomes(request, tmp_path_factory):
             function, backend = SCENARIOS[name]
             if backend == "cpu" or has_gpu():
                 futures[name] = pool.submit(function, Tool(tmp_path_factory.mktemp("entry")), backend)
-        yield futures
+    return futures
 
 
 @pytest.mark.parametrize("name", SCENARIOS)
 def test_entry(name, outcomes):
     if name not in outcomes:
         pytest.skip("there is no CUDA device")
-    outcomes[name].result()
+    outcomes[name].result(timeout=0)
