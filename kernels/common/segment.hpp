@@ -35,6 +35,11 @@ struct TiledSpan {
         tiles(tile_tokens.quotient(end - begin + tile - 1)) {}
 
   MLA_PORTABLE int token_at(int tile_index) const { return lesser(begin + tile_index * tile, end); }
+
+  // Where a split begins among `splits` near-equal ones. The caller divides, since some can do it faster.
+  MLA_PORTABLE int token_at_split(int split, int splits, int tiles_over_splits) const {
+    return token_at(split * tiles_over_splits + lesser(split, tiles - tiles_over_splits * splits));
+  }
 };
 
 // In a plan of this shape, entry i is split i % splits of sequence i / splits.
@@ -54,11 +59,10 @@ MLA_PORTABLE Segment even_split(const Sequence& sequence, int window, const Divi
   const TiledSpan span(sequence, window, tile);
   const int used = greater(lesser(splits.value, span.tiles), 1);
   const int share = splits.quotient(span.tiles);
-  const int remainder = span.tiles - share * splits.value;
   Segment segment{};
   segment.sequence = sequence;
-  segment.token_begin = span.token_at(split * share + lesser(split, remainder));
-  segment.token_end = span.token_at((split + 1) * share + lesser(split + 1, remainder));
+  segment.token_begin = span.token_at_split(split, splits.value, share);
+  segment.token_end = span.token_at_split(split + 1, splits.value, share);
   segment.split = split;
   segment.splits = split < used ? used : 0;
   segment.first_slot = sequence.index * splits.value;

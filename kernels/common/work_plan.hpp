@@ -16,6 +16,7 @@ struct PlanShape {
   int lanes;
   int max_splits;
   int min_chunk;  // tiles; short batches leave lanes idle sooner than go below it
+  int segment_tiles = 1;  // loading Q, writing and merging take as long as this many tiles
 
   // Entry `lane` is that lane's first segment, so that starting work takes one read. After those comes the
   // list, in which a lane's part of a sequence is entry lane + sequence.
@@ -24,11 +25,8 @@ struct PlanShape {
   MLA_PORTABLE int slots() const { return 2 * lanes; }
 };
 
-// Loading Q and writing the result cost about as much as one tile.
-inline constexpr int kSequenceCostTiles = 1;
-
 MLA_PORTABLE int64_t sequence_cost(const PlanShape& shape, const Sequence& sequence) {
-  return TiledSpan(sequence, shape.window, shape.tile).tiles + kSequenceCostTiles;
+  return TiledSpan(sequence, shape.window, shape.tile).tiles + shape.segment_tiles;
 }
 
 // Cuts one sequence, which starts at `start` on an axis of length `total`, where each lane begins. If that
@@ -37,7 +35,7 @@ class SequenceCutter {
  public:
   MLA_PORTABLE SequenceCutter(const PlanShape& shape, const Sequence& sequence, int64_t start, int64_t total)
       : span_(sequence, shape.window, shape.tile),
-        origin_(start + lesser(span_.tiles, kSequenceCostTiles)),
+        origin_(start + lesser(span_.tiles, shape.segment_tiles)),
         total_(total),
         lanes_(greater<int64_t>(lesser<int64_t>(shape.lanes, total / shape.min_chunk), 1)),
         first_lane_(lane_at(0)),

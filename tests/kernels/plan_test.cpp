@@ -38,7 +38,7 @@ void expect_sound_plan(const PlanShape& shape, const std::vector<int32_t>& lengt
       ASSERT_EQ(segment.token_end == lengths[index], segment.split == segment.splits - 1);
       ASSERT_LE(segment.splits, shape.max_splits);
       cost += ceil_div(segment.token_end - segment.token_begin, 64) +
-              (segment.split == 0 ? kSequenceCostTiles : 0);
+              (segment.split == 0 ? shape.segment_tiles : 0);
       if (segment.splits == 1) continue;
       ASSERT_LE(++partial, 2);
       ASSERT_LT(segment.first_slot + segment.split, shape.slots());
@@ -68,7 +68,8 @@ PlanShape random_plan_shape(Random& random, size_t batch) {
           .tile = Divisor::of(64),
           .lanes = random.log_uniform(1, 264),
           .max_splits = random.below(2) == 0 ? kMaxSplits : random.log_uniform(1, 32),
-          .min_chunk = random.log_uniform(1, 4)};
+          .min_chunk = random.log_uniform(1, 4),
+          .segment_tiles = random.log_uniform(1, 6)};
 }
 
 TEST(WorkPlan, CoversEveryTokenOnceAndBalances) {
@@ -79,8 +80,20 @@ TEST(WorkPlan, CoversEveryTokenOnceAndBalances) {
     const PlanShape shape = random_plan_shape(random, lengths.size());
     std::vector<Segment> plan(shape.entries());
     make_work_plan(shape, {.kv_lens = lengths.data()}, plan.data());
-    expect_sound_plan(shape, lengths, plan, 3);
+    expect_sound_plan(shape, lengths, plan, 1 + 2 * shape.segment_tiles);
   }
+}
+
+TEST(WorkPlan, GivesFewerTilesToALaneWithMoreSegments) {
+  const std::vector<int32_t> lengths{4 * 64, 4 * 64, 4 * 64, 32 * 64};
+  const auto tiles_of_second_lane = [&](int segment_tiles) {
+    const PlanShape shape{4, 1, 64, 0, Divisor::of(64), 2, kMaxSplits, 1, segment_tiles};
+    std::vector<Segment> plan(shape.entries());
+    make_work_plan(shape, {.kv_lens = lengths.data()}, plan.data());
+    return (plan[1].token_end - plan[1].token_begin) / 64;
+  };
+  EXPECT_EQ(tiles_of_second_lane(1), 24);
+  EXPECT_EQ(tiles_of_second_lane(4), 30);
 }
 
 TEST(WorkPlan, TeamsListWhatOneThreadDoes) {
@@ -120,23 +133,21 @@ std::vector<Segment> plan_in_own_lanes(const PlanShape& shape, const std::vector
     sequences.push_back(read_sequence({.kv_lens = lengths.data()}, shape.page_size, shape.q_len, index));
     total += sequence_cost(shape, sequences.back());
   }
-  const auto sizes = fused::ChunkSizes::worth_trying(shape, total);
-  for (int chunk = sizes.least; chunk <= sizes.most; ++chunk) {
-    std::vector<int> starts{0};
-    for (const Sequence& sequence : sequences)
-      starts.push_back(starts.back() + fused::lanes_needed(shape, sequence, chunk));
-    if (starts.back() > shape.lanes) continue;
-    std::vector<Segment> plan(shape.entries());
-    for (const Sequence& sequence : sequences) {
-      const int start = starts[sequence.index];
-      for (const int member : {0, 1, 2}) {
-        fused::list_in_own_lanes(shape, sequence, start, starts[sequence.index + 1] - start, {3, member},
-                                 plan.data());
-      }
-    }
-    return plan;
+  const int chunk = fused::own_lane_chunk(shape, total, [&](int tried) {
+    int lanes = 0;
+    for (const Sequence& sequence : sequences) lanes += fused::lanes_needed(shape, sequence, tried);
+    return lanes;
+  });
+  if (chunk == 0) return {};
+  std::vector<Segment> plan(shape.entries());
+  int start = 0;
+  for (const Sequence& sequence : sequences) {
+    const int lanes = fused::lanes_needed(shape, sequence, chunk);
+    for (const int member : {0, 1, 2})
+      fused::list_in_own_lanes(shape, sequence, start, lanes, {3, member}, plan.data());
+    start += lanes;
   }
-  return {};
+  return plan;
 }
 
 TEST(OwnLanes, CoverEveryTokenOnceWithOneSegmentEach) {
@@ -149,7 +160,7 @@ TEST(OwnLanes, CoverEveryTokenOnceWithOneSegmentEach) {
     const std::vector<Segment> plan = plan_in_own_lanes(shape, lengths);
     if (plan.empty()) continue;
     ++planned;
-    expect_sound_plan(shape, lengths, plan, 2 + fused::kSpareTiles);
+    expect_sound_plan(shape, lengths, plan, 1 + shape.segment_tiles + fused::kSpareTiles);
     for (int lane = 0; lane < shape.lanes; ++lane) ASSERT_LE(walk(plan, lane).size(), 1);
   }
   EXPECT_GT(planned, 500);

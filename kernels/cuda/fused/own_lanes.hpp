@@ -6,27 +6,27 @@
 
 namespace mla::fused {
 
-// On an H100 a lane's second segment takes as long as three or four tiles, and the shared plan counts one.
+// How many more tiles a lane may get than in the shared plan, whose lanes also merge twice.
 inline constexpr int kSpareTiles = 2;
-
-// The sizes in tiles that a lane's chunk may have. The first for which the lanes suffice is used.
-struct ChunkSizes {
-  int least = 1;
-  int most = 0;
-
-  // `total` is the cost of all sequences.
-  MLA_PORTABLE static ChunkSizes worth_trying(const PlanShape& shape, int64_t total) {
-    if (shape.batch > shape.lanes) return {};
-    const auto share = [&](int64_t tiles) {
-      return greater(static_cast<int>(ceil_div<int64_t>(tiles, shape.lanes)), shape.min_chunk);
-    };
-    return {share(total - int64_t{shape.batch} * kSequenceCostTiles), share(total) + kSpareTiles};
-  }
-};
 
 MLA_PORTABLE int lanes_needed(const PlanShape& shape, const Sequence& sequence, int chunk) {
   const int tiles = TiledSpan(sequence, shape.window, shape.tile).tiles;
   return lesser(greater(ceil_div(tiles, chunk), 1), shape.max_splits);
+}
+
+// The fewest tiles a lane for which the lanes suffice, or 0 where the shared plan is faster. `total` is the
+// cost of all sequences, and `all_lanes_needed(chunk)` their sum of lanes_needed().
+template <typename Count>
+MLA_PORTABLE int own_lane_chunk(const PlanShape& shape, int64_t total, Count&& all_lanes_needed) {
+  if (shape.batch > shape.lanes) return 0;
+  const auto share = [&](int64_t tiles) {
+    return greater(static_cast<int>(ceil_div<int64_t>(tiles, shape.lanes)), shape.min_chunk);
+  };
+  const int most = share(total) + kSpareTiles;
+  for (int chunk = share(total - int64_t{shape.batch} * shape.segment_tiles); chunk <= most; ++chunk) {
+    if (all_lanes_needed(chunk) <= shape.lanes) return chunk;
+  }
+  return 0;
 }
 
 // In place of both steps of the shared plan: near-equal splits, each the only segment of its lane.
@@ -34,17 +34,14 @@ MLA_PORTABLE void list_in_own_lanes(const PlanShape& shape, const Sequence& sequ
                                     int lanes, PlanTeam team, Segment* plan) {
   const TiledSpan span(sequence, shape.window, shape.tile);
   const int share = span.tiles / lanes;
-  const auto first_token_of = [&](int split) {
-    return span.token_at(split * share + lesser(split, span.tiles - share * lanes));
-  };
   Segment segment{};
   segment.sequence = sequence;
   segment.splits = lanes;
   segment.first_slot = first_lane;
   for (segment.split = team.member; segment.split < lanes; segment.split += team.size) {
     segment.lane = first_lane + segment.split;
-    segment.token_begin = first_token_of(segment.split);
-    segment.token_end = first_token_of(segment.split + 1);
+    segment.token_begin = span.token_at_split(segment.split, lanes, share);
+    segment.token_end = span.token_at_split(segment.split + 1, lanes, share);
     plan[segment.lane] = segment;
   }
 }

@@ -48,10 +48,7 @@ __global__ void __launch_bounds__(kThreads)
 
   for (int entry = threadIdx.x; entry < shape.entries(); entry += kThreads) plan[entry] = Segment{};
   const int64_t total = total_extent(0);
-  const ChunkSizes sizes = ChunkSizes::worth_trying(shape, total);
-  int chunk = sizes.least;
-  while (chunk <= sizes.most && total_extent(chunk) > shape.lanes) ++chunk;
-  if (chunk > sizes.most) chunk = 0;
+  const int chunk = own_lane_chunk(shape, total, total_extent);
 
   const PlanTeam team = PlanTeam::of(threadIdx.x, kThreads, shape.batch);
   int64_t round_start = 0;
