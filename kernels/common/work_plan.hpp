@@ -15,7 +15,7 @@ struct PlanShape {
   Divisor tile;
   int lanes;
   int max_splits;
-  int min_chunk;  // tiles; short batches leave lanes idle sooner than go below it
+  int min_chunk;          // tiles; short batches leave lanes idle sooner than go below it
   int segment_tiles = 1;  // loading Q, writing and merging take as long as this many tiles
 
   // Entry `lane` is that lane's first segment, so that starting work takes one read. After those comes the

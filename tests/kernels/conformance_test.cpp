@@ -165,6 +165,21 @@ TEST_P(Conformance, ScoresMayRiseAlongTheSequence) {
   }
 }
 
+// With more sequences than SMs, each CTA replaces its Q while other warps finish the sequence before.
+TEST_P(Conformance, CtasServeSeveralSequencesAtEveryWidth) {
+  for (const mla_kv_format format : formats()) {
+    for (const int most_queries : {1, 2, 4}) {
+      Random random(most_queries);
+      CaseSpec spec = random_values(geometry_of(format), {}, 8);
+      for (int batch = is_real_gpu() ? 280 : 4; batch > 0; --batch) {
+        spec.kv_lens.push_back(random.below(8) == 0 ? 0 : random.log_uniform(1, 200));
+        spec.q_lens.push_back(batch == 1 ? most_queries : random.below(most_queries + 1));
+      }
+      expect_conformance(make_case(spec), {}, 1);
+    }
+  }
+}
+
 TEST_P(Conformance, RandomProblems) {
   const int count = emulated() ? 10 : is_real_gpu() ? 100 : 30;
   for (int seed = 0; seed < count; ++seed) {

@@ -8,8 +8,7 @@
 //   score warps (4 or 8)    convert Q, multiply, and send softmax weights
 //   value warps (4 or 8)    accumulate 64 output columns each, and write the result
 //
-// Where there are eight score warps, the second four merge the splits together with the load warps, since
-// those are free first. Otherwise the value warps do.
+// The shape says which of them then merge the splits.
 #pragma once
 
 #include "kernels/cuda/fused/load_warps.cuh"
@@ -29,14 +28,18 @@ __global__ void __launch_bounds__(S::kThreads, 1) attend(const __grid_constant__
 
   // The shuffle tells the compiler that a warp takes one branch, which wgmma needs.
   const int group = __shfl_sync(ptx::kAllLanes, threadIdx.x / kGroupThreads, 0);
+  constexpr int kMergingThreads = (S::kMergers == Mergers::kScoreAndValueWarps ? 2 : 1) * S::kValueThreads;
   const auto merge = [&](int thread, auto&& await) {
-    shared.agenda.template merge_all<S::kValueThreads, S::kVDim / kPanelColumns, S::kRows>(
+    constexpr int kRowsEach = S::kRows * S::kValueThreads / kMergingThreads;
+    shared.agenda.template merge_all<kMergingThreads, S::kVDim / kPanelColumns, kRowsEach>(
         args, thread, cache_scale(S::Cache::kFormat, args.tensors), await);
   };
+  // A role that does not merge returns, or the compiler would fit the merge into its registers.
   if (group == 0) {
     ptx::set_registers<S::kLoadRegisters, S::kLaunchRegisters>();
     LoadWarps<S>(args, shared, threadIdx.x).run();
     ptx::wait_for_copies();
+    if constexpr (S::kMergers == Mergers::kScoreAndValueWarps) return;
   } else if (group <= S::kScoreThreads / kGroupThreads) {
     ptx::set_registers<S::kScoreRegisters, S::kLaunchRegisters>();
     ptx::follow_previous_kernel();
@@ -47,18 +50,21 @@ __global__ void __launch_bounds__(S::kThreads, 1) attend(const __grid_constant__
     const int thread = threadIdx.x - kGroupThreads - S::kScoreThreads;
     prefetch_query(args, S::kQkDim, thread);
     Value(args, shared, thread).run();
-    if constexpr (S::kHelped) {
-      shared.results_out.arrive();
-      return;  // or the compiler would fit the merge below into this role's registers
-    } else {
+    if constexpr (S::kMergers == Mergers::kValueWarps) {
       merge(thread, [] {});
+    } else {
+      shared.results_out.arrive();
+      if constexpr (S::kMergers == Mergers::kFirstFree) return;
     }
   }
   // Polling before this CTA's own result is out would only take bandwidth from the others.
-  if constexpr (S::kHelped) {
+  if constexpr (S::kMergers == Mergers::kFirstFree) {
     const int thread = group == 0 ? threadIdx.x + kGroupThreads : threadIdx.x - 2 * kGroupThreads;
     if ((group == 0 || group == 2) && thread < S::kValueThreads)
       merge(thread, [&] { shared.results_out.wait(0); });
+  } else if constexpr (S::kMergers == Mergers::kScoreAndValueWarps) {
+    const int thread = threadIdx.x - (S::kThreads - kMergingThreads);
+    if (thread >= 0) merge(thread, [&] { shared.results_out.wait(0); });
   }
 }
 

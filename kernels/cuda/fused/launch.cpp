@@ -39,6 +39,17 @@ Launch::Launch(Path path, const mla_config& config, const Pipeline& pipeline, co
   size_ = {state.used_bytes(), scratch.used_bytes()};
 }
 
+void Launch::plan(const EvenSplits& shape, const mla_sequences& sequences, void* stream) const {
+  store_.vacate_mailboxes(stream);
+  enqueue_plan(shape, sequences, plan_, stream);
+}
+
+void Launch::plan(PlanShape shape, const mla_sequences& sequences, void* stream) const {
+  shape.segment_tiles = variant_.rows == 64 ? 4 : 2;  // the fastest of 1 to 6 on an H100
+  store_.vacate_mailboxes(stream);
+  enqueue_plan(shape, sequences, plan_, stream);
+}
+
 void Launch::run(const mla_sequences& sequences, const mla_tensors& tensors, void* stream) const {
   const mla_geometry& geometry = config_.geometry;
   const Schedule schedule{plan_, Divisor::of(row_tiles(config_, pipeline_))};

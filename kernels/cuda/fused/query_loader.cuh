@@ -13,41 +13,39 @@ namespace mla::fused {
 template <typename S>
 class QueryLoader {
   static constexpr ptx::Element kType = S::Cache::kKeyType;
-  static constexpr int kRowLanes = S::kScoreThreads / 16;
-  static constexpr int kWarpRows = 32 / kRowLanes;
-  static constexpr int kRowsAtOnce = 16;
+  static constexpr int kRowsAtOnce = lesser(S::kRows, S::kQueryThreads / 8);
+  static constexpr int kPasses = S::kRows / kRowsAtOnce;
+  static constexpr int kRowLanes = S::kQueryThreads / kRowsAtOnce;
   static constexpr int kRowChunks = S::kQkDim / 8;
   static constexpr int kChunksEach = ceil_div(kRowChunks, kRowLanes);
 
  public:
   __device__ QueryLoader(const Arguments& args, typename S::Shared& shared, int thread)
-      : args_(args),
-        shared_(shared),
-        first_row_(thread / 32 * kWarpRows + thread % kWarpRows),
-        part_(thread % 32 / kWarpRows) {}
+      : args_(args), shared_(shared), first_row_(thread / kRowLanes), part_(thread % kRowLanes) {}
 
-  __device__ void load(const Sequence& sequence, RowTile rows, float key_scale) const {
-    if constexpr (kType == ptx::Element::kFp8) {
-      if (args_.query_codes != nullptr) return load_codes(sequence, rows, key_scale);
+  __device__ void load(const Segment& segment, RowTile rows, float key_scale) const {
+    if constexpr (S::kFp8Query) {
+      if (args_.query_codes != nullptr) return load_codes(segment, rows, key_scale);
     }
-    Share next = read(sequence, rows, first_row_);
+    // All reads start now. A later one would queue behind the tiles, for microseconds.
+    static_assert(kPasses <= 2);
+    Share share = read(segment.sequence, rows, first_row_);
+    const Share next = kPasses > 1 ? read(segment.sequence, rows, first_row_ + kRowsAtOnce) : Share{};
     if (S::kHelped) S::QueryBarrier::sync();  // The other warpgroup may still be reading the last Q.
 #pragma unroll 1
-    for (int row = first_row_; row < S::kRows; row += kRowsAtOnce) {
-      const Share share = next;
-      if (S::kRows > kRowsAtOnce && row + kRowsAtOnce < S::kRows)
-        next = read(sequence, rows, row + kRowsAtOnce);
+    for (int pass = 0; pass < kPasses; ++pass, share = next) {
+      const int row = first_row_ + pass * kRowsAtOnce;
       const int exponent = kType == ptx::Element::kBf16 ? 0 : scaling_exponent(share);
       store(share, row, power_of_two(exponent));
-      describe_row(sequence, rows, row, power_of_two(-exponent) * key_scale);
+      describe_row(segment, rows, row, power_of_two(-exponent) * key_scale);
     }
     publish();
   }
 
  private:
-  __device__ void load_codes(const Sequence& sequence, RowTile rows, float key_scale) const {
+  __device__ void load_codes(const Segment& segment, RowTile rows, float key_scale) const {
     if (S::kHelped) S::QueryBarrier::sync();
-    const int64_t first = int64_t{sequence.q_begin} * args_.heads.value + rows.first;
+    const int64_t first = int64_t{segment.sequence.q_begin} * args_.heads.value + rows.first;
 #pragma unroll 1
     for (int row = first_row_; row < S::kRows; row += kRowsAtOnce) {
       const auto* chunks = reinterpret_cast<const uint2*>(args_.query_codes) + (first + row) * kRowChunks;
@@ -55,20 +53,23 @@ class QueryLoader {
       for (int i = 0; i < kChunksEach; ++i) {
         const int chunk = i * kRowLanes + part_;
         if (in_row(i))
-          S::Cache::store_query(row_address(row), S::kRows * 16, chunk,
+          S::Cache::store_query(row_address(row), S::kQueryStride, chunk,
                                 row < rows.count ? chunks[chunk] : uint2{});
       }
-      describe_row(sequence, rows, row, *args_.query_scale * key_scale);
+      describe_row(segment, rows, row, *args_.query_scale * key_scale);
     }
     publish();
   }
 
   __device__ uint32_t row_address(int row) const { return ptx::shared_address(shared_.query) + row * 16; }
 
-  __device__ void describe_row(const Sequence& sequence, RowTile rows, int row, float scale) const {
+  __device__ void describe_row(const Segment& segment, RowTile rows, int row, float scale) const {
     if (part_ != 0) return;
     shared_.row_scales[row] = scale * (args_.tensors.sm_scale * kLog2e * S::Cache::kDecodedScale);
-    shared_.row_positions[row] = sequence.position_of(query_row(args_, rows.first + row).query);
+    const int position = segment.sequence.position_of(query_row(args_, rows.first + row).query);
+    const int first = first_visible(position, args_.window);
+    const int count = max(min(position + 1, segment.token_end) - first, 0);
+    shared_.row_spans[row] = {static_cast<uint32_t>(first), static_cast<uint32_t>(count)};
   }
 
   __device__ static void publish() {
@@ -113,7 +114,7 @@ class QueryLoader {
     }
     uint32_t largest = max(pair >> 16, pair & 0xFFFF);
 #pragma unroll
-    for (int lanes = kWarpRows; lanes < 32; lanes *= 2)
+    for (int lanes = 1; lanes < kRowLanes; lanes *= 2)
       largest = max(largest, __shfl_xor_sync(ptx::kAllLanes, largest, lanes));
     return ptx::exponent_to_reach(kTopExponent, args_.q_is_bf16, largest);
   }
@@ -132,7 +133,7 @@ class QueryLoader {
 #pragma unroll
     for (int i = 0; i < kChunksEach; ++i) {
       if (in_row(i))
-        S::Cache::store_query(address, S::kRows * 16, i * kRowLanes + part_,
+        S::Cache::store_query(address, S::kQueryStride, i * kRowLanes + part_,
                               convert<Bf16>(share.chunks[i], scale));
     }
   }

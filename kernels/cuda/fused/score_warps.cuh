@@ -24,7 +24,11 @@ class ScoreWarps {
   __device__ void run(bool is_helper) {
     const float key_scale = cache_scale(S::Cache::kFormat, args_.tensors);
     for_each_segment(args_, [&](const Segment& segment, RowTile rows, int index) {
-      QueryLoader<S>(args_, shared_, thread_).load(segment.sequence, rows, key_scale);
+      if constexpr (S::kWide) {
+        S::QueryBarrier::sync();  // The value warps bring Q.
+      } else {
+        QueryLoader<S>(args_, shared_, thread_).load(segment, rows, key_scale);
+      }
       if (S::kHelped && is_helper) return help(segment);
 #pragma unroll
       for (int i = 0; i < 2 * kGroups; ++i) {
@@ -41,7 +45,7 @@ class ScoreWarps {
         scale(scores);
         if (begin < open_begin || begin + S::kTokens > open_end || !has_tokens() || args_.soft_cap != 0) {
           apply_soft_cap(scores, args_.soft_cap);
-          mask(scores, begin, segment.token_end);
+          mask(scores, begin);
         }
         send_weights(scores);
       }
@@ -62,9 +66,11 @@ class ScoreWarps {
   __device__ void multiply(Scores& scores) {
     constexpr ptx::Element kType = S::Cache::kKeyType;
     constexpr int kSteps = kType == ptx::Element::kFp8 ? 1 : 2;
-    constexpr int kBatch = (kSteps == 1 || (S::kHelped && S::Tile::kScaled)) && Blocks % 3 == 0 ? 3
-                           : Blocks % 2 == 0 && !S::kWide                                       ? 2
-                                                                                                : 1;
+    constexpr int kBatch = kSteps == 1 && Blocks % 3 == 0                      ? 3
+                           : S::kShortOfRegisters                              ? 1
+                           : S::kHelped && S::Tile::kScaled && Blocks % 3 == 0 ? 3
+                           : Blocks % 2 == 0                                   ? 2
+                                                                               : 1;
     shared_.tile_full[stage_.index].wait(stage_.parity);
     if (has_tokens()) {
       typename S::Cache::template Keys<typename S::Tile> keys(shared_.tile_address(stage_.index), 16 * warp_);
@@ -84,7 +90,7 @@ class ScoreWarps {
 #pragma unroll
             for (int i = 0; i < kSteps; ++i) {
               const typename Engine::template Operand<S::kRows, ptx::Major::kDepth> operand(
-                  query, (FirstBlock + block) * kSteps + i);
+                  query, (FirstBlock + block) * kSteps + i, S::kQueryStride);
               Engine::template multiply<kType>(scores, fragments[i], operand);
             }
           });
@@ -137,14 +143,14 @@ class ScoreWarps {
     }
   }
 
-  __device__ void mask(Scores& scores, int begin, int end) const {
+  // One comparison a score, since several become branches, which at 32 rows take as long as the product.
+  __device__ void mask(Scores& scores, int begin) const {
+    const uint32_t token = begin + 16 * warp_ + lane_ / 4;
 #pragma unroll
     for (int i = 0; i < 4 * kGroups; ++i) {
-      const int token = begin + 16 * warp_ + lane_ / 4 + i % 4 / 2 * 8;
-      const int position = shared_.row_positions[row_of(i / 4) + i % 2];
-      const bool visible =
-          has_tokens() && token < end && token <= position && token >= first_visible(position, args_.window);
-      if (!visible) scores[i / 4][i % 4] = -INFINITY;
+      const TokenSpan span = shared_.row_spans[row_of(i / 4) + i % 2];
+      if (token + i % 4 / 2 * 8 - span.first >= (has_tokens() ? span.count : 0))
+        scores[i / 4][i % 4] = -INFINITY;
     }
   }
 
@@ -187,7 +193,7 @@ class ScoreWarps {
       if (has_tokens()) cores[2 * warp_ + i % 2][i / 2][lane_] = pairs[i / 2][i % 2];
     }
     if (thread_ == 0) message.rescaled = rescaled;
-    if (S::kRows > 16) ptx::publish_to_async_proxy();  // Only then does wgmma read them.
+    if (S::ValueEngine::kHopper) ptx::publish_to_async_proxy();
     send_message();
   }
 

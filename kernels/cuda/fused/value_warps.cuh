@@ -3,14 +3,13 @@
 
 #include "kernels/cuda/fused/block_pipeline.cuh"
 #include "kernels/cuda/fused/merge.cuh"
-#include "kernels/cuda/fused/shape.cuh"
+#include "kernels/cuda/fused/query_loader.cuh"
 
 namespace mla::fused {
 
 template <typename S>
 class ValueWarps {
-  // At 16 rows mma.sync is as fast as wgmma, and done sooner.
-  using Engine = std::conditional_t<S::kRows == 16, ptx::WarpEngine, typename S::Engine>;
+  using Engine = typename S::ValueEngine;
   using Message = typename S::Message;
   static constexpr int kGroups = S::kRows / 8;
   static constexpr int kParts = kPanelColumns / 16;
@@ -21,7 +20,11 @@ class ValueWarps {
       : args_(args), shared_(shared), thread_(thread), panel_(thread / 32), lane_(thread % 32) {}
 
   __device__ void run() {
-    for_each_segment(args_, [&](const Segment& segment, RowTile /*rows*/, int /*index*/) {
+    for_each_segment(args_, [&](const Segment& segment, [[maybe_unused]] RowTile rows, int /*index*/) {
+      // The score warps were done with the last Q before they sent its destinations.
+      if constexpr (S::kWide)
+        QueryLoader<S>(args_, shared_, thread_)
+            .load(segment, rows, cache_scale(S::Cache::kFormat, args_.tensors));
 #pragma unroll
       for (int i = 0; i < kParts * kGroups * 4; ++i) sums_[i / 4 / kGroups][i / 4 % kGroups][i % 4] = 0;
       for (int left = segment.token_end - segment.token_begin; left > 0; left -= S::kTokens) add_tile();
@@ -45,7 +48,7 @@ class ValueWarps {
   }
 
   __device__ void add_tile() {
-    constexpr int kBatch = S::kWide ? 1 : 2;
+    constexpr int kBatch = S::kShortOfRegisters ? 1 : 2;
     shared_.tile_full[stage_.index].wait(stage_.parity);
     typename S::Cache::template Values<typename S::Tile> values(shared_.tile_address(stage_.index), panel_);
     const Message& message = await_message();

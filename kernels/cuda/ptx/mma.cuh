@@ -3,7 +3,7 @@
 // for both.
 //
 // The shared operand is a grid of 128-byte core matrices (8 x 16 bytes). Cores that are neighbours in the
-// columns are adjacent, and the next 16 bytes of depth are 16 x Columns bytes on.
+// columns are adjacent, and the next 16 bytes of depth are `stride` bytes on.
 #pragma once
 
 #include <cstdint>
@@ -89,14 +89,15 @@ struct WarpEngine {
 
   template <int Columns, Major Layout>
   struct Operand {
-    static_assert(Columns == 16);
-    uint32_t words[4];
+    uint32_t words[Columns / 16][4];
 
-    __device__ Operand(uint32_t matrix, int step) {
+    __device__ Operand(uint32_t matrix, int step, int stride = 16 * Columns) {
       // The two depths of eight columns go to neighbouring registers, where the instruction wants them.
       const uint32_t lane = threadIdx.x % 32;
-      const uint32_t row = lane % 8 + lane / 16 * 8 + lane / 8 % 2 * Columns;
-      load_matrices<Layout == Major::kColumns>(matrix + step * 32 * Columns + row * 16, words);
+      const uint32_t offset = (lane % 8 + lane / 16 * 8) * 16 + lane / 8 % 2 * stride;
+#pragma unroll
+      for (int i = 0; i < Columns / 16; ++i)
+        load_matrices<Layout == Major::kColumns>(matrix + 2 * step * stride + offset + 256 * i, words[i]);
     }
   };
 
@@ -104,7 +105,8 @@ struct WarpEngine {
   __device__ static void multiply(Accumulator<Columns>& d, const Fragment& a,
                                   const Operand<Columns, Layout>& b) {
 #pragma unroll
-    for (int j = 0; j < 2; ++j) multiply_8_columns<Type>(d[j], a, b.words[2 * j], b.words[2 * j + 1]);
+    for (int j = 0; j < Columns / 8; ++j)
+      multiply_8_columns<Type>(d[j], a, b.words[j / 2][j % 2 * 2], b.words[j / 2][j % 2 * 2 + 1]);
   }
 
   __device__ static void begin() {}

@@ -38,8 +38,8 @@ struct WarpgroupEngine {
     uint64_t descriptor;
 
     __device__ explicit Operand(uint64_t any_layout) : descriptor(any_layout) {}
-    __device__ Operand(uint32_t matrix, int step)
-        : descriptor(matrix_descriptor(matrix, 16 * Columns, 128, Swizzle::kNone) + step * 2 * Columns) {}
+    __device__ Operand(uint32_t matrix, int step, int stride = 16 * Columns)
+        : descriptor(matrix_descriptor(matrix, stride, 128, Swizzle::kNone) + 2 * step * stride / 16) {}
   };
 
   template <Element Type, int Columns, Major Layout>

@@ -25,7 +25,7 @@ struct Shape {
   static constexpr int kHeldQueryColumns = 320;
   static constexpr bool kBf16 = Format == MLA_KV_BF16;
   static constexpr bool kQueryInRing = true;
-  static constexpr bool kHelped = false;
+  static constexpr Mergers kMergers = Mergers::kValueWarps;
   using Tile = TileLayout<16, kTokens, kQkDim>;
 
   static constexpr int kScoreThreads = kGroupThreads;
