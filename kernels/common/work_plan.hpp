@@ -23,6 +23,10 @@ struct PlanShape {
   MLA_PORTABLE int list_begin() const { return lanes; }
   MLA_PORTABLE int entries() const { return 2 * lanes + batch; }
   MLA_PORTABLE int slots() const { return 2 * lanes; }
+
+  MLA_PORTABLE int64_t share_of(int64_t tiles) const {
+    return greater<int64_t>(ceil_div<int64_t>(tiles, lanes), min_chunk);
+  }
 };
 
 MLA_PORTABLE int64_t sequence_cost(const PlanShape& shape, const Sequence& sequence) {
@@ -40,7 +44,10 @@ class SequenceCutter {
         lanes_(greater<int64_t>(lesser<int64_t>(shape.lanes, total / shape.min_chunk), 1)),
         first_lane_(lane_at(0)),
         splits_(lane_at(greater(span_.tiles - 1, 0)) - first_lane_ + 1) {
-    if (splits_ <= shape.max_splits) return;
+    if (splits_ <= shape.max_splits) {
+      if (splits_ == 2) keep_whole(shape.segment_tiles / 2);
+      return;
+    }
     // No less than a lane's stretch, so that no two splits begin in one lane.
     const auto stretch = static_cast<int>(lesser<int64_t>(ceil_div(total_, lanes_), span_.tiles));
     even_tiles_ = greater(ceil_div(span_.tiles, shape.max_splits), stretch);
@@ -58,10 +65,23 @@ class SequenceCutter {
   MLA_PORTABLE int first_token_of(int split) const {
     if (split == splits_) return span_.end;
     if (split == 0 || even_tiles_ > 0) return span_.token_at(split * even_tiles_);
-    return span_.token_at(static_cast<int>(ceil_div((first_lane_ + split) * total_, lanes_) - origin_));
+    return span_.token_at(first_tile_in(first_lane_ + split));
   }
 
  private:
+  // A part of no more than `sliver` tiles joins the other, since it would cost more than it saves.
+  MLA_PORTABLE void keep_whole(int sliver) {
+    const int head = first_tile_in(first_lane_ + 1);
+    const int tail = span_.tiles - head;
+    if (lesser(head, tail) > sliver) return;
+    splits_ = 1;
+    if (head < tail) ++first_lane_;
+  }
+
+  MLA_PORTABLE int first_tile_in(int lane) const {
+    return static_cast<int>(ceil_div(lane * total_, lanes_) - origin_);
+  }
+
   MLA_PORTABLE int lane_at(int tile) const { return static_cast<int>((origin_ + tile) * lanes_ / total_); }
 
   TiledSpan span_;

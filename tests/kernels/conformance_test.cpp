@@ -176,6 +176,8 @@ TEST_P(Conformance, CtasServeSeveralSequencesAtEveryWidth) {
         spec.q_lens.push_back(batch == 1 ? most_queries : random.below(most_queries + 1));
       }
       expect_conformance(make_case(spec), {}, 1);
+      spec.kv_lens.back() = is_real_gpu() ? 3000 : 300;  // Now the plan has to cut sequences.
+      expect_conformance(make_case(spec), {}, 1);
     }
   }
 }

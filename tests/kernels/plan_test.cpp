@@ -8,6 +8,7 @@
 #include "harness/inputs/random.hpp"
 #include "kernels/common/work_plan.hpp"
 #include "kernels/cuda/fused/own_lanes.hpp"
+#include "kernels/cuda/fused/whole_sequences.hpp"
 
 namespace mla {
 namespace {
@@ -80,7 +81,7 @@ TEST(WorkPlan, CoversEveryTokenOnceAndBalances) {
     const PlanShape shape = random_plan_shape(random, lengths.size());
     std::vector<Segment> plan(shape.entries());
     make_work_plan(shape, {.kv_lens = lengths.data()}, plan.data());
-    expect_sound_plan(shape, lengths, plan, 1 + 2 * shape.segment_tiles);
+    expect_sound_plan(shape, lengths, plan, 1 + 3 * shape.segment_tiles);
   }
 }
 
@@ -93,7 +94,40 @@ TEST(WorkPlan, GivesFewerTilesToALaneWithMoreSegments) {
     return (plan[1].token_end - plan[1].token_begin) / 64;
   };
   EXPECT_EQ(tiles_of_second_lane(1), 24);
-  EXPECT_EQ(tiles_of_second_lane(4), 30);
+  EXPECT_EQ(tiles_of_second_lane(3), 28);
+}
+
+TEST(WorkPlan, CutsNoSliverOffASequence) {
+  // The lane and the split count of the middle one, where the two lanes meet.
+  const auto place_among = [](int before, int after) {
+    const std::vector<int32_t> lengths{before * 64, 8 * 64, after * 64};
+    const PlanShape shape{3, 1, 64, 0, Divisor::of(64), 2, kMaxSplits, 1, 2};
+    std::vector<Segment> plan(shape.entries());
+    make_work_plan(shape, {.kv_lens = lengths.data()}, plan.data());
+    expect_sound_plan(shape, lengths, plan, shape.segment_tiles + 1);
+    const Segment& last = walk(plan, 0).back().sequence.index == 1 ? plan[plan[0].next] : plan[1];
+    return std::pair(last.lane, last.splits);
+  };
+  EXPECT_EQ(place_among(10, 18), std::pair(0, 1));
+  EXPECT_EQ(place_among(10, 16), std::pair(0, 2));
+  EXPECT_EQ(place_among(12, 10), std::pair(0, 2));
+  EXPECT_EQ(place_among(14, 10), std::pair(1, 1));
+}
+
+TEST(WholeSequences, AreTakenOnlyWhereNoLaneIsMuchLonger) {
+  const auto overloaded_lanes = [](int first_tiles) {
+    const std::vector<int32_t> lengths{first_tiles * 64, 2 * 64, 2 * 64};
+    const PlanShape shape{3, 1, 64, 0, Divisor::of(64), 2, kMaxSplits, 1, 2};
+    EXPECT_TRUE(fused::worth_trying_whole(shape));
+    std::vector<Segment> plan(shape.entries());
+    make_work_plan(fused::without_splits(shape), {.kv_lens = lengths.data()}, plan.data());
+    EXPECT_EQ(plan[0].splits, 1);
+    const int total = first_tiles + 10;
+    return std::pair(fused::is_overloaded(shape, total, plan.data(), 0),
+                     fused::is_overloaded(shape, total, plan.data(), 1));
+  };
+  EXPECT_EQ(overloaded_lanes(12), std::pair(false, false));  // 14 against a share of 11
+  EXPECT_EQ(overloaded_lanes(14), std::pair(true, false));   // 16 against 12
 }
 
 TEST(WorkPlan, TeamsListWhatOneThreadDoes) {

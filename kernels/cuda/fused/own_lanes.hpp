@@ -19,11 +19,8 @@ MLA_PORTABLE int lanes_needed(const PlanShape& shape, const Sequence& sequence, 
 template <typename Count>
 MLA_PORTABLE int own_lane_chunk(const PlanShape& shape, int64_t total, Count&& all_lanes_needed) {
   if (shape.batch > shape.lanes) return 0;
-  const auto share = [&](int64_t tiles) {
-    return greater(static_cast<int>(ceil_div<int64_t>(tiles, shape.lanes)), shape.min_chunk);
-  };
-  const int most = share(total) + kSpareTiles;
-  for (int chunk = share(total - int64_t{shape.batch} * shape.segment_tiles); chunk <= most; ++chunk) {
+  const auto least = static_cast<int>(shape.share_of(total - int64_t{shape.batch} * shape.segment_tiles));
+  for (int chunk = least; chunk <= shape.share_of(total) + kSpareTiles; ++chunk) {
     if (all_lanes_needed(chunk) <= shape.lanes) return chunk;
   }
   return 0;

@@ -2,6 +2,7 @@
 
 #include "kernels/cuda/fused/own_lanes.hpp"
 #include "kernels/cuda/fused/planners.hpp"
+#include "kernels/cuda/fused/whole_sequences.hpp"
 #include "runtime/cuda_check.hpp"
 
 namespace mla::fused {
@@ -46,31 +47,41 @@ __global__ void __launch_bounds__(kThreads)
     return sum;
   };
 
-  for (int entry = threadIdx.x; entry < shape.entries(); entry += kThreads) plan[entry] = Segment{};
   const int64_t total = total_extent(0);
-  const int chunk = own_lane_chunk(shape, total, total_extent);
-
-  const PlanTeam team = PlanTeam::of(threadIdx.x, kThreads, shape.batch);
-  int64_t round_start = 0;
-  for (int first = 0; first < shape.batch; first += kThreads) {
-    const int index = first + team.index;
-    const Sequence sequence = index < shape.batch ? sequence_at(index) : Sequence{};
-    const int64_t extent = index < shape.batch ? extent_of(sequence, chunk) : 0;
-    int64_t round_extent = 0;
-    const int64_t start = round_start + scan(team.counted(extent), round_extent);
-    round_start += round_extent;
-    if (index >= shape.batch) continue;
-    if (chunk > 0) {
-      list_in_own_lanes(shape, sequence, static_cast<int>(start), static_cast<int>(extent), team, plan);
-    } else {
-      list_segments(shape, sequence, start, total, team, plan);
+  const auto write_plan = [&](const PlanShape& limits, int chunk) {
+    for (int entry = threadIdx.x; entry < shape.entries(); entry += kThreads) plan[entry] = Segment{};
+    const PlanTeam team = PlanTeam::of(threadIdx.x, kThreads, shape.batch);
+    int64_t round_start = 0;
+    for (int first = 0; first < shape.batch; first += kThreads) {
+      const int index = first + team.index;
+      const Sequence sequence = index < shape.batch ? sequence_at(index) : Sequence{};
+      const int64_t extent = index < shape.batch ? extent_of(sequence, chunk) : 0;
+      int64_t round_extent = 0;
+      const int64_t start = round_start + scan(team.counted(extent), round_extent);
+      round_start += round_extent;
+      if (index >= shape.batch) continue;
+      if (chunk > 0) {
+        list_in_own_lanes(limits, sequence, static_cast<int>(start), static_cast<int>(extent), team, plan);
+      } else {
+        list_segments(limits, sequence, start, total, team, plan);
+      }
     }
+    if (chunk > 0) return;
+    __syncthreads();
+    for (int entry = shape.list_begin() + threadIdx.x; entry < shape.entries(); entry += kThreads) {
+      link_segment(shape, entry, plan);
+    }
+  };
+
+  if (worth_trying_whole(shape)) {
+    write_plan(without_splits(shape), 0);
+    __syncthreads();
+    bool overloaded = false;
+    for (int lane = threadIdx.x; lane < shape.lanes; lane += kThreads)
+      overloaded |= is_overloaded(shape, total, plan, lane);
+    if (__syncthreads_or(overloaded) == 0) return;
   }
-  if (chunk > 0) return;
-  __syncthreads();
-  for (int entry = shape.list_begin() + threadIdx.x; entry < shape.entries(); entry += kThreads) {
-    link_segment(shape, entry, plan);
-  }
+  write_plan(shape, own_lane_chunk(shape, total, total_extent));
 }
 
 }  // namespace
