@@ -20,7 +20,9 @@ std::map<int32_t, Range> cells_around(const std::set<int32_t>& values) {
   return cells;
 }
 
-// Finds the nearest measured point on log scales; of two that are equally near, the lesser.
+// Finds the nearest measured point on log scales. Refining one batch leaves holes in the next that are as
+// near to it as to two points of their own, so equally near points vote. A tied vote goes to the lesser
+// point.
 class Neighbourhood {
  public:
   explicit Neighbourhood(const Choices& choices) : choices_(choices) {
@@ -28,23 +30,28 @@ class Neighbourhood {
   }
 
   const Candidate& nearest_choice(Point point) const {
-    std::pair<double, Point> best{INFINITY, point};
+    double least = INFINITY;
+    std::set<Point> nearest;
     // Rows are visited outwards, until the batch alone is further off than the best point so far.
     const auto visit = [&](auto row, const auto& end) {
-      for (; row != end && distance(row->first, point.batch) <= best.first; ++row) {
+      for (; row != end && distance(row->first, point.batch) <= least; ++row) {
         const std::vector<int32_t>& lengths = row->second;
         const auto above = std::ranges::lower_bound(lengths, point.kv_len);
         for (auto length = above == lengths.begin() ? above : above - 1;
              length != lengths.end() && length <= above; ++length) {
-          best = std::min(best, {distance(row->first, point.batch) + distance(*length, point.kv_len),
-                                 {row->first, *length}});
+          const double away = distance(row->first, point.batch) + distance(*length, point.kv_len);
+          if (away < least) nearest.clear();
+          least = std::min(least, away);
+          if (away == least) nearest.insert({row->first, *length});
         }
       }
     };
     const auto own_row = rows_.lower_bound(point.batch);
     visit(own_row, rows_.end());
     visit(std::make_reverse_iterator(own_row), rows_.rend());
-    return choices_.at(best.second);
+    const auto choice_at = [&](Point voter) -> const Candidate& { return choices_.at(voter); };
+    const auto votes = [&](Point voter) { return std::ranges::count(nearest, choice_at(voter), choice_at); };
+    return choice_at(*std::ranges::max_element(nearest, {}, votes));
   }
 
  private:

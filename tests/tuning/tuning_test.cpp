@@ -125,6 +125,17 @@ TEST(Fit, BordersLieHalfwayOnALogScale) {
   EXPECT_EQ(routed(table, step(8, 2048, 3)), "fallback");
 }
 
+TEST(Fit, EquallyNearPointsVoteOnAHole) {
+  const auto hole = [](const std::string& longer, int other_batch) {
+    return routed(fit_routes(series(), {raced(at(8, 1024), {{"a", 1}}), raced(at(8, 4096), {{longer, 1}}),
+                                        raced(at(other_batch, 2048), {{"b", 1}})}),
+                  step(8, 2048));
+  };
+  EXPECT_EQ(hole("a", 4), "a nearest");
+  EXPECT_EQ(hole("b", 16), "b nearest");
+  EXPECT_EQ(hole("a", 6), "b nearest");  // That one is nearer.
+}
+
 TEST(Fit, NeighboursWithinTwoPercentMerge) {
   const auto middle_with = [](double a_us) {
     const Times a_wins{{"a", 100}, {"b", 150}};
