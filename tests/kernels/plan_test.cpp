@@ -81,7 +81,8 @@ TEST(WorkPlan, CoversEveryTokenOnceAndBalances) {
     const PlanShape shape = random_plan_shape(random, lengths.size());
     std::vector<Segment> plan(shape.entries());
     make_work_plan(shape, {.kv_lens = lengths.data()}, plan.data());
-    expect_sound_plan(shape, lengths, plan, 1 + 3 * shape.segment_tiles);
+    const int sliver = shape.segment_tiles / 2;  // A lane may gain one at each end.
+    expect_sound_plan(shape, lengths, plan, 1 + 2 * shape.segment_tiles + 2 * sliver);
   }
 }
 
