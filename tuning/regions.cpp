@@ -55,8 +55,9 @@ class Neighbourhood {
   }
 
  private:
+  // The ratio is taken one way round, since log(10) and -log(0.1) differ in the last bit and would not tie.
   static double distance(int32_t from, int32_t to) {
-    return from == to ? 0 : std::abs(std::log(1.0 * from / to));
+    return from == to ? 0 : std::log(1.0 * std::max(from, to) / std::min(from, to));
   }
 
   const Choices& choices_;

@@ -136,6 +136,15 @@ TEST(Fit, EquallyNearPointsVoteOnAHole) {
   EXPECT_EQ(hole("a", 6), "b nearest");  // That one is nearer.
 }
 
+TEST(Fit, PointsAboveAndBelowAHoleAreEquallyNearAtAnyRatio) {
+  for (int ratio = 2; ratio <= 30; ++ratio) {
+    const RoutingTable table = fit_routes(
+        series(), {raced(at(ratio, 64), {{"a", 1}}), raced(at(ratio, 64 * ratio * ratio), {{"a", 1}}),
+                   raced(at(1, 64 * ratio), {{"b", 1}})});
+    EXPECT_EQ(routed(table, step(ratio, 64 * ratio)), "a nearest") << ratio;
+  }
+}
+
 TEST(Fit, NeighboursWithinTwoPercentMerge) {
   const auto middle_with = [](double a_us) {
     const Times a_wins{{"a", 100}, {"b", 150}};
