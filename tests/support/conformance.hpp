@@ -4,6 +4,7 @@
 #include <gtest/gtest.h>
 
 #include <bit>
+#include <cstdlib>
 #include <set>
 
 #include "harness/backends.hpp"
@@ -31,6 +32,12 @@ inline ParamValues splits_of(int count) {
 inline void move_down(mla_pages& pages, int64_t pages_below) {
   pages.data =
       std::bit_cast<const void*>(std::bit_cast<intptr_t>(pages.data) - pages_below * pages.page_stride_bytes);
+}
+
+// For racecheck, which stalls in the vendor's library behind `bmm`.
+inline bool is_left_out(const std::string& family) {
+  static const bool without_bmm = std::getenv("MLA_TEST_WITHOUT_BMM") != nullptr;
+  return without_bmm && family == "bmm";
 }
 
 class OnEveryBackend : public testing::TestWithParam<mla_backend> {
@@ -78,8 +85,9 @@ class OnEveryBackend : public testing::TestWithParam<mla_backend> {
       candidates.resize(std::min(candidates.size(), most_each));
       for (const Candidate& candidate : candidates) {
         SCOPED_TRACE(geometry_text(data.geometry) + ": " + candidate.text());
-        families.insert(kernel.name().substr(0, kernel.name().find('_')));
-        visit(kernel, candidate, operands);
+        const std::string family = kernel.name().substr(0, kernel.name().find('_'));
+        families.insert(family);
+        if (!is_left_out(family)) visit(kernel, candidate, operands);
       }
     }
     for (const std::string& family : families_for(data.geometry.kv_format))
