@@ -4,23 +4,51 @@
 #include <algorithm>
 
 #include "runtime/error.hpp"
+#include "tuning/shapes/suggestion.hpp"
 
 namespace mla::cli {
 namespace {
 
 // Puts the command first, since options may come before it.
-void bring_command_forward(std::vector<std::string>& words, const CLI::App& usual) {
+void bring_command_forward(std::vector<std::string>& words, const std::vector<std::string>& commands,
+                           const CLI::App& usual) {
   for (auto word = words.begin(); word != words.end(); ++word) {
     if (!word->starts_with('-')) {
       std::rotate(words.begin(), word, word + 1);
       return;
     }
+    const auto next = word + 1;
+    if (next == words.end() || word->find('=') != std::string::npos) continue;
+    // After an option that the usual command lacks, a word is its value unless it is a command or an option.
     const CLI::Option* option = usual.get_option_no_throw(*word);
-    if (option != nullptr && option->get_expected_min() > 0 && word + 1 != words.end()) ++word;
+    if (option != nullptr ? option->get_expected_min() > 0
+                          : !next->starts_with('-') && std::ranges::count(commands, *next) == 0)
+      ++word;
   }
   if (words.empty()) words.emplace_back("--help");
   if (words[0] != "--help" && words[0] != "-h" && words[0] != "--version")
     words.insert(words.begin(), usual.get_name());
+}
+
+// CLI11 would first complain of what follows from the slip: a stray value, or a required option that is
+// missing.
+void refuse_unknown_options(const CLI::App& parser, const std::vector<std::string>& words,
+                            const std::string& command) {
+  for (auto word = words.begin(); word != words.end() && *word != "--"; ++word) {
+    if (!word->starts_with('-') || word->find_first_not_of("-.0123456789") == std::string::npos) continue;
+    const std::string name = word->substr(0, word->find('='));
+    if (const CLI::Option* option = parser.get_option_no_throw(name)) {
+      if (option == parser.get_help_ptr()) return;
+      if (name == *word && option->get_expected_min() > 0 && word + 1 != words.end()) ++word;
+      continue;
+    }
+    std::vector<std::string> known;
+    for (const CLI::Option* option : parser.get_options()) {
+      for (const std::string& long_name : option->get_lnames()) known.push_back("--" + long_name);
+    }
+    reject("unknown option '{}'; did you mean '{}'? See `{} --help`", name, nearest_name(name, known),
+           command);
+  }
 }
 
 // False if the words only asked for help, which has then been printed.
@@ -97,7 +125,9 @@ ExitCode run_command(const std::vector<Command>& commands, std::vector<std::stri
       "Without a command it tunes; see `mla-tune tune --help`.");
   app.require_subcommand(1);
   Invocation invocation{.command_line = fmt::format("mla-tune {}", fmt::join(words, " "))};
+  std::vector<std::string> names;
   for (const Command& command : commands) {
+    names.push_back(command.name);
     CLI::App& parser = *app.add_subcommand(command.name, command.help);
     parser.footer("Example: mla-tune " + command.example);
     Options options(parser);
@@ -105,11 +135,14 @@ ExitCode run_command(const std::vector<Command>& commands, std::vector<std::stri
     command.declare(options);
   }
 
-  bring_command_forward(words, *app.get_subcommand(commands.front().name));
+  bring_command_forward(words, names, *app.get_subcommand(commands.front().name));
   const std::string name = words.front();
   const auto command = std::ranges::find(commands, name, &Command::name);
-  if (!name.starts_with('-') && command == commands.end())
-    reject("unknown command '{}'; see `mla-tune --help`", name);
+  if (command != commands.end()) {
+    refuse_unknown_options(*app.get_subcommand(name), words, "mla-tune " + name);
+  } else if (!name.starts_with('-')) {
+    reject("unknown command '{}'{}", name, suggestion(name, names));
+  }
   return parse(app, std::move(words), "mla-tune " + name) ? command->run(invocation) : kDone;
 }
 
@@ -118,6 +151,7 @@ ExitCode run_alone(const Command& command, std::vector<std::string> words) {
   app.footer("Example: " + command.example);
   Options options(app);
   command.declare(options);
+  refuse_unknown_options(app, words, command.name);
   return parse(app, std::move(words), command.name) ? command.run({}) : kDone;
 }
 

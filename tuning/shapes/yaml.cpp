@@ -2,7 +2,6 @@
 
 #include <algorithm>
 #include <cmath>
-#include <numeric>
 #include <optional>
 #include <set>
 
@@ -14,29 +13,7 @@ namespace {
 constexpr size_t kMostValuesRead = 1000000;
 constexpr int kMostMerges = 64;
 
-size_t edit_distance(const std::string& a, const std::string& b) {
-  std::vector<size_t> row(b.size() + 1);
-  std::iota(row.begin(), row.end(), 0);
-  for (const char letter : a) {
-    size_t diagonal = row[0]++;
-    for (size_t i = 0; i < b.size(); ++i) {
-      diagonal = std::exchange(row[i + 1],
-                               std::min({row[i] + 1, row[i + 1] + 1, diagonal + (letter == b[i] ? 0 : 1)}));
-    }
-  }
-  return row.back();
-}
-
 }  // namespace
-
-std::string suggestion(const std::string& typed, const std::vector<std::string>& choices) {
-  if (choices.empty()) return "; there are none";
-  const std::string start = typed.substr(0, 64);
-  const std::string nearest =
-      std::ranges::min(choices, {}, [&](const std::string& choice) { return edit_distance(start, choice); });
-  if (edit_distance(start, nearest) <= 2) return fmt::format("; did you mean '{}'?", nearest);
-  return fmt::format("; use one of {}", fmt::join(choices, ", "));
-}
 
 YamlValue YamlValue::load(const std::filesystem::path& path) {
   const auto file = std::make_shared<File>(File{path.string()});

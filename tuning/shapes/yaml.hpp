@@ -10,13 +10,11 @@
 
 #include "runtime/error.hpp"
 #include "runtime/spelling.hpp"
+#include "tuning/shapes/suggestion.hpp"
 
 namespace mla {
 
 inline constexpr size_t kMostValues = 4096;  // of one field
-
-// "; did you mean 'batch'?", or the list of choices where none is near.
-std::string suggestion(const std::string& typed, const std::vector<std::string>& choices);
 
 class YamlValue {
  public:
