@@ -9,6 +9,8 @@ namespace mla::cli {
 struct SuiteArguments {
   std::string shapes;
   std::string model;
+  std::string model_family;
+  std::string q_dtype;
   int tp = 0;  // here and below, 0 is for not given
   int page_size = 0;
   std::vector<std::string> kv_formats;

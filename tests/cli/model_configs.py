@@ -91,3 +91,32 @@ GEMMA4_E4B = {
         "rope_parameters": {"full_attention": {"rope_type": "proportional"}},
     },
 }
+MINIMAX_M2 = {
+    "model_type": "minimax_m2",
+    "num_hidden_layers": 62,
+    "num_attention_heads": 48,
+    "num_key_value_heads": 8,
+    "head_dim": 128,
+    "attn_type_list": [1] * 62,
+}
+CHATGLM3 = {
+    "model_type": "chatglm",
+    "num_layers": 28,
+    "num_attention_heads": 32,
+    "kv_channels": 128,
+    "multi_query_attention": True,
+    "multi_query_group_num": 2,
+}
+MIMO_V2 = {
+    "model_type": "mimo_v2_flash",
+    "num_hidden_layers": 48,
+    "num_attention_heads": 64,
+    "num_key_value_heads": 4,
+    "head_dim": 192,
+    "v_head_dim": 128,
+    "swa_num_key_value_heads": 8,
+    "sliding_window_size": 128,
+    "attention_chunk_size": 128,
+    "hybrid_layer_pattern": [0, 1, 1, 1, 1, 0] + [1, 1, 1, 1, 1, 0] * 7,
+    "add_swa_attention_sink_bias": True,
+}

@@ -43,6 +43,17 @@ def without(config, field):
             | {"per_layer_config": {f"{layer:02}": {"head_dim": 512} for layer in range(5, 42, 6)}},
             [("gqa", 8, 2, 256, 256, 512, 0, 1), ("gqa", 8, 2, 512, 512, 0, 0, 1)],
         ),
+        (models.MINIMAX_M2, [("gqa", 48, 8, 128, 128, 0, 0, 0.088388)]),
+        (models.CHATGLM3, [("gqa", 32, 2, 128, 128, 0, 0, 0.088388)]),
+        (models.CHATGLM3 | {"multi_query_attention": False}, [("gqa", 32, 32, 128, 128, 0, 0, 0.088388)]),
+        *(
+            (models.LLAMA_8B | {"model_type": family}, [("gqa", 32, 8, 128, 128, 0, 0, 0.088388)])
+            for family in ("internlm2", "minicpm", "bailing_moe")
+        ),
+        (
+            models.MIMO_V2 | {"add_swa_attention_sink_bias": False},
+            [("gqa", 64, 4, 192, 128, 0, 0, 0.072169), ("gqa", 64, 8, 192, 128, 128, 0, 0.072169)],
+        ),
         (models.LLAMA_8B | {"sliding_window": 4096}, [("gqa", 32, 8, 128, 128, 4096, 0, 0.088388)]),
     ],
 )
@@ -55,6 +66,64 @@ def test_tp_divides_heads_and_kv_heads_down_to_one(tool):
     assert layers_of(tool, models.DEEPSEEK_V3, "tp: 8\nsm_scale: 0.5") == [
         ("mla", 16, 1, 576, 512, 0, 0, 0.5)
     ]
+
+
+@pytest.mark.parametrize("name", ["gemma9", "llama_next", None])
+@pytest.mark.parametrize("known", [models.GEMMA2_27B, models.DEEPSEEK_V3], ids=["gqa", "mla"])
+def test_an_unknown_family_is_read_only_as_the_one_that_the_user_names(tool, known, name):
+    config, family = known | {"model_type": name}, known["model_type"]
+    refusal = tool.run("shapes", suite_for(tool, config), code=2).stderr
+    assert all(word in refusal for word in (name or "is missing", "--model-family", "`model_family`"))
+    by_flag = tool.json("shapes", "--model", "config.json", "--model-family", family)
+    assert layers_of(tool, config, f"model_family: {family}") == layers_of(tool, known)
+    assert by_flag == tool.json("shapes", "--model", "config.json")
+
+
+HALF = {"torch_dtype": "float16"}
+FP8_CACHE = {"quantization_config": {"kv_cache_scheme": {"num_bits": 8, "type": "float"}}}
+INT8_CACHE = {"quantization_config": {"kv_cache_scheme": {"num_bits": 8, "type": "int"}}}
+QUARK = {
+    "export": {"kv_cache_group": ["*k_proj", "*v_proj"]},
+    "layer_quant_config": {"*k_proj": {"output_tensors": {"dtype": "fp8_e4m3"}}},
+}
+
+
+@pytest.mark.parametrize(
+    ("fields", "given", "types"),
+    [
+        ({}, {}, ("bf16", "bf16")),
+        ({"dtype": "float32"}, {}, ("bf16", "bf16")),
+        (HALF, {}, ("fp16", "fp16")),
+        (HALF | {"dtype": "bfloat16"}, {}, ("bf16", "bf16")),
+        (HALF | {"text_config": models.LLAMA_8B}, {}, ("fp16", "fp16")),
+        ({"text_config": models.LLAMA_8B | HALF} | FP8_CACHE, {}, ("fp8", "fp16")),
+        (FP8_CACHE, {}, ("fp8", "bf16")),
+        ({"quantization_config": {"quant_method": "fp8", "kv_cache_scheme": None}}, {}, ("bf16", "bf16")),
+        ({"quantization_config": {"kv_cache_scheme": "static"}}, {}, ("fp8", "bf16")),
+        ({"quantization_config": {"kv_cache_quant_algo": "FP8"}}, {}, ("fp8", "bf16")),
+        ({"quantization_config": {"quantization": {"kv_cache_quant_algo": "FP8"}}}, {}, ("fp8", "bf16")),
+        ({"quantization_config": QUARK}, {}, ("fp8", "bf16")),
+        (HALF, {"kv_format": "fp8"}, ("fp8", "fp16")),
+        (HALF, {"q_dtype": "bf16"}, ("bf16", "bf16")),
+        (HALF | FP8_CACHE, {"kv_format": "bf16"}, ("bf16", "bf16")),
+        (HALF | FP8_CACHE, {"q_dtype": "bf16"}, ("fp8", "bf16")),
+        (INT8_CACHE, {"kv_format": "fp8"}, ("fp8", "bf16")),
+    ],
+)
+def test_the_config_decides_the_types_that_the_user_leaves_open(tool, fields, given, types):
+    suite = suite_for(tool, models.LLAMA_8B | fields, "".join(f"{key}: {given[key]}\n" for key in given))
+    flags = [f"--{key.replace('_', '-')}={value}" for key, value in given.items()]
+    problems = tool.json("shapes", suite) + tool.json("shapes", "--model", "config.json", *flags)
+    assert {(problem["kv_format"], problem["q_dtype"]) for problem in problems} == {types}
+
+
+def test_a_quantised_cache_is_read_or_refused_by_name(tool):
+    assert "cache in int8" in tool.run("shapes", suite_for(tool, models.LLAMA_8B | INT8_CACHE), code=2).stderr
+    suite = suite_for(tool, models.LLAMA_8B)
+    tool.write('{"quantization": {"kv_cache_quant_algo": "FP8"}}', "hf_quant_config.json")
+    assert tool.json("shapes", suite)[0]["kv_format"] == "fp8"
+    tool.write('{"quantization": {"kv_cache_quant_algo": "NVFP4"}}', "hf_quant_config.json")
+    assert "cache in nvfp4" in tool.run("shapes", suite, code=2).stderr
 
 
 def test_paths_are_relative_to_the_shape_file(tool):
@@ -105,7 +174,7 @@ def test_other_spellings_mean_the_same(tool, content):
         (without(models.LLAMA_8B, "hidden_size"), "", "head_dim and hidden_size are both missing"),
         (without(models.GLM_4_7_FLASH, "kv_lora_rank"), "", "kv_lora_rank is missing"),
         (without(models.DEEPSEEK_V3, "qk_nope_head_dim"), "", "qk_nope_head_dim is missing"),
-        ({"text_config": {"hidden_size": 64}}, "", "text_config.num_attention_heads is missing"),
+        ({"text_config": {"model_type": "llama"}}, "", "text_config.num_attention_heads is missing"),
         (
             models.KIMI_K2 | {"rope_parameters": {"type": "yarn", "mscale_all_dim": 1}},
             "",
@@ -116,6 +185,14 @@ def test_other_spellings_mean_the_same(tool, content):
             "",
             "unknown type 'yam'",
         ),
+        (models.MIMO_V2, "", "add_swa_attention_sink_bias means attention sinks"),
+        (models.MINIMAX_M2 | {"attn_type_list": [0, 1] * 31}, "", "attn_type_list means linear attention"),
+        (models.LLAMA_8B | {"model_type": "granite_swa"}, "model_family: llama", "means attention sinks"),
+        (models.LLAMA_8B | {"model_type": "xlstm"}, "", "'xlstm' means recurrent layers"),
+        (models.LLAMA_8B | {"model_type": "llama9", "dsa_config": {"a": 1}}, "", "means sparse attention"),
+        (models.GEMMA4_E4B["text_config"] | {"use_bidirectional_attention": "all"}, "", "means an encoder"),
+        (models.LLAMA_8B, "model_family: lama", "unknown model family 'lama'"),
+        (models.DEEPSEEK_V3, "model_family: llama", "kv_lora_rank means MLA"),
         (models.DEEPSEEK_V3 | {"index_topk": 2048}, "", "index_topk means sparse attention"),
         (models.LLAMA_8B | {"layer_types": ["linear_attention"] * 32}, "", "'linear_attention' layers"),
         (models.LLAMA_8B | {"layer_types": ["full_attention"]}, "", "lists 1 layers"),

@@ -2,9 +2,8 @@
 
 #include <algorithm>
 #include <charconv>
-#include <set>
 
-#include "tuning/shapes/yaml.hpp"
+#include "runtime/spelling.hpp"
 
 namespace mla {
 namespace {
@@ -12,28 +11,37 @@ namespace {
 constexpr size_t kLongestQuote = 64;
 
 const std::map<std::string, std::string>& synonyms() {
-  static const std::map<std::string, std::string> names{{"n_head", "num_attention_heads"},
-                                                        {"n_heads", "num_attention_heads"},
-                                                        {"num_heads", "num_attention_heads"},
-                                                        {"n_head_kv", "num_key_value_heads"},
-                                                        {"n_kv_heads", "num_key_value_heads"},
-                                                        {"num_kv_heads", "num_key_value_heads"},
-                                                        {"multi_query_group_num", "num_key_value_heads"},
-                                                        {"num_attention_groups", "num_key_value_heads"},
-                                                        {"n_embd", "hidden_size"},
-                                                        {"d_model", "hidden_size"},
-                                                        {"dim", "hidden_size"},
-                                                        {"kv_channels", "head_dim"},
-                                                        {"n_layer", "num_hidden_layers"},
-                                                        {"n_layers", "num_hidden_layers"},
-                                                        {"num_layers", "num_hidden_layers"},
-                                                        {"n_positions", "max_position_embeddings"},
-                                                        {"max_seq_len", "max_position_embeddings"},
-                                                        {"language_config", "text_config"},
-                                                        {"llm_config", "text_config"},
-                                                        {"_sliding_window_pattern", "sliding_window_pattern"},
-                                                        {"layers_block_type", "layer_types"},
-                                                        {"type", "rope_type"}};
+  static const std::map<std::string, std::string> names{
+      {"n_head", "num_attention_heads"},
+      {"n_heads", "num_attention_heads"},
+      {"num_heads", "num_attention_heads"},
+      {"attention_heads", "num_attention_heads"},
+      {"n_head_kv", "num_key_value_heads"},
+      {"n_kv_heads", "num_key_value_heads"},
+      {"num_kv_heads", "num_key_value_heads"},
+      {"multi_query_group_num", "num_key_value_heads"},
+      {"num_attention_groups", "num_key_value_heads"},
+      {"n_embd", "hidden_size"},
+      {"embed_dim", "hidden_size"},
+      {"d_model", "hidden_size"},
+      {"dim", "hidden_size"},
+      {"kv_channels", "head_dim"},
+      {"layers", "num_hidden_layers"},
+      {"n_layer", "num_hidden_layers"},
+      {"n_layers", "num_hidden_layers"},
+      {"num_layers", "num_hidden_layers"},
+      {"n_positions", "max_position_embeddings"},
+      {"max_seq_len", "max_position_embeddings"},
+      {"language_config", "text_config"},
+      {"llm_config", "text_config"},
+      {"thinker_config", "text_config"},
+      {"torch_dtype", "dtype"},
+      {"compression_config", "quantization_config"},
+      {"global_attn_every_n_layers", "sliding_window_pattern"},
+      {"global_attention_every_n_layers", "sliding_window_pattern"},
+      {"_sliding_window_pattern", "sliding_window_pattern"},
+      {"layers_block_type", "layer_types"},
+      {"type", "rope_type"}};
   return names;
 }
 
@@ -43,8 +51,11 @@ Settings::Settings(const nlohmann::json& object, std::string prefix) : prefix_(s
   for (const auto& [written, value] : object.items()) {
     std::string name = lower_case(trimmed(written));
     std::ranges::replace(name, '-', '_');
-    if (value.is_null()) continue;
-    const auto [first, is_new] = values_.emplace(name, &value);
+    if (value.is_null()) {
+      nulls_.insert(name);
+      continue;
+    }
+    const auto [first, is_new] = values_.emplace(name, Value(Value(), &value));
     if (!is_new && (value.is_structured() || *first->second != value))
       reject("{} is given twice, in different spellings; keep one", path(name));
   }
@@ -105,8 +116,8 @@ double Settings::real(const std::string& name, double least) const {
 }
 
 std::vector<std::string> Settings::words(const std::string& name) const {
-  if (!at(name).is_array()) reject("{} must be a list", path(name));
   std::vector<std::string> all;
+  all.reserve(length(name));
   for (const nlohmann::json& item : at(name)) all.push_back(scalar(item, name));
   return all;
 }
@@ -116,10 +127,28 @@ Settings Settings::section(const std::string& name) const {
   return Settings(at(name), path(name) + ".");
 }
 
-Settings Settings::overridden_by(const Settings& other) const {
-  Settings merged = *this;
-  for (const auto& [name, value] : other.values_) merged.values_[name] = value;
-  return merged;
+size_t Settings::length(const std::string& name) const {
+  if (!at(name).is_array()) reject("{} must be a list", path(name));
+  return at(name).size();
+}
+
+Settings Settings::item(const std::string& name, size_t index) const {
+  if (index >= length(name)) reject("{} has only {} items, which is too few", path(name), length(name));
+  Settings only(nlohmann::json::object(), prefix_);
+  only.values_[name] = Value(values_.at(name), &at(name)[index]);
+  return only;
+}
+
+void Settings::set(const std::string& name, nlohmann::json value) {
+  values_[name] = std::make_shared<const nlohmann::json>(std::move(value));
+}
+
+void Settings::set_default(const std::string& name, nlohmann::json value) {
+  if (!has(name) && !nulls_.contains(name)) set(name, std::move(value));
+}
+
+void Settings::take(const std::string& name, const Settings& other, const std::string& other_name) {
+  if (other.has(other_name)) values_[name] = other.values_.at(other_name);
 }
 
 }  // namespace mla

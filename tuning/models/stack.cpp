@@ -1,5 +1,7 @@
 #include "tuning/models/stack.hpp"
 
+#include "kernels/formats/format.hpp"
+
 namespace mla {
 
 int32_t Stack::layers() const {
@@ -43,12 +45,18 @@ Stack Stack::with_layers(int32_t count) const {
   return stack;
 }
 
-Stack Stack::stored_as(const mla_geometry& storage) const {
+Stack Stack::stored_as(const Storage& storage) const {
+  const int32_t unquantised =
+      (storage.q_dtype ? storage.q_dtype : dtype) == MLA_DTYPE_FP16 ? MLA_KV_FP16 : MLA_KV_BF16;
+  const int32_t kv_format = storage.kv_format.value_or(cache_format.value_or(unquantised));
+  // GPUs multiply these caches in one type only, so choosing one means running the model in that type.
+  const bool sets_q = kv_format == MLA_KV_BF16 || kv_format == MLA_KV_FP16 || kv_format == MLA_KV_MXFP4;
+  const int32_t q_dtype = dtype && !sets_q ? *dtype : format_of(kv_format).default_q_dtype;
   Stack stack = *this;
   for (LayerKind& kind : stack.kinds) {
-    kind.geometry.kv_format = storage.kv_format;
+    kind.geometry.kv_format = kv_format;
     kind.geometry.page_size = storage.page_size;
-    kind.geometry.q_dtype = storage.q_dtype;
+    kind.geometry.q_dtype = storage.q_dtype.value_or(q_dtype);
     kind.geometry.precision = storage.precision;
   }
   return stack;

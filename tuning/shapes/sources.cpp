@@ -28,6 +28,12 @@ StackSource::StackSource(const Fields& fields) : fields_(fields) {
     if (!fields.contains("model") && !fields.contains("heads") && tps_ != std::vector{1})
       fields.at("tp").refuse("tp divides a model's heads; add `model: config.json`, or `heads`");
   }
+  ModelChoices choices{.has_kv_format = fields.contains("kv_format")};
+  if (fields.contains("model_family")) {
+    if (!fields.contains("model"))
+      fields.at("model_family").refuse("model_family says how to read a model; add `model: config.json`");
+    choices.family = fields.at("model_family").text();
+  }
   if (!fields.contains("model")) return;
   for (const char* key : {"op", "heads", "kv_heads", "head_dim", "qk_dim", "v_dim"}) {
     if (fields.contains(key))
@@ -36,23 +42,25 @@ StackSource::StackSource(const Fields& fields) : fields_(fields) {
   for (const YamlValue& item : fields.at("model").items()) {
     if (models_.size() == kMostModels) item.refuse("more than {} models are listed; list fewer", kMostModels);
     const std::filesystem::path path = item.path();
-    models_.push_back(item.located([&] { return read_model_config(path); }));
+    models_.push_back(item.located([&] { return read_model_config(path, choices); }));
   }
 }
 
 std::vector<Stack> StackSource::stacks_of(const Problem& given) const {
-  constexpr int32_t kMostLayers = 1024;
+  Storage storage{.page_size = given.geometry.page_size, .precision = given.geometry.precision};
+  if (models_.empty() || fields_.contains("kv_format")) storage.kv_format = given.geometry.kv_format;
+  if (fields_.contains("q_dtype")) storage.q_dtype = given.geometry.q_dtype;
   std::vector<Stack> stacks;
   for (const Stack& model :
        models_.empty() ? std::vector{Stack{{{given.geometry, given.sm_scale}}}} : models_) {
-    Stack whole = model.stored_as(given.geometry);
+    Stack whole = model.stored_as(storage);
     for (LayerKind& kind : whole.kinds) {
       if (fields_.contains("sm_scale")) kind.sm_scale = given.sm_scale;
       if (fields_.contains("window")) kind.geometry.window = given.geometry.window;
       if (fields_.contains("soft_cap")) kind.geometry.soft_cap = given.geometry.soft_cap;
     }
     if (fields_.contains("layers")) {
-      const int32_t layers = fields_.at("layers").count(1, kMostLayers);
+      const int32_t layers = fields_.at("layers").count(1, kMostModelLayers);
       whole = fields_.at("layers").located([&] { return whole.with_layers(layers); });
     }
     for (const int32_t tp : tps_)

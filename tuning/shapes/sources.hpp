@@ -1,4 +1,5 @@
-// The fields of a workload that lead to other files: `model` with `tp` and `layers`, and `lengths.trace`.
+// The fields of a workload that lead to other files: `model` with `model_family`, `tp` and `layers`, and
+// `lengths.trace`.
 #pragma once
 
 #include "tuning/shapes/workload.hpp"

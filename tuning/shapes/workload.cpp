@@ -244,10 +244,10 @@ class Expansion {
 }  // namespace
 
 Fields workload_fields(const YamlValue& workload, const std::vector<std::string>& also_known) {
-  std::vector<std::string> known{"op",       "batch",    "kv_len",    "q_len",     "heads",   "kv_heads",
-                                 "qk_dim",   "v_dim",    "head_dim",  "kv_format", "q_dtype", "page_size",
-                                 "sm_scale", "soft_cap", "precision", "window",    "lengths", "kernels",
-                                 "model",    "tp",       "layers"};
+  std::vector<std::string> known{"op",       "batch",    "kv_len",    "q_len",       "heads",   "kv_heads",
+                                 "qk_dim",   "v_dim",    "head_dim",  "kv_format",   "q_dtype", "page_size",
+                                 "sm_scale", "soft_cap", "precision", "window",      "lengths", "kernels",
+                                 "model",    "tp",       "layers",    "model_family"};
   known.insert(known.end(), also_known.begin(), also_known.end());
   Fields fields;
   for (const auto& [written, value] : workload.fields()) {
