@@ -23,6 +23,7 @@ TraceFormat format_of(const TraceArguments& arguments) {
   }
   if (!arguments.time_unit.empty()) format.time_unit = kTimeUnits.parse(arguments.time_unit);
   if (!arguments.date_order.empty()) format.date_order = kDateOrders.parse(arguments.date_order);
+  if (arguments.given_block_tokens > 0) format.block_tokens = arguments.given_block_tokens;
   return format;
 }
 
@@ -40,9 +41,10 @@ void add_trace_options(Options& options, TraceArguments& arguments) {
       .one_of({kTimeUnits.names.begin(), kTimeUnits.names.end()});
   options.add("--date-order", arguments.date_order, "Of dates like 01/02/2024")
       .one_of({kDateOrders.names.begin(), kDateOrders.names.end()});
-  options.add("--block-tokens", arguments.block_tokens, "The tokens that one block id stands for")
-      .within(1, 1 << 20)
-      .showing_default();
+  options
+      .add("--block-tokens", arguments.given_block_tokens,
+           "The tokens that one block id stands for; by default told from the trace")
+      .within(1, 1 << 20);
   options.flag("--mixed-priorities", arguments.mixed_priorities,
                "Give each request a seeded priority from 0 to 3");
 }
@@ -52,6 +54,10 @@ Trace load_trace(const TraceArguments& arguments) {
   std::ifstream file = open_trace(arguments.file);
   Trace trace =
       read_trace(file, arguments.file, format, count_option_or("--requests", arguments.requests, INT32_MAX));
+  if (!trace.block_tokens && !trace.blocks.empty())
+    reject("{}: no size of block fits the prompts' lengths and their counts of ids; give --block-tokens",
+           arguments.file);
+  trace.block_tokens = trace.block_tokens.value_or(1);
   Random random(1);
   for (Request& request : trace.requests) {
     request.arrival_s /= arguments.rate;

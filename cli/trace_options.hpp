@@ -13,11 +13,12 @@ struct TraceArguments {
   std::string date_order;
   std::string requests;
   double rate = 1;
-  int block_tokens = 512;
+  int given_block_tokens = 0;
   bool mixed_priorities = false;
 };
 
 void add_trace_options(Options& options, TraceArguments& arguments);
+// Its `block_tokens` is always set.
 Trace load_trace(const TraceArguments& arguments);
 
 }  // namespace mla::cli

@@ -69,6 +69,47 @@ TEST(Traces, ReadsThePublicFormats) {
   EXPECT_EQ(trace_of(burst).failed, 1);
 }
 
+TEST(Traces, OnlyAWordOfTheNameGivesTheUnit) {
+  const auto named = [](const std::string& name, const std::string& text) {
+    expect_the_three_requests(replaced(text, "TIMESTAMP", name), {.columns = {name}});
+  };
+  for (const char* name : {"ts", "timestamps", "arrivals", "start_ts", "sessions", "items"})
+    named(name, azure("1700000000000", "1700000001500", "1700086402250"));
+  for (const char* name : {"t_msec", "sentMs", "SENDTIMEMS", "elapsedmilliseconds"})
+    named(name, azure("0", "1500", "86402250"));
+  for (const char* name : {"time (µs)", "t_micros"}) named(name, azure("0", "1500000", "86402250000"));
+  named("t_minutes", azure("0", "0.025", "1440.0375"));
+  named("Time (s)", azure("0", "1.5", "86402.25"));
+}
+
+// Three requests with Mooncake's keys, and an id for each block of `block` tokens.
+std::string with_blocks(const std::array<const char*, 3>& times, int block, const std::string& more = "") {
+  const std::array<std::array<int, 2>, 3> lengths{{{374, 44}, {1024, 9}, {8192, 55}}};
+  std::string text;
+  for (size_t row = 0; row < times.size(); ++row) {
+    const auto [prompt, output] = lengths.at(row);
+    text += fmt::format(R"({{{}"timestamp": {}, "input_length": {}, "output_length": {}, "hash_ids": [{}]}})"
+                        "\n",
+                        more, times.at(row), prompt, output,
+                        fmt::join(std::vector((prompt + block - 1) / block, 7), ","));
+  }
+  return text;
+}
+
+TEST(Traces, TellsBailianFromMooncakeOrAsks) {
+  const std::array seconds{"0.0", "1.5", "86402.25"};
+  const std::string bailian = with_blocks(seconds, 16, R"("chat_id": 1, "parent_chat_id": -1, )");
+  expect_the_three_requests(bailian);
+  EXPECT_EQ(trace_of(bailian).block_tokens, 16);
+  expect_the_three_requests(with_blocks({"1700000000", "1700000001.5", "1700086402.25"}, 16));
+  for (const std::string& text : {with_blocks(seconds, 512), with_blocks({"0", "2", "5"}, 16)})
+    EXPECT_NE(refusal_of(text).find("give --time-unit"), std::string::npos);
+  for (const int block : {1, 16, 48, 512, 1024})
+    EXPECT_EQ(trace_of(with_blocks(seconds, block), {.time_unit = TimeUnit::kS}).block_tokens, block);
+  const std::string whole_blocks_only = "ts,input_len,output_len,hash_ids\n0,70,1,1 2 3 4\n1,47,1,1 2\n";
+  EXPECT_EQ(trace_of(whole_blocks_only).block_tokens, 16);
+}
+
 TEST(Traces, ReadsColumnsThatTheUserNames) {
   const TraceFormat format{.columns = {"when", "size.in", "size.out"}, .time_unit = TimeUnit::kMs};
   expect_the_three_requests(
@@ -138,6 +179,7 @@ TEST(Traces, RefusalsNameTheLineAndTheCause) {
       {azure("#N/A"), "log:2: ", "TIMESTAMP is '#N/A'"},
       {azure("2023-02-30 10:00"), "log:2: ", "no day of the calendar"},
       {azure("13/1/2024 0:00", "1/14/2024 0:00"), "log:3: ", "with the day first"},
+      {azure("200000000000", "200000000001", "200000000002"), "log:2: ", "give --time-unit"},
       {azure("nan", "1", "2"), "log:2: ", "TIMESTAMP is 'nan'"},
       {azure("45242.76", "45242.77", "45243.76"), "log:2: ", "spreadsheet's date"},
       {replaced(azure("0", "1.500", "2.000"), ",", ";"), "log:3: ", "decimals or thousands"},

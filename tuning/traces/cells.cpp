@@ -92,13 +92,15 @@ void blocks_in(const Rows& rows, std::vector<uint64_t>& blocks) {
 }
 
 double ArrivalTimes::read(int64_t line, bool order_matters) {
-  static constexpr std::array kUnitSeconds{1e-9, 1e-6, 1e-3, 1.0, 86400.0};
+  static constexpr std::array kUnitSeconds{1e-9, 1e-6, 1e-3, 1.0, 60.0, 3600.0, 86400.0};
   const std::string& cell = filled_cell(rows_, kTimeColumn);
   if (!are_dates_) are_dates_ = parse_date(cell).has_value();
   if (*are_dates_) {
     if (const auto date = parse_date(cell)) return moment_of(*date, line, order_matters);
   } else if (const auto value = number(line); value && std::abs(*value) < 1e20) {
     if (!unit_) unit_ = guess_unit(*value, line);
+    if (taken_for_mooncake_ && *value != std::floor(*value))
+      doubt_mooncake(line, fmt::format("{} is {}", rows_.names[kTimeColumn], cell));
     return *value * kUnitSeconds.at(static_cast<size_t>(*unit_));
   }
   reject("{} is '{}'; write every row's as a number, or every row's as a date like 2024-01-31 18:15:46.5",
@@ -125,14 +127,25 @@ std::optional<double> ArrivalTimes::number(int64_t line) {
 }
 
 TimeUnit ArrivalTimes::guess_unit(double first, int64_t line) {
-  if (const auto named = unit_in_name(plain_name(rows_.names[kTimeColumn]))) return *named;
-  // In seconds, these would be Unix times after the year 5000.
-  if (first > 1e11) return first > 1e17 ? TimeUnit::kNs : first > 1e14 ? TimeUnit::kUs : TimeUnit::kMs;
-  const std::string prompt = plain_name(rows_.names[kPromptColumn]);
-  if (prompt == "inputlength" && plain_name(rows_.names[kTimeColumn]) == "timestamp")
-    return TimeUnit::kMs;  // Mooncake
+  if (const auto named = unit_in_name(rows_.names[kTimeColumn])) return *named;
+  if (first > 1e11) {  // In seconds, it would be a Unix time after the year 5000.
+    constexpr double kYear2000 = 946684800;
+    constexpr double kYear2100 = 4102444800;
+    for (const auto& [unit, per_s] :
+         {std::pair(TimeUnit::kMs, 1e3), {TimeUnit::kUs, 1e6}, {TimeUnit::kNs, 1e9}}) {
+      if (first >= kYear2000 * per_s && first < kYear2100 * per_s) return unit;
+    }
+    unit_doubt_.emplace(line, fmt::format("{} is {}, which is no Unix time in any unit; give --time-unit",
+                                          rows_.names[kTimeColumn], rows_.cells[kTimeColumn]));
+  }
+  const Publisher publisher = publisher_of(rows_);
+  if (publisher == Publisher::kMooncake) {
+    if (first > 1.5e9 && first < 4e9) return TimeUnit::kS;  // a Unix time
+    taken_for_mooncake_ = true;
+    return TimeUnit::kMs;
+  }
   const bool like_serial_date = first > 36526 && first < 73051 && first != std::floor(first);
-  if (like_serial_date && prompt != "requesttokens") {  // BurstGPT counts seconds.
+  if (like_serial_date && publisher == Publisher::kOther) {
     unit_doubt_.emplace(
         line, fmt::format("{} is {}, which could be seconds or a spreadsheet's date; give --time-unit "
                           "s or --time-unit days",
@@ -165,6 +178,13 @@ double ArrivalTimes::moment_of(const WrittenDate& date, int64_t line, bool order
                                               : " with the day first");
   }
   return *moment_s;
+}
+
+void ArrivalTimes::doubt_mooncake(int64_t line, const std::string& evidence) {
+  if (!std::exchange(taken_for_mooncake_, false) || unit_doubt_) return;
+  unit_doubt_.emplace(line, fmt::format("it has Mooncake's columns, but {}, so its times could be seconds or "
+                                        "Mooncake's milliseconds; give --time-unit s or --time-unit ms",
+                                        evidence));
 }
 
 void ArrivalTimes::check_settled() const {

@@ -26,6 +26,9 @@ class ArrivalTimes {
   // In seconds from any origin. Throws MonthComesFirst if `order_matters` and earlier results were wrong.
   double read(int64_t line, bool order_matters = true);
 
+  // Leaves the unit open if only the names of the columns made it Mooncake's.
+  void doubt_mooncake(int64_t line, const std::string& evidence);
+
   // Refuses what no row has settled.
   void check_settled() const;
   bool are_dates() const { return are_dates_.value_or(false); }
@@ -42,6 +45,7 @@ class ArrivalTimes {
   std::optional<bool> are_dates_;
   std::optional<WrittenDate> first_open_date_;
   bool mark_is_decimal_ = false;
+  bool taken_for_mooncake_ = false;
   std::optional<EarlierLine> doubt_;  // about the order of dates, or about a mark in numbers
   std::optional<EarlierLine> unit_doubt_;
 };

@@ -90,25 +90,26 @@ class CsvRows final : public Rows {
     std::optional<std::string_view> line = first;
     for (int row = 0; line && row < kMostTitleRows; ++row, line = next_filled_line(lines_)) {
       for (const char mark : {',', ';', '\t', '|'}) {
-        Header header{lines_.number(), mark};
+        Header tried{lines_.number(), mark};
         Splitter(mark).split(line->substr(0, kLongestHeaderBytes), [&](std::string_view name) {
-          header.names.emplace_back(name);
-          header.known += column_named(plain_name(name), format) ? 1 : 0;
+          tried.names.emplace_back(name);
+          tried.known += column_named(plain_name(name), format) ? 1 : 0;
         });
-        if (header.known >= 2 && !adopt(header, format)) return;
-        if (std::pair(header.known, header.names.size()) > std::pair(best.known, best.names.size()))
-          best = header;
+        if (tried.known >= 2 && !adopt(tried, format)) return;
+        if (std::pair(tried.known, tried.names.size()) > std::pair(best.known, best.names.size()))
+          best = tried;
       }
     }
     throw EarlierLine(best.line, missing_column_message(adopt(best, format).value(), format, best.names));
   }
 
   // Returns the column that it lacks.
-  std::optional<Column> adopt(const Header& header, const TraceFormat& format) {
+  std::optional<Column> adopt(const Header& row, const TraceFormat& format) {
+    header = row.names;
     names = {};
     columns_.clear();
-    separator = header.separator;
-    for (const std::string& name : header.names) {
+    separator = row.separator;
+    for (const std::string& name : header) {
       const std::optional<Column> column = columns_.emplace_back(column_named(plain_name(name), format));
       if (column && !names.at(*column).empty()) refuse_rival_columns(*column, names.at(*column), name);
       if (column) names.at(*column) = name;

@@ -18,8 +18,8 @@ inline constexpr Names<Column, 5> kColumns{"column", {"time", "prompt", "output"
 template <typename Value>
 using ByColumn = std::array<Value, kColumns.names.size()>;
 
-enum class TimeUnit : uint8_t { kNs, kUs, kMs, kS, kDays };
-inline constexpr Names<TimeUnit, 5> kTimeUnits{"time unit", {"ns", "us", "ms", "s", "days"}};
+enum class TimeUnit : uint8_t { kNs, kUs, kMs, kS, kMinutes, kHours, kDays };
+inline constexpr Names<TimeUnit, 7> kTimeUnits{"time unit", {"ns", "us", "ms", "s", "min", "h", "days"}};
 
 enum class DateOrder : uint8_t { kDayFirst, kMonthFirst };
 inline constexpr Names<DateOrder, 2> kDateOrders{"date order", {"dmy", "mdy"}};
@@ -29,6 +29,7 @@ struct TraceFormat {
   ByColumn<std::string> columns;
   std::optional<TimeUnit> time_unit;
   std::optional<DateOrder> date_order;
+  std::optional<int32_t> block_tokens = {};
 };
 
 // Lower-case letters and digits, so that "Request tokens" and "request_tokens" are one name.
@@ -37,7 +38,7 @@ std::string plain_name(std::string_view name);
 // Which column a plain name stands for.
 std::optional<Column> column_named(const std::string& plain, const TraceFormat& format);
 
-// The unit that the name of a time column ends with, as "arrival_ms" does.
-std::optional<TimeUnit> unit_in_name(const std::string& plain);
+// The unit that the name of a time column ends with, as "arrival_ms" does and "ts" does not.
+std::optional<TimeUnit> unit_in_name(std::string_view name);
 
 }  // namespace mla

@@ -19,7 +19,7 @@ class JsonRows final : public Rows, public nlohmann::json::json_sax_t {
       : lines_(lines), format_(std::move(format)) {
     read(first);
     if (const auto column = missing_column(names, format_))
-      reject("{}", missing_column_message(*column, format_, met_));
+      reject("{}", missing_column_message(*column, format_, header));
   }
 
   bool next() override {
@@ -82,7 +82,7 @@ class JsonRows final : public Rows, public nlohmann::json::json_sax_t {
   std::optional<Column> column_of_path() {
     if (const auto known = columns_.find(path_); known != columns_.end()) return known->second;
     const std::optional<Column> column = column_named(plain_name(path_), format_);
-    if (columns_.size() < kMostNames) columns_.emplace(met_.emplace_back(path_), column);
+    if (columns_.size() < kMostNames) columns_.emplace(header.emplace_back(path_), column);
     return column;
   }
 
@@ -109,7 +109,6 @@ class JsonRows final : public Rows, public nlohmann::json::json_sax_t {
   TraceFormat format_;
   bool holds_first_ = true;
   std::unordered_map<std::string, std::optional<Column>> columns_;  // by path
-  std::vector<std::string> met_;                                    // the same paths, in order
   std::string path_;
   std::vector<size_t> path_sizes_;
   int open_lists_ = 0;

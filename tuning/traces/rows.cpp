@@ -1,6 +1,16 @@
 #include "tuning/traces/rows.hpp"
 
+#include <algorithm>
+
 namespace mla {
+
+Publisher publisher_of(const Rows& rows) {
+  const std::string prompt = plain_name(rows.names[kPromptColumn]);
+  if (prompt == "requesttokens") return Publisher::kBurstGpt;
+  if (prompt != "inputlength" || plain_name(rows.names[kTimeColumn]) != "timestamp") return Publisher::kOther;
+  return std::ranges::count(rows.header, "parentchatid", plain_name) > 0 ? Publisher::kBailian
+                                                                         : Publisher::kMooncake;
+}
 
 std::string_view without_spaces_around(std::string_view text) {
   constexpr std::string_view kNoBreakSpace = "\xC2\xA0";

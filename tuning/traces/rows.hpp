@@ -19,10 +19,15 @@ class Rows {
   // Fills in `cells`. Returns false at the end. Refusals leave the place to the caller.
   virtual bool next() = 0;
 
-  ByColumn<std::string> names;  // as the file has them; empty for a column that it lacks
-  ByColumn<std::string> cells;  // a list's items are separated by spaces
-  char separator = ',';         // which hints at the decimal mark
+  std::vector<std::string> header;  // all names, or those that JSON Lines have shown so far
+  ByColumn<std::string> names;      // as the file has them; empty for a column that it lacks
+  ByColumn<std::string> cells;      // a list's items are separated by spaces
+  char separator = ',';             // which hints at the decimal mark
 };
+
+// The public formats that have conventions of their own. Qwen-Bailian has Mooncake's columns, and more.
+enum class Publisher : uint8_t { kOther, kMooncake, kBailian, kBurstGpt };
+Publisher publisher_of(const Rows& rows);
 
 // A refusal that belongs to an earlier line than the latest.
 class EarlierLine : public Error {

@@ -3,10 +3,14 @@
 #include <algorithm>
 #include <cstring>
 
+#include "tuning/traces/block_size.hpp"
 #include "tuning/traces/cells.hpp"
 
 namespace mla {
 namespace {
+
+constexpr int32_t kMooncakeBlockTokens = 512;
+constexpr int32_t kBailianBlockTokens = 16;
 
 // Gives `body` the rows, and adds the place to what it rejects.
 template <typename Body>
@@ -42,6 +46,14 @@ void keep_earliest(Trace& trace, size_t most) {
   trace.blocks = std::move(kept);
 }
 
+// Where no size fits, the ids may name only each prompt's first blocks, in the size of a known format.
+std::optional<int32_t> block_tokens_of(const BlockSizeEvidence& evidence, Publisher publisher) {
+  if (const auto fitting = evidence.fitting_size()) return fitting;
+  if (publisher == Publisher::kMooncake && evidence.allows(kMooncakeBlockTokens)) return kMooncakeBlockTokens;
+  if (publisher == Publisher::kBailian && evidence.allows(kBailianBlockTokens)) return kBailianBlockTokens;
+  return std::nullopt;
+}
+
 Trace collect(Rows& rows, const Lines& lines, const TraceFormat& format, size_t most) {
   constexpr size_t kMostBlocks = size_t{1} << 30;
   if (rows.names[kTimeColumn].empty())
@@ -50,6 +62,7 @@ Trace collect(Rows& rows, const Lines& lines, const TraceFormat& format, size_t 
   Trace trace;
   ArrivalTimes times(rows, format);
   std::vector<uint64_t> blocks;
+  BlockSizeEvidence evidence;
   while (rows.next()) {
     Request request{times.read(lines.number()), tokens_in(rows, kPromptColumn),
                     tokens_in(rows, kOutputColumn), static_cast<uint32_t>(trace.blocks.size())};
@@ -59,6 +72,7 @@ Trace collect(Rows& rows, const Lines& lines, const TraceFormat& format, size_t 
       continue;
     }
     blocks_in(rows, blocks);
+    evidence.add(request.prompt_tokens, std::ssize(blocks));
     request.block_count = blocks.size();  // A line is too short to overflow it.
     if (trace.requests.size() == kMostRequests || trace.blocks.size() > kMostBlocks)
       reject("past the limit of {} requests or {} blocks; take fewer with --requests", kMostRequests,
@@ -67,6 +81,10 @@ Trace collect(Rows& rows, const Lines& lines, const TraceFormat& format, size_t 
     trace.blocks.insert(trace.blocks.end(), blocks.begin(), blocks.end());
     if (trace.requests.size() / 2 >= most) keep_earliest(trace, most);
   }
+  trace.block_tokens =
+      format.block_tokens ? format.block_tokens : block_tokens_of(evidence, publisher_of(rows));
+  if (evidence.fitting_size() && !evidence.fits(kMooncakeBlockTokens))
+    times.doubt_mooncake(1, fmt::format("blocks of {} tokens", *evidence.fitting_size()));
   times.check_settled();
   keep_earliest(trace, most);
   if (trace.requests.empty()) refuse_idle_trace();

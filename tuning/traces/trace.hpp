@@ -1,4 +1,5 @@
-// Request logs: the Azure, Mooncake and BurstGPT formats, and any CSV or JSON Lines whose columns are named.
+// Request logs: the Azure, Mooncake, Qwen-Bailian and BurstGPT formats, and any CSV or JSON Lines whose
+// columns are named.
 #pragma once
 
 #include <filesystem>
@@ -23,10 +24,11 @@ struct Request {
 };
 
 struct Trace {
-  std::vector<Request> requests;  // by arrival, the first at 0
-  std::vector<uint64_t> blocks;   // equal keys mean equal prompts up to the end of that block
-  int64_t failed = 0;             // rows without output tokens, which are left out
-  std::optional<TimeUnit> unit;   // in which the times were read, if they were numbers
+  std::vector<Request> requests;             // by arrival, the first at 0
+  std::vector<uint64_t> blocks;              // equal keys mean equal prompts up to the end of that block
+  int64_t failed = 0;                        // rows without output tokens, which are left out
+  std::optional<TimeUnit> unit;              // in which the times were read, if they were numbers
+  std::optional<int32_t> block_tokens = {};  // that one id stands for, if the user or the rows tell
 
   std::span<const uint64_t> blocks_of(const Request& request) const {
     return std::span(blocks).subspan(request.first_block, request.block_count);
