@@ -35,7 +35,8 @@ void declare_memory(Options& options, MemoryArguments& arguments) {
   options.add("--usable-percent", arguments.usable_percent, "How much of it may be used")
       .within(1, 100)
       .showing_default();
-  options.add("--parameters", arguments.parameters, "The whole model's count of weights, such as 671B");
+  options.add("--parameters", arguments.parameters,
+              "The whole model's count of weights, such as 671B, or 0 for none");
   options.add("--weight-bits", arguments.weight_bits, "The width of one weight").within(1, 64);
   options.add("--layers", arguments.layers, "By default the model's").within(1, 1024);
   options.add("--batch", arguments.batch, "Instead of the suite's batches");
@@ -43,11 +44,12 @@ void declare_memory(Options& options, MemoryArguments& arguments) {
 }
 
 // Counts of weights are decimal, unlike lengths.
-double weight_bytes(const MemoryArguments& arguments) {
+std::optional<double> weight_bytes(const MemoryArguments& arguments) {
   static const std::map<std::string, double> units{{"", 1}, {"m", 1e6}, {"b", 1e9}, {"g", 1e9}, {"t", 1e12}};
+  if (arguments.parameters == "0") return 0;
   if (arguments.parameters.empty() != (arguments.weight_bits == 0))
     reject("--parameters and --weight-bits go together, as in --parameters 671B --weight-bits 8");
-  if (arguments.parameters.empty()) return 0;
+  if (arguments.parameters.empty()) return std::nullopt;
   const std::string text = canonical_value(arguments.parameters);
   double count = 0;
   const auto [end, error] = std::from_chars(text.data(), text.data() + text.size(), count);

@@ -50,13 +50,14 @@ int64_t whole(double bytes) { return static_cast<int64_t>(std::min(bytes, 0x1p62
 
 Json stack_json(const Stack& stack, const Grid& grid, const MemoryBudget& budget) {
   const MemoryEstimate estimate(stack, grid.q_len, budget.device, budget.at_hand);
-  const double weights = budget.model_weight_bytes / stack.tp;
+  const double weights = budget.model_weight_bytes.value_or(0) / stack.tp;
   const double room =
       std::max(budget.usable_share * static_cast<double>(budget.device.memory_bytes) - weights, 0.0);
   Json kinds = Json::array();
   for (const LayerKind& kind : stack.kinds) {
     Json& entry = kinds.emplace_back(geometry_json(kind.geometry));
-    entry.update(Json{{"layers", kind.layers},
+    entry.update(Json{{"sm_scale", kind.sm_scale},
+                      {"layers", kind.layers},
                       {"cached_layers", kind.cached_layers},
                       {"bytes_per_token_per_layer", token_bytes(kind.geometry)}});
   }
@@ -68,22 +69,26 @@ Json stack_json(const Stack& stack, const Grid& grid, const MemoryBudget& budget
     contexts.push_back({{"batch", batch}, {"context", estimate.longest_context(batch, room)}});
   const double cache = estimate.cache_bytes(grid.largest);
   const double workspace = estimate.workspace_bytes(grid.largest);
+  const bool may_fit = cache + workspace <= room;
+  const bool all_counted = budget.model_weight_bytes && stack.counted;
   return {{"model", stack.text()},
           {"kv_format", kKvFormats.of(stack.kinds.front().geometry.kv_format)},
           {"tp", stack.tp},
           {"layers", stack.layers()},
           {"kinds", kinds},
           {"bytes_per_token", bytes_per_token(stack)},
-          {"weight_bytes", weights > 0 ? Json(whole(weights)) : Json()},
+          {"weight_bytes", budget.model_weight_bytes ? Json(whole(weights)) : Json()},
           {"room_bytes", whole(room)},
           {"batch", grid.largest.batch},
           {"context", grid.largest.context},
           {"cache_bytes", whole(cache)},
           {"workspace_bytes", whole(workspace)},
           {"workspace_is_exact", estimate.workspace_is_exact()},
-          {"fits", cache + workspace <= room},
-          {"largest_batch", batches},
-          {"longest_context", contexts}};
+          {"fits", may_fit && !all_counted ? Json() : Json(may_fit)},
+          {"largest_batch", all_counted ? batches : Json()},
+          {"longest_context", all_counted ? contexts : Json()},
+          {"batch_at_most", batches},
+          {"context_at_most", contexts}};
 }
 
 std::string size_text(const Json& bytes) {
@@ -93,9 +98,9 @@ std::string size_text(const Json& bytes) {
 }
 
 std::string limits_text(const Json& limits, const std::string& given, const std::string& found,
-                        const std::string& superlative) {
+                        const std::string& label) {
   std::vector<std::string> headings{"  at a " + given + " of"};
-  std::vector<std::string> cells{fmt::format("  the {} {} is", superlative, found)};
+  std::vector<std::string> cells{"  " + label};
   for (const Json& limit : limits) {
     headings.push_back(fmt::format(">{}", limit.at(given).dump()));
     cells.push_back(limit.at(found).dump());
@@ -110,20 +115,27 @@ std::string stack_text(const Json& stack) {
   for (const Json& kind : stack.at("kinds"))
     layers.push_back(
         fmt::format("{} x {}", kind.at("cached_layers").dump(), kind.at("bytes_per_token_per_layer").dump()));
-  const std::string weights = stack.at("weight_bytes").is_null()
-                                  ? "not counted"
-                                  : size_text(stack.at("weight_bytes")) + " on each device";
+  const bool has_weights = !stack.at("weight_bytes").is_null();
+  const std::string weights = has_weights
+                                  ? size_text(stack.at("weight_bytes")) + " on each device, which leaves "
+                                  : "not counted, so what is left is less than ";
+  const Json& fits = stack.at("fits");
+  const std::string verdict = !fits.is_null() ? (fits ? ", and fits" : ", and does not fit")
+                              : has_weights   ? "; for a verdict, give --layers"
+                                              : "; for a verdict, give --parameters and --weight-bits";
+  const bool bounds = stack.at("largest_batch").is_null();
   return fmt::format(
-             "\n{}\n  a token takes {} bytes ({})\n  weights: {}, which leaves {}\n  {} x {} takes {} of "
-             "cache and "
-             "{}{} of workspace, and {}\n",
+             "\n{}\n  a token takes {} bytes ({})\n  weights: {}{}\n  {} x {} takes {} of cache and {}{} of "
+             "workspace{}\n",
              stack.at("model").get<std::string>(), stack.at("bytes_per_token").dump(),
              fmt::join(layers, " + "), weights, size_text(stack.at("room_bytes")), stack.at("batch").dump(),
              stack.at("context").dump(), size_text(stack.at("cache_bytes")),
              stack.at("workspace_is_exact") ? "" : "about ", size_text(stack.at("workspace_bytes")),
-             stack.at("fits") ? "fits" : "does not fit") +
-         limits_text(stack.at("largest_batch"), "context", "batch", "largest") +
-         limits_text(stack.at("longest_context"), "batch", "context", "longest");
+             verdict) +
+         limits_text(stack.at("batch_at_most"), "context", "batch",
+                     bounds ? "the batch cannot exceed" : "the largest batch is") +
+         limits_text(stack.at("context_at_most"), "batch", "context",
+                     bounds ? "the context cannot exceed" : "the longest context is");
 }
 
 }  // namespace

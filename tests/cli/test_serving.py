@@ -10,13 +10,16 @@ SMALL = "heads: 4\nqk_dim: 64\nv_dim: 32\npage_size: 16\nlayers: 3\nbatch: 1\nkv
 
 def trace_of(tool, requests):
     """Each request is (arrival in ms, prompt tokens, output tokens, block ids)."""
-    names = ("timestamp", "input_length", "output_length", "hash_ids")
+    names = ("timestamp_ms", "input_length", "output_length", "hash_ids")
     rows = (json.dumps(dict(zip(names, request, strict=True))) for request in requests)
     return tool.write("\n".join(rows), "my trace.jsonl")
 
 
 def conversations(tool):
-    return trace_of(tool, [(40 * i, 70 + 9 * i, 4 + 5 * (i % 4), [0, 1 + i % 3, 10 + i]) for i in range(12)])
+    """In blocks of 32 tokens, of which the first two are shared."""
+    lengths = [70 + 9 * i for i in range(12)]
+    blocks = [[0, 1 + i % 3] + [10 + i] * ((length - 33) // 32) for i, length in enumerate(lengths)]
+    return trace_of(tool, [(40 * i, lengths[i], 4 + 5 * (i % 4), blocks[i]) for i in range(12)])
 
 
 def replay(tool, suite, trace, *words, code=0):
@@ -77,6 +80,16 @@ def test_the_clock_adds_attention_in_every_layer_and_the_stated_costs(tool):
     assert result["latency_s"]["p99"] == pytest.approx(first)
     assert result["tokens_per_s"] == pytest.approx(3 / (4.5 + second))
     assert result["target_misses"] == 1
+
+
+def test_the_size_of_a_block_is_told_from_the_trace_or_asked_for(tool):
+    words = ("replay", "--shapes", tool.write(SMALL), "--bandwidth-gbps", 1000, "--trace")
+    # The two prompts have their first three blocks of 16 tokens in common.
+    trace = trace_of(tool, [(0, 100, 1, [*range(7)]), (900, 150, 1, [0, 1, 2, *range(10, 17)])])
+    assert tool.json(*words, trace)["reused_prompt_tokens"] == 48
+    trace = trace_of(tool, [(0, 100, 1, [0, 1, 2]), (900, 900, 1, [0, 1, 3])])
+    assert "give --block-tokens" in tool.run(*words, trace, code=2).stderr
+    assert tool.json(*words, trace, "--block-tokens", 32)["reused_prompt_tokens"] == 64
 
 
 def test_requests_that_can_never_fit_are_all_rejected(tool):
@@ -183,6 +196,21 @@ def test_what_fits_is_the_most_that_does(tool):
     batch, context = given["largest_batch"][0]["batch"], given["longest_context"][0]["context"]
     assert [model(batch + more, 8192)["fits"] for more in (0, 1)] == [True, False]
     assert [model(64, context + more)["fits"] for more in (0, 1)] == [True, False]
+
+
+def test_nothing_is_said_to_fit_without_the_weights_and_the_layers(tool):
+    def claims(config, *words):
+        model = memory(tool, config, "--device", "H100", "--context", "1k", *words)[0]
+        return model["fits"], model["largest_batch"] is not None, model["longest_context"] is not None
+
+    assert claims(models.LLAMA_70B, "--batch", 1) == (None, False, False)
+    text = tool.run(
+        "memory", "--model", "config.json", "--device", "H100", "--batch", 1, "--context", 1
+    ).stdout
+    assert ("fit" in text, "largest" in text, "--parameters" in text) == (False, False, True)
+    assert claims(models.LLAMA_70B, "--batch", 1024) == (False, False, False)
+    assert claims(models.LLAMA_70B, "--batch", 1, "--parameters", 0) == (True, True, True)
+    assert claims(models.MINICPM3, "--batch", 1, "--parameters", 0) == (None, False, False)
 
 
 def test_devices_shows_the_host_and_a_measured_bandwidth(tool):
