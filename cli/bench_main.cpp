@@ -11,6 +11,7 @@
 #include "harness/worker_bench.hpp"
 #include "reports/problem_names.hpp"
 #include "reports/text_table.hpp"
+#include "tuning/entries/shapes.hpp"
 #include "tuning/field.hpp"
 #include "tuning/tune.hpp"
 
@@ -90,7 +91,7 @@ ExitCode run(const BenchArguments& arguments, const Invocation& /*invocation*/) 
   if (!arguments.table.empty()) table = std::make_shared<RoutingTable>(read_table(arguments.table));
   catch_interrupts();
   WorkerPool pool(pool_options(arguments));
-  if (table) note_foreign_table(arguments.table, *table, pool.device());
+  if (table) check_table_covers(arguments.table, *table, pool, problems_of(suite.tasks));
   if (!table) table = shipped_table_for(pool.device());
 
   std::random_device entropy;

@@ -19,6 +19,7 @@ enum ExitCode : uint8_t {
   kVerdictFailed = 1,
   kBadInput = 2,
   kMachineFailed = 3,
+  kInconclusive = 4,
   kInterrupted = 130
 };
 

@@ -23,6 +23,7 @@ struct CompareArguments : DeviceArguments {
   std::string device_name;
   std::string mode;
   double threshold_percent = 100 * CompareOptions().threshold;
+  bool accept_inconclusive = false;
   std::string format;
   std::vector<std::string> outs;
 
@@ -42,10 +43,13 @@ void declare_compare(Options& options, CompareArguments& arguments) {
   options.add("--threshold", arguments.threshold_percent, "The least change that counts, in percent")
       .within(0, 1000)
       .showing_default();
+  options.flag("--accept-inconclusive", arguments.accept_inconclusive,
+               "Exit 0, and not 4, where nothing failed but some verdict is inconclusive");
   options.add("--format", arguments.format, "The form of the verdicts; by default a table, or that of --out")
       .one_of({"table", "markdown", "json", "junit"});
   options.add("--out", arguments.outs, "Write them to this .md, .xml, .json or .txt file; may be repeated");
-  options.add("--label", arguments.label, "Take this label on both sides; by default each side's latest");
+  options.add("--label", arguments.label,
+              "Take this label on both sides; by default `default`, or the only one");
   options.add("--base-label", arguments.base_label, "Take this label on the base side");
   options.add("--new-label", arguments.new_label, "Take this label on the new side");
   options.add("--device", arguments.device_name, "Take the runs of the device whose name contains this");
@@ -75,9 +79,15 @@ Comparison compare_stored(const CompareArguments& arguments) {
                        .mode = arguments.mode,
                        .device = arguments.device_name});
   };
-  Recording fresh =
-      read_side(arguments.fresh.empty() ? arguments.base : arguments.fresh, filter(arguments.new_label));
-  Recording base = read_side(arguments.base, filter(arguments.base_label), &fresh.series);
+  const auto read_base = [&](const Recording* partner) {
+    return read_side(arguments.base, filter(arguments.base_label), partner);
+  };
+  // Within one file the base's label is given, and the new side is then another.
+  const bool one_file = arguments.fresh.empty();
+  Recording base = one_file ? read_base(nullptr) : Recording{};
+  Recording fresh = read_side(one_file ? arguments.base : arguments.fresh, filter(arguments.new_label),
+                              one_file ? &base : nullptr);
+  if (!one_file) base = read_base(&fresh);
   return compare(std::move(base), std::move(fresh), {.threshold = arguments.threshold_percent / 100});
 }
 
@@ -105,8 +115,9 @@ Comparison compare_builds(const CompareArguments& arguments) {
   std::ranges::copy(fresh.kernels(), std::back_inserter(kernels));
   check_kernel_choices(suite, kernels);
   for (const std::string& pattern : arguments.kernels) check_kernel_pattern(pattern, "--kernel", kernels);
-  if (new_options.table)
-    note_foreign_table(arguments.table, *new_options.table, fresh.heading().series.device);
+  if (base_options.table)
+    base.check_table(arguments.base_table.empty() ? arguments.table : arguments.base_table);
+  if (new_options.table) fresh.check_table(arguments.table);
 
   std::vector<Problem> problems;
   std::ranges::transform(suite.tasks, std::back_inserter(problems), &Task::problem);
@@ -136,7 +147,8 @@ ExitCode run_compare(const CompareArguments& arguments, const Invocation& invoca
     check_output(out,
                  {arguments.base, arguments.fresh, arguments.table, arguments.base_table, arguments.shapes});
   }
-  const Comparison comparison = arguments.paired ? compare_builds(arguments) : compare_stored(arguments);
+  Comparison comparison = arguments.paired ? compare_builds(arguments) : compare_stored(arguments);
+  comparison.options.accept_inconclusive = arguments.accept_inconclusive;
   bool format_is_for_files = false;
   for (const std::string& out : arguments.outs) {
     if (out == "-") continue;
@@ -144,7 +156,7 @@ ExitCode run_compare(const CompareArguments& arguments, const Invocation& invoca
     format_is_for_files = true;
   }
   print(render(comparison, invocation.json ? "json" : format_is_for_files ? "table" : arguments.format));
-  return comparison.passed() ? kDone : kVerdictFailed;
+  return comparison.passed() ? kDone : comparison.failed() ? kVerdictFailed : kInconclusive;
 }
 
 }  // namespace

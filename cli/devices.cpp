@@ -77,7 +77,8 @@ std::string measure_bandwidth(const DeviceDescription& device, Json& entry) {
 }
 
 ExitCode run_devices(const DeviceArguments& arguments, const Invocation& invocation) {
-  const std::string& backend = arguments.backend;
+  const std::string backend =
+      arguments.backend == "gpu" ? kBackends.of(choose_backend("gpu")) : arguments.backend;
   std::vector<std::string_view> names(kBackends.names.begin(), kBackends.names.end());
   if (backend != "auto") {
     devices_of(backend);  // One that was asked for must be there.

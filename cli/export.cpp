@@ -5,7 +5,8 @@
 #include "reports/export_gbench.hpp"
 #include "reports/export_submission.hpp"
 #include "reports/exports.hpp"
-#include "tuning/shapes/suite.hpp"
+#include "store/shards.hpp"
+#include "tuning/field.hpp"
 
 namespace mla::cli {
 namespace {
@@ -14,6 +15,7 @@ struct ExportArguments : TableArguments {
   std::string format = "json";
   std::string out;
   std::string kv_format;
+  bool allow_incomplete = false;
 };
 
 void declare_export(Options& options, ExportArguments& arguments) {
@@ -23,7 +25,22 @@ void declare_export(Options& options, ExportArguments& arguments) {
   options.add("--out", arguments.out, "The file to write; by default standard output");
   options.add("--kv-format", arguments.kv_format,
               "The cache that a submission reads; by default fp8, bf16 or mxfp4");
+  options.flag("--allow-incomplete", arguments.allow_incomplete,
+               "Write what there is of a tune that was stopped, ran out of budget or lacks shards");
   add_table_options(options, arguments);
+}
+
+void check_whole(const ExportArguments& arguments, const Series& series,
+                 const std::vector<Problem>& unfinished) {
+  if (unfinished.empty() || arguments.allow_incomplete) return;
+  const Store store(arguments.database, Store::Access::kRead);
+  std::string shards;
+  for (const ShardedSweep& sweep : sharded_sweeps(store)) {
+    if (std::tuple(sweep.label, sweep.fingerprint, kModes.parse(sweep.mode)) != series.key()) continue;
+    for (const std::string& gap : shard_gaps(store, sweep).texts(sweep.count)) shards += gap + "; ";
+  }
+  reject("{}: label {} lacks {} problems ({}{}); finish the tune, or give --allow-incomplete",
+         arguments.database, series.label, unfinished.size(), shards, problem_list(unfinished));
 }
 
 // These two formats hold times, which only a database has.
@@ -31,6 +48,7 @@ void export_times(const ExportArguments& arguments) {
   if (!arguments.file.empty())
     reject("{}: a routing table has no times; give --db for --format {}", arguments.file, arguments.format);
   const Recording recording = read_recording(arguments.database, run_filter(arguments));
+  check_whole(arguments, recording.series, recording.unfinished);
   const auto timed = std::ranges::count_if(recording.measurements,
                                            [](const Measurement& side) { return !side.rounds.empty(); });
   if (timed == 0) reject("{}: label {} has no time to export", arguments.database, recording.series.label);
@@ -42,7 +60,8 @@ void export_times(const ExportArguments& arguments) {
 }
 
 void export_routes(const ExportArguments& arguments) {
-  const RoutingTable table = load_table(arguments);
+  const auto [table, unfinished] = load_table(arguments);
+  check_whole(arguments, {table.origin().label, table.origin().device, table.origin().mode}, unfinished);
   const std::string text = arguments.format == "csv"      ? table_csv(table)
                            : arguments.format == "header" ? table_header(table)
                            : arguments.format == "submission"

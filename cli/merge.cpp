@@ -3,8 +3,9 @@
 #include "cli/commands.hpp"
 #include "cli/support.hpp"
 #include "reports/text_table.hpp"
+#include "store/provenance.hpp"
 #include "store/shards.hpp"
-#include "tuning/fit.hpp"
+#include "tuning/stored_fit.hpp"
 
 namespace mla::cli {
 namespace {
@@ -22,30 +23,14 @@ void declare_merge(Options& options, MergeArguments& arguments) {
                "Exit 1 if a shard is missing or unfinished");
 }
 
-// The last run of each series. The routes are stored under it, since a run of the merge's own would make
-// a second merge change the database.
-std::vector<Run> last_runs(const Store& store) {
-  std::vector<Run> runs;
-  for (const RunRecord& record : store.runs()) runs.push_back(record.run);
-  std::ranges::sort(runs, std::greater(), &Run::id);
-  std::set<std::tuple<std::string, std::string, Mode>> seen;
-  std::vector<Run> last;
-  for (const Run& run : runs) {
-    if (seen.emplace(run.series.label, run.series.device.fingerprint(), run.series.mode).second)
-      last.insert(last.begin(), run);
-  }
-  return last;
-}
-
+// The routes are stored under the series' last run, since a run of the merge's own would make a second merge
+// change the database.
 Json refit_all(Store& store, TextTable& rows) {
   Json tables = Json::array();
-  for (const Run& run : last_runs(store)) {
-    const Series& series = run.series;
-    size_t problems = 0;
-    const RoutingTable table = store.refit(run, [&](const std::vector<History>& histories) {
-      problems = std::ranges::count(histories, false, &History::holdout);
-      return fit_routes(series, histories);
-    });
+  for (const RunRecord& latest : latest_runs(store)) {
+    const Series& series = latest.run.series;
+    const auto [histories, table] = refit(store, latest.run);
+    const size_t problems = std::ranges::count(histories, false, &History::holdout);
     rows.add({series.label, series.device.fingerprint(), kModes.of(series.mode), std::to_string(problems),
               std::to_string(table.routes().size())});
     tables.push_back({{"label", series.label},
@@ -57,23 +42,15 @@ Json refit_all(Store& store, TextTable& rows) {
   return tables;
 }
 
-void name_shards(const ShardedSweep& sweep, const std::vector<int>& indices, const char* state) {
-  if (indices.empty()) return;
-  std::vector<std::string> names;
-  names.reserve(indices.size());
-  for (const int index : indices) names.push_back(fmt::format("{}/{}", index, sweep.count));
-  note(fmt::format("{} {} {} of suite {} (label {}, mode {}, on {}); tune with that --shard and merge again",
-                   state, names.size() > 1 ? "shards" : "shard", fmt::join(names, ", "), sweep.suite,
-                   sweep.label, sweep.mode, sweep.fingerprint));
-}
-
 Json incomplete_sweeps(const Store& store, const std::set<ShardedSweep>& sweeps) {
   Json incomplete = Json::array();
   for (const ShardedSweep& sweep : sweeps) {
     const ShardGaps gaps = shard_gaps(store, sweep);
     if (gaps.complete()) continue;
-    name_shards(sweep, gaps.missing, "missing");
-    name_shards(sweep, gaps.unfinished, "unfinished");
+    for (const std::string& gap : gaps.texts(sweep.count)) {
+      note(fmt::format("{} of suite {} (label {}, mode {}, on {}); tune with that --shard and merge again",
+                       gap, sweep.suite, sweep.label, sweep.mode, sweep.fingerprint));
+    }
     incomplete.push_back({{"suite", sweep.suite},
                           {"label", sweep.label},
                           {"fingerprint", sweep.fingerprint},
@@ -94,9 +71,12 @@ ExitCode run_merge(const MergeArguments& arguments, const Invocation& invocation
     check_integrity(source);
     sweeps.merge(sharded_sweeps(source));
   }
+  const auto sources =
+      in_merge_order(arguments.database, {arguments.sources.begin(), arguments.sources.end()});
+  check_provenance(arguments.database, sources);
 
   Store store(arguments.database, Store::Access::kWrite);
-  const RowCounts added = merge_rows(store, {arguments.sources.begin(), arguments.sources.end()});
+  const RowCounts added = merge_rows(store, sources);
   TextTable rows({"label", "device", "mode", ">problems", ">routes"});
   const Json tables = refit_all(store, rows);
   const Json incomplete = incomplete_sweeps(store, sweeps);

@@ -13,7 +13,7 @@
 #include "runtime/files.hpp"
 #include "serving/memory/estimate.hpp"
 #include "serving/replay/summary.hpp"
-#include "store/store.hpp"
+#include "tuning/stored_fit.hpp"
 
 namespace mla::cli {
 namespace {
@@ -118,10 +118,19 @@ std::string find_table(const ReplayArguments& arguments, const DeviceDescription
   std::error_code ignored;
   std::optional<RoutingTable> stored;
   if (arguments.database != kDefaultDatabase || std::filesystem::exists(arguments.database, ignored)) {
-    stored = Store(arguments.database, Store::Access::kRead)
-                 .latest_table({arguments.label, kBackends.of(device.info.backend), "", device.name});
+    const Store store(arguments.database, Store::Access::kRead);
+    std::vector<RunRecord> latest = latest_runs(store);
+    const auto is_own = [&](const RunRecord& record) {
+      return record.run.series.device.fingerprint() == device.fingerprint();
+    };
+    const bool has_own = std::ranges::any_of(latest, is_own);
+    std::erase_if(latest, [&](const RunRecord& record) {
+      return has_own ? !is_own(record) : !record.run.series.device.stands_for(device);
+    });
+    if (const auto chosen = choose_series(latest, {.label = arguments.label}, arguments.database))
+      stored = current_table(store, chosen->run.series);
   }
-  if (stored) {
+  if (stored && !stored->routes().empty()) {
     options.table = std::make_shared<RoutingTable>(std::move(*stored));
     return fmt::format("{}, label {}", arguments.database, options.table->origin().label);
   }
@@ -168,8 +177,9 @@ ExitCode run_replay(const ReplayArguments& arguments, const Invocation& invocati
   check_output(arguments.out, {arguments.database, arguments.table, arguments.trace.file,
                                arguments.suite.shapes, arguments.suite.model});
   const Stack stack = stack_to_replay(arguments);
-  const Traffic traffic{load_trace(arguments.trace), stack.kinds.front().geometry.page_size,
-                        arguments.trace.block_tokens};
+  Trace trace = load_trace(arguments.trace);
+  const int32_t block_tokens = *trace.block_tokens;
+  const Traffic traffic{std::move(trace), stack.kinds.front().geometry.page_size, block_tokens};
   const bool modelled = arguments.bandwidth_gbps > 0;
   const DeviceDescription device =
       modelled ? DeviceDescription{.name = fmt::format("none: the cache is read at {:g} GB/s",

@@ -1,6 +1,7 @@
 #include "cli/commands.hpp"
 #include "cli/support.hpp"
 #include "dispatch/router.hpp"
+#include "harness/backends.hpp"
 #include "kernels/formats/format.hpp"
 #include "reports/text_table.hpp"
 #include "runtime/spelling.hpp"
@@ -116,7 +117,7 @@ Answer answer(const std::shared_ptr<const RoutingTable>& table, const RouteArgum
   const DeviceDescription& measured_on = table->origin().device;
   const bool local = !arguments.file.empty() && arguments.backend != "auto";
   const DeviceDescription device =
-      local ? describe_device(kBackends.parse(arguments.backend), 0) : measured_on;
+      local ? describe_device(choose_backend(arguments.backend), 0) : measured_on;
   const std::optional<Mode> mode =
       arguments.mode.empty() ? std::nullopt : std::optional(kModes.parse(arguments.mode));
   const Found found = table->find(geometry, step);
@@ -136,7 +137,7 @@ std::string range_text(Range range) {
 
 ExitCode run_route(const RouteArguments& arguments, const Invocation& invocation) {
   const mla_step step = step_of(arguments);
-  const auto table = std::make_shared<const RoutingTable>(load_table(arguments));
+  const auto table = std::make_shared<const RoutingTable>(load_table(arguments).table);
   const mla_geometry geometry = pick_geometry(*table, given_geometry(arguments));
   Answer result{};
   try {
@@ -163,8 +164,8 @@ ExitCode run_route(const RouteArguments& arguments, const Invocation& invocation
                     kMatches.of(result.match), printable(result.reason), geometry_text(geometry)));
   if (result.route != nullptr) {
     print(fmt::format("  region: batch {}, kv_len {}, q_len {}, {} lengths\n",
-                      range_text(result.route->batch), range_text(result.route->kv_len), result.route->q_len,
-                      kSpreads.of(result.route->spread)));
+                      range_text(result.route->served.batch), range_text(result.route->served.kv_len),
+                      result.route->q_len, kSpreads.of(result.route->spread)));
   }
   print(printable(fmt::format("  table: label {}, mode {}, measured on {}", origin.label,
                               kModes.of(origin.mode), origin.device.name)) +

@@ -3,7 +3,7 @@
 namespace mla::cli {
 
 void add_backend(Options& options, std::string& backend, const std::string& help) {
-  options.add("--backend", backend, help).one_of({"auto", "cpu", "cuda", "hip", "hip-emu"});
+  options.add("--backend", backend, help).one_of({"auto", "gpu", "cpu", "cuda", "hip", "hip-emu"});
 }
 
 void add_mode(Options& options, std::string& mode, const std::string& help) {
@@ -31,9 +31,9 @@ void add_kernel_filter(Options& options, std::vector<std::string>& patterns) {
 void add_table_options(Options& options, TableArguments& arguments) {
   options.add("--db", arguments.database, "The database").showing_default();
   options.add("--table", arguments.file, "A JSON table to read instead of the database");
-  options.add("--label", arguments.label, "Take this label's routes; by default the latest");
+  options.add("--label", arguments.label, "Take this label's routes; by default `default`, or the only one");
   options.add("--device", arguments.device, "Take the routes of the device whose name contains this");
-  add_mode(options, arguments.mode, "Take this timing mode's routes");
+  add_mode(options, arguments.mode, "Take this timing mode's routes; by default graph, or the only one");
   add_backend(options, arguments.backend, "Take this backend's routes");
 }
 

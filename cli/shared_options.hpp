@@ -2,11 +2,11 @@
 #pragma once
 
 #include "cli/command_line.hpp"
+#include "store/series.hpp"
 
 namespace mla::cli {
 
 inline constexpr const char* kDefaultDatabase = "results/mla.db";
-inline constexpr const char* kDefaultLabel = "default";
 
 struct DeviceArguments {
   std::string backend = "auto";
@@ -14,7 +14,7 @@ struct DeviceArguments {
   std::vector<std::string> plugins;
 };
 
-// Where a routing table comes from: a file, or the latest fit in a database that matches the rest.
+// Where a routing table comes from: a file, or the series of a database that the rest chooses.
 struct TableArguments {
   std::string file;
   std::string database = kDefaultDatabase;
@@ -24,8 +24,9 @@ struct TableArguments {
   std::string device;
 };
 
-void add_backend(Options& options, std::string& backend,
-                 const std::string& help = "Where to run; auto takes a GPU if there is one");
+void add_backend(
+    Options& options, std::string& backend,
+    const std::string& help = "Where to run; auto takes a GPU if there is one, and gpu insists on one");
 void add_mode(Options& options, std::string& mode, const std::string& help);
 void add_kernel_filter(Options& options, std::vector<std::string>& patterns);
 void add_plugins(Options& options, std::vector<std::string>& plugins);

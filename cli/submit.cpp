@@ -76,6 +76,7 @@ ExitCode run_submit(const SubmitArguments& arguments, const Invocation& invocati
   catch_interrupts();
   WorkerPool pool(pool_options(arguments));
   Store store(arguments.database, Store::Access::kWrite);
+  options.accepted = accepted_entries(store);
   note(fmt::format("{} on {}, {}", entry.name, suite.name, pool.device().name));
   std::optional<ProgressLine> progress(std::in_place);
   options.attempt.progress = [&, start = Clock::now()](const std::string& what, size_t done,

@@ -16,7 +16,9 @@
 #include "reports/text_table.hpp"
 #include "runtime/files.hpp"
 #include "runtime/spelling.hpp"
+#include "store/current.hpp"
 #include "store/schema.hpp"
+#include "tuning/stored_fit.hpp"
 
 namespace mla::cli {
 
@@ -87,23 +89,18 @@ TableFilter run_filter(const TableArguments& arguments) {
           arguments.device};
 }
 
-RoutingTable load_table(const TableArguments& arguments) {
-  if (!arguments.file.empty()) return read_table(arguments.file);
+LoadedTable load_table(const TableArguments& arguments) {
+  if (!arguments.file.empty()) return {read_table(arguments.file), {}};
   const TableFilter filter = run_filter(arguments);
-  std::optional<RoutingTable> table = Store(arguments.database, Store::Access::kRead).latest_table(filter);
-  if (!table) {
-    const bool narrowed = !(filter.label + filter.backend + filter.mode + filter.device).empty();
-    reject("{}: it has no routes{}; run `mla-tune --shapes FILE` first", arguments.database,
-           narrowed ? " for that label, device, backend and mode" : "");
+  const Store store(arguments.database, Store::Access::kRead);
+  if (const auto latest = choose_series(latest_runs(store), filter, arguments.database)) {
+    const Series& series = latest->run.series;
+    LoadedTable loaded{current_table(store, series), unfinished_problems(store, series)};
+    if (!loaded.table.routes().empty()) return loaded;
   }
-  return std::move(*table);
-}
-
-void note_foreign_table(const std::string& file, const RoutingTable& table, const DeviceDescription& device) {
-  const std::string measured_on = table.origin().device.fingerprint();
-  if (measured_on != device.fingerprint())
-    note(fmt::format("{} was measured on another device ({}); timing the fallback instead", file,
-                     measured_on));
+  const bool narrowed = !(filter.label + filter.backend + filter.mode + filter.device).empty();
+  reject("{}: it has no routes{}; finish `mla-tune --shapes FILE` first", arguments.database,
+         narrowed ? " for that label, device, backend and mode" : "");
 }
 
 void check_destination(const std::string& database, const std::string& label) {

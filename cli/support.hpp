@@ -24,10 +24,12 @@ std::filesystem::path locate_shapes(const std::string& name);
 
 PoolOptions pool_options(const DeviceArguments& arguments);
 TableFilter run_filter(const TableArguments& arguments);
-RoutingTable load_table(const TableArguments& arguments);
 
-// Says so if the table is another device's, whose routes are then not timed.
-void note_foreign_table(const std::string& file, const RoutingTable& table, const DeviceDescription& device);
+struct LoadedTable {
+  RoutingTable table;
+  std::vector<Problem> unfinished;  // of its label's suites
+};
+LoadedTable load_table(const TableArguments& arguments);
 
 // Rejects a --db or a --label that trials cannot be stored under.
 void check_destination(const std::string& database, const std::string& label);

@@ -11,6 +11,7 @@
 #include "harness/worker/interrupt.hpp"
 #include "reports/tune_summary.hpp"
 #include "store/entries.hpp"
+#include "store/renewals.hpp"
 #include "tuning/entries/shapes.hpp"
 
 namespace mla::cli {
@@ -51,7 +52,8 @@ void declare_tune(Options& options, TuneArguments& arguments) {
   options.add("--budget", arguments.budget, "Share this much time among the problems, such as 90s or 5m");
   options.add("--timeout", arguments.timeout,
               "The deadline of one trial; by default it grows with the problem");
-  options.flag("--fresh", arguments.fresh, "Measure again what is already stored");
+  options.flag("--fresh", arguments.fresh,
+               "Measure again, and then replace what is stored for these problems");
   options.flag("--exhaustive", arguments.exhaustive, "Try every kernel's whole space of parameters");
   options.flag("--refine", arguments.refine, "Measure more where the winner may change");
   options.add("--holdout", arguments.holdout, "Measure the table's regret on this many shapes off the grid")
@@ -101,13 +103,13 @@ ExitCode run_tune(const TuneArguments& arguments, const Invocation& invocation) 
   check_destination(arguments.database, arguments.label);
   std::random_device entropy;
   SweepOptions sweep_options{
-      .bench = {.mode = kModes.parse(arguments.mode), .seed = mix(entropy(), entropy())},
-      .fresh = arguments.fresh};
+      .bench = {.mode = kModes.parse(arguments.mode), .seed = mix(entropy(), entropy())}};
   if (!arguments.budget.empty()) sweep_options.budget_s = seconds_from_text("--budget", arguments.budget);
   if (!arguments.timeout.empty())
     sweep_options.bench.timeout_s = seconds_from_text("--timeout", arguments.timeout);
   TuneOptions options{arguments.kernels, arguments.exhaustive, arguments.refine, arguments.holdout,
                       arguments.seed};
+  options.is_shard = shard.has_value();
   if (!arguments.table.empty())
     options.only_routes_of = std::make_shared<RoutingTable>(read_table(arguments.table));
 
@@ -118,7 +120,8 @@ ExitCode run_tune(const TuneArguments& arguments, const Invocation& invocation) 
   for (const std::string& pattern : arguments.kernels)
     check_kernel_pattern(pattern, "--kernel", pool.kernels());
   announce(suite, pool.device(), arguments.require_device);
-  if (options.only_routes_of) note_foreign_table(arguments.table, *options.only_routes_of, pool.device());
+  if (options.only_routes_of)
+    check_table_covers(arguments.table, *options.only_routes_of, pool, problems_of(suite.tasks));
 
   Store store(arguments.database, Store::Access::kWrite);
   std::vector<Card> cards;
@@ -127,14 +130,20 @@ ExitCode run_tune(const TuneArguments& arguments, const Invocation& invocation) 
     cards.push_back({&each, store.begin_run({arguments.label, each.device(), sweep_options.bench.mode},
                                             invocation.command_line, sweep_options.bench.seed)});
   }
-  add_suite(store, cards.front().run, suite.name, whole_suite);
-  if (shard) record_shard(store, cards.front().run, *shard, false);
+  const Run& first = cards.front().run;
+  sweep_options.renewal = arguments.fresh ? first.id : renewal_to_continue(store, first.series, suite.name);
+  if (sweep_options.renewal) {
+    if (!arguments.fresh) note("continuing an unfinished --fresh tune of this suite");
+    for (const Card& card : cards) join_renewal(store, card.run, *sweep_options.renewal);
+  }
+  add_suite(store, first, suite.name, whole_suite);
+  if (shard) record_shard(store, first, *shard, false);
   std::optional<ProgressLine> progress(std::in_place);
   sweep_options.progress = [&](const auto&... state) { progress->show(state...); };
   Sweep sweep(store, cards, sweep_options);
   const TuneResult result = tune(sweep, suite, options);
   progress.reset();
-  if (shard && result.finished()) record_shard(store, cards.front().run, *shard, true);
+  if (shard && result.finished()) record_shard(store, first, *shard, true);
 
   if (invocation.json) {
     print_json(tune_summary_json(result));
@@ -145,6 +154,8 @@ ExitCode run_tune(const TuneArguments& arguments, const Invocation& invocation) 
     note(fmt::format("the suite's ranges of batch and kv_len gave only {} shapes to hold out",
                      result.held_out.size()));
   }
+  if (sweep_options.renewal && !result.finished())
+    note("the earlier routes stay until the whole suite is measured; run again without --fresh to go on");
   note(fmt::format("{} new trials and {} routes in {}", sweep.new_trials(), result.table.routes().size(),
                    arguments.database));
   return result.passed() ? kDone : kVerdictFailed;

@@ -126,6 +126,7 @@ Json route_json(const Route& route) {
   object.update(candidate_json(route.candidate));
   Json& measured = object["measured"] = Json::array();
   for (const Point& point : route.measured) measured.push_back(Json::array({point.batch, point.kv_len}));
+  if (!route.kernel_hash.empty()) object["kernel_hash"] = route.kernel_hash;
   return object;
 }
 
@@ -137,7 +138,7 @@ Route route_from_json(const Json& object) {
               .batch = {int_from_json(object.at("batch_min")), int_from_json(object.at("batch_max"))},
               .kv_len = {int_from_json(object.at("kv_len_min")), int_from_json(object.at("kv_len_max"))},
               .candidate = candidate_from_json(object),
-              .measured = {}};
+              .kernel_hash = object.value("kernel_hash", "")};
   for (const Json& point : object.at("measured")) {
     route.measured.push_back({int_from_json(point.at(0)), int_from_json(point.at(1))});
   }

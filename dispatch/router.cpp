@@ -23,7 +23,7 @@ std::string table_miss(const DeviceDescription& device, const mla_geometry& geom
   if (!options.table)
     return fmt::format("no routing table was given, and none is built in for {}", device.name);
   const TableOrigin& origin = options.table->origin();
-  if (origin.device.fingerprint() != device.fingerprint()) {
+  if (!origin.device.stands_for(device)) {
     return fmt::format("the table was measured on another device ({}, not {})", origin.device.fingerprint(),
                        device.fingerprint());
   }
@@ -52,9 +52,28 @@ Router::Router(const DeviceDescription& device, const mla_geometry& geometry, Op
   table_ = std::move(options.table);
   routes_ = table_->routes_of(geometry);
   for (const Route& route : table_->routes()) {
-    if (route.geometry == geometry)
-      bound_.emplace(&route, bind(route.candidate, route.batch.min, route.q_len));
+    if (route.geometry == geometry && !route.served.is_empty()) bound_.emplace(&route, bind_route(route));
   }
+}
+
+Router::Bound Router::bind_route(const Route& route) const {
+  Bound bound = bind(route.candidate, route.served.batch.min, route.q_len);
+  if (bound.kernel == nullptr) return bound;
+  const std::string timed = table_->kernel_hash(route);
+  const bool other_build = !timed.empty() && timed != bound.kernel->source_hash();
+  // Built-in kernels pass their release's tests. Nothing vouches for a plugin's other builds.
+  if (other_build && find_kernel(built_in_kernels(), route.candidate.kernel) == nullptr) {
+    bound.kernel = nullptr;
+    bound.remark = fmt::format("the table was made with another build of the plugin {}; tune with this one",
+                               route.candidate.kernel);
+    return bound;
+  }
+  std::vector<std::string> doubts;
+  if (other_build) doubts.emplace_back("another build of this kernel");
+  if (const int threads = table_->origin().device.info.units; threads != base_.device.units)
+    doubts.push_back(fmt::format("another thread count ({}, not {})", threads, base_.device.units));
+  if (!doubts.empty()) bound.remark = fmt::format("routed by times from {}", fmt::join(doubts, " and "));
+  return bound;
 }
 
 Router::Bound Router::bind(const Candidate& candidate, int batch, int q_len) const {
@@ -70,13 +89,6 @@ Router::Bound Router::bind(const Candidate& candidate, int batch, int q_len) con
   } catch (const Error& error) {
     bound.kernel = nullptr;
     bound.remark = fmt::format("the table's kernel {} cannot run: {}", candidate.kernel, error.what());
-  }
-  if (bound.kernel != nullptr && table_) {
-    const auto& hashes = table_->origin().kernel_hashes;
-    const auto measured = hashes.find(candidate.kernel);
-    if (measured != hashes.end() && measured->second != bound.kernel->source_hash()) {
-      bound.remark = "routed by times from another build of this kernel";
-    }
   }
   return bound;
 }
@@ -121,8 +133,7 @@ Choice Router::choose(const mla_step& step) const {
   if (routes_ == nullptr) return fall_back(table_miss_.c_str());
 
   const Found found = routes_->find(step);
-  if (found.route == nullptr)
-    return fall_back("the table has no route near this q_len, or none for any length");
+  if (found.route == nullptr) return fall_back(miss_reason(step));
   if (const Bound* bound = usable(found.route, step)) {
     return choice_of(*bound, step, found.match,
                      bound->remark.empty() ? match_reason(found.match) : bound->remark.c_str());
@@ -154,11 +165,11 @@ mla_workspace_size Router::worst_workspace(const mla_step& limits) const {
   for (int q_len = 1; q_len <= limits.q_len; ++q_len) {
     cover(fallbacks_.at(q_len - 1), {1, kUnbounded}, q_len, limits.kv_capacity);
     for (const auto& [route, bound] : bound_) {
-      const bool reaches = q_len <= kQLenReach * route->q_len && route->q_len <= kQLenReach * q_len;
-      if (bound.kernel == nullptr || !reaches || route->kv_len.min > limits.kv_capacity) continue;
+      const bool reaches = q_len <= kReach * route->q_len && route->q_len <= kReach * q_len;
+      if (bound.kernel == nullptr || !reaches || route->served.kv_len.min > limits.kv_capacity) continue;
       const int64_t capacity =
-          bound.kernel->sized_by_capacity() ? kCapacitySlack * route->kv_len.max : kUnbounded;
-      cover(bound, route->batch, q_len,
+          bound.kernel->sized_by_capacity() ? kCapacitySlack * route->served.kv_len.max : kUnbounded;
+      cover(bound, route->served.batch, q_len,
             static_cast<int32_t>(std::min<int64_t>(capacity, limits.kv_capacity)));
     }
   }

@@ -49,6 +49,7 @@ class Router {
 
   // It must support the shortest step of this batch and q_len.
   Bound bind(const Candidate& candidate, int batch, int q_len) const;
+  Bound bind_route(const Route& route) const;
   Bound first_offer(const char* family, const mla_step& step, const ParamValues& pinned) const;
   const Bound* usable(const Route* route, const mla_step& step) const;
   static Choice choice_of(const Bound& bound, const mla_step& step, Match match, const char* reason);

@@ -3,12 +3,12 @@
 #include <algorithm>
 #include <cstring>
 
+#include "runtime/portable.hpp"
+
 namespace mla {
 namespace {
 
 auto grid_key(const Route& route) { return std::tuple(route.spread, route.q_len, route.any_length); }
-
-bool holds(Range range, int32_t value) { return range.min <= value && value <= range.max; }
 
 std::string region_text(const Route& route) {
   return fmt::format("{}, q_len {}, batch {} to {}, kv_len {} to {}", geometry_text(route.geometry),
@@ -18,12 +18,29 @@ std::string region_text(const Route& route) {
 void check_route(const Route& route) {
   check_geometry_is_valid(route.geometry);
   const auto is_empty = [](Range range) { return range.min < 1 || range.max < range.min; };
-  if (is_empty(route.batch) || is_empty(route.kv_len) || !holds({1, MLA_MAX_Q_LEN}, route.q_len)) {
+  if (is_empty(route.batch) || is_empty(route.kv_len) || !Range{1, MLA_MAX_Q_LEN}.holds(route.q_len)) {
     reject("the route for {} covers nothing", region_text(route));
   }
 }
 
+Range within_reach(Range range, Range measured) {
+  return {std::max(range.min, ceil_div(measured.min, kReach)),
+          static_cast<int32_t>(std::min<int64_t>(range.max, int64_t{kReach} * measured.max))};
+}
+
 }  // namespace
+
+Region reach_of(const Route& route) {
+  Region hull{{kUnbounded, 0}, {kUnbounded, 0}};
+  for (const auto [batch, kv_len] : route.measured) {
+    if (batch < 1 || kv_len < 1 || batch > MLA_MAX_KV_LEN || kv_len > MLA_MAX_KV_LEN) continue;
+    hull = {{std::min(hull.batch.min, batch), std::max(hull.batch.max, batch)},
+            {std::min(hull.kv_len.min, kv_len), std::max(hull.kv_len.max, kv_len)}};
+  }
+  if (hull.is_empty()) return {};
+  return {within_reach(route.batch, hull.batch),
+          route.any_length ? route.kv_len : within_reach(route.kv_len, hull.kv_len)};
+}
 
 void GeometryRoutes::Ends::append(int32_t end) {
   ends_[size_++] = end;
@@ -52,20 +69,23 @@ inline const Route* GeometryRoutes::Grid::find(int32_t batch, int32_t kv_len) co
   const size_t index = band.lengths.count_below(kv_len);
   if (index == band.lengths.size()) return nullptr;
   const Route& route = band.routes[index];
-  return route.batch.min <= batch && route.kv_len.min <= kv_len ? &route : nullptr;
+  return route.served.batch.holds(batch) && route.served.kv_len.holds(kv_len) ? &route : nullptr;
 }
 
 Found GeometryRoutes::find(const mla_step& step) const {
-  if (!holds({1, MLA_MAX_Q_LEN}, step.q_len)) return {};
+  if (!Range{1, MLA_MAX_Q_LEN}.holds(step.q_len)) return {};
   const bool any_length = step.max_kv_len == MLA_ANY_LENGTH;
   // `&` and not `&&`: shapes vary from step to step, so these branches would be mispredicted.
   const bool spread_matters = !any_length & (step.total_kv_len != MLA_ANY_LENGTH) & (step.batch > 1);
   const bool ragged =
       spread_matters & (100 * step.total_kv_len < int64_t{kRaggedPercent} * step.batch * step.max_kv_len);
+  // Equal lengths say nothing of a batch whose typical sequence is out of their reach.
+  const bool too_uneven =
+      spread_matters & (kReach * step.total_kv_len < int64_t{step.batch} * step.max_kv_len);
   // Lengths that nobody knows yet will most likely be ragged.
   for (const int grid : preferences_[any_length ? 1 : 0][(ragged | any_length) ? 1 : 0][step.q_len - 1]) {
     const Route* route = grids_[grid].find(step.batch, std::max(step.max_kv_len, 1));
-    if (route == nullptr) continue;
+    if (route == nullptr || (too_uneven && route->spread == Spread::kUniform)) continue;
     // The test that nearly always fails comes first, since it predicts well.
     const bool measured =
         std::ranges::find(route->measured, step.max_kv_len, &Point::kv_len) != route->measured.end() &&
@@ -101,7 +121,7 @@ void GeometryRoutes::rank_grids() {
                           route.spread != spread, -route.q_len);
       };
       for (int grid = 0; grid < std::ssize(grids_); ++grid) {
-        if (std::get<0>(rank(grid)) > kQLenReach) continue;
+        if (std::get<0>(rank(grid)) > kReach) continue;
         auto& list =
             preferences_[grids_[grid].first_route().any_length ? 1 : 0][static_cast<int>(spread)][q_len - 1];
         list.insert(std::ranges::upper_bound(list, rank(grid), {}, rank), grid);
@@ -118,6 +138,7 @@ RoutingTable::RoutingTable(TableOrigin origin, std::vector<Route> routes)
   });
   for (Route& route : routes_) {
     std::ranges::sort(route.measured);
+    route.served = reach_of(route);
     if (by_geometry_.empty() || by_geometry_.back().geometry_ != route.geometry) {
       by_geometry_.emplace_back().geometry_ = route.geometry;
     }
@@ -130,6 +151,12 @@ std::vector<mla_geometry> RoutingTable::geometries() const {
   std::vector<mla_geometry> geometries;
   std::ranges::transform(by_geometry_, std::back_inserter(geometries), &GeometryRoutes::geometry_);
   return geometries;
+}
+
+std::string RoutingTable::kernel_hash(const Route& route) const {
+  const auto named = origin_.kernel_hashes.find(route.candidate.kernel);
+  return route.kernel_hash.empty() && named != origin_.kernel_hashes.end() ? named->second
+                                                                           : route.kernel_hash;
 }
 
 const GeometryRoutes* RoutingTable::routes_of(const mla_geometry& geometry) const {

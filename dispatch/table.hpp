@@ -30,14 +30,15 @@ inline constexpr int32_t kUnbounded = INT32_MAX;
 // A batch is ragged when its mean length is under this share of its longest.
 inline constexpr int kRaggedPercent = 75;
 
-// A route serves query lengths up to this factor from its own.
-inline constexpr int kQLenReach = 2;
+// A route serves batches, lengths and query lengths up to this factor from those that it was measured on.
+inline constexpr int kReach = 2;
 
 struct Range {
   int32_t min;  // both ends are included
   int32_t max;
 
   bool operator==(const Range&) const = default;
+  bool holds(int32_t value) const { return min <= value && value <= max; }
 };
 
 struct Point {
@@ -45,6 +46,14 @@ struct Point {
   int32_t kv_len;
 
   auto operator<=>(const Point&) const = default;
+};
+
+struct Region {
+  Range batch{1, 0};
+  Range kv_len{1, 0};
+
+  bool operator==(const Region&) const = default;
+  bool is_empty() const { return batch.max < batch.min || kv_len.max < kv_len.min; }
 };
 
 struct Route {
@@ -55,10 +64,17 @@ struct Route {
   Range batch;
   Range kv_len;  // of the longest sequence
   Candidate candidate;
-  std::vector<Point> measured;  // sorted; kv_len is MLA_ANY_LENGTH in an any-length route
+  // Sorted. An any-length route lists each batch with MLA_ANY_LENGTH, and with the shortest and the longest
+  // length that it was tried on.
+  std::vector<Point> measured;
+  std::string kernel_hash;  // only where it was timed with another build than the table names
+  Region served;            // its table sets this to reach_of(*this)
 
   bool operator==(const Route&) const = default;
 };
+
+// The part of the route's region that its measurements speak for.
+Region reach_of(const Route& route);
 
 // Where a table's times come from.
 struct TableOrigin {
@@ -67,6 +83,13 @@ struct TableOrigin {
   Mode mode = Mode::kGraph;
   std::map<std::string, std::string> kernel_hashes;
 };
+
+// Why `find` has no route for a step of a geometry that the table has.
+inline const char* miss_reason(const mla_step& step) {
+  return step.max_kv_len == MLA_ANY_LENGTH
+             ? "no route near this q_len and batch was measured on short, long and skewed lengths"
+             : "the table has no route near this q_len, batch and length";
+}
 
 struct Found {
   const Route* route = nullptr;
@@ -134,6 +157,7 @@ class RoutingTable {
   const TableOrigin& origin() const { return origin_; }
   const std::vector<Route>& routes() const { return routes_; }
   std::vector<mla_geometry> geometries() const;
+  std::string kernel_hash(const Route& route) const;  // of the build that it was timed with
 
   const GeometryRoutes* routes_of(const mla_geometry& geometry) const;  // null if there are none
   Found find(const mla_geometry& geometry, const mla_step& step) const;

@@ -1,5 +1,7 @@
 #include "dispatch/table_file.hpp"
 
+#include <algorithm>
+
 #include "dispatch/json_bounds.hpp"
 #include "dispatch/table_spelling.hpp"
 #include "runtime/files.hpp"
@@ -11,15 +13,22 @@ constexpr const char* kFormatName = "mla-tune routing table";
 constexpr size_t kLimitBytes = size_t{64} << 20;
 constexpr size_t kMostValues = 4000000;  // some 100,000 routes
 
-Json heading(const TableOrigin& origin) {
-  return {{"format", kFormatName},          {"version", kTableFormatVersion},
+Json heading(const RoutingTable& table) {
+  const TableOrigin& origin = table.origin();
+  const bool one_build_each = std::ranges::all_of(table.routes(), &std::string::empty, &Route::kernel_hash);
+  return {{"format", kFormatName},          {"version", one_build_each ? 1 : 2},
           {"label", origin.label},          {"device", device_json(origin.device)},
           {"mode", kModes.of(origin.mode)}, {"kernels", origin.kernel_hashes}};
 }
 
+void check_size(std::string_view text) {
+  if (text.size() > kLimitBytes) reject("larger than the limit of {} MiB for a table", kLimitBytes >> 20);
+  check_bounds(text, kMostValues);
+}
+
 // Over what the table means, so that indenting it or reordering its keys is no edit.
 std::string checksum(const RoutingTable& table) {
-  std::string content = json_text(heading(table.origin()));
+  std::string content = json_text(heading(table));
   for (const Route& route : table.routes()) content += json_text(route_json(route));
   return content_hash(content);
 }
@@ -69,7 +78,7 @@ RoutingTable table_in_any_spelling(Json document) {
 }  // namespace
 
 std::string table_text(const RoutingTable& table) {
-  Json top = heading(table.origin());
+  Json top = heading(table);
   top["checksum"] = checksum(table);
   std::string text = "{\n";
   for (const auto& [key, value] : top.items()) text += fmt::format("  \"{}\": {},\n", key, json_text(value));
@@ -77,13 +86,19 @@ std::string table_text(const RoutingTable& table) {
   for (const Route& route : table.routes()) {
     text += (&route == table.routes().data() ? "\n    " : ",\n    ") + json_text(route_json(route));
   }
-  return text + "\n  ]\n}\n";
+  text += "\n  ]\n}\n";
+  try {
+    check_size(text);
+  } catch (const Error& error) {
+    reject("libmla could not load these {} routes ({}); tune fewer shapes under each --label",
+           table.routes().size(), error.what());
+  }
+  return text;
 }
 
 RoutingTable parse_table(std::string_view text, const std::string& source) {
   try {
-    if (text.size() > kLimitBytes) reject("larger than the limit of {} MiB for a table", kLimitBytes >> 20);
-    check_bounds(text, kMostValues);
+    check_size(text);
     return table_in_any_spelling(Json::parse(text));
   } catch (const Json::parse_error& error) {
     reject("{}: cut short or not JSON; export the table again ({})", source, error.what());

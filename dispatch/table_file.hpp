@@ -8,8 +8,10 @@
 
 namespace mla {
 
-inline constexpr int kTableFormatVersion = 1;
+// Version 2 lets a route name its own build of its kernel. A table that has no such route is of version 1.
+inline constexpr int kTableFormatVersion = 2;
 
+// Rejects a table that is past the limits of parse_table.
 std::string table_text(const RoutingTable& table);
 
 // Rejects what is cut short, edited, inconsistent or from a later release. `source` names it in messages.

@@ -3,6 +3,7 @@
 #include "harness/emulator/machine.hpp"
 #include "runtime/hip/cards.hpp"
 #include "runtime/names.hpp"
+#include "runtime/unusable_gpu.hpp"
 
 namespace mla {
 namespace {
@@ -21,24 +22,26 @@ std::unique_ptr<Device> open_emulator(int index) {
   return hip::open_card(hip::kEmulatorIndex);
 }
 
-bool is_present(mla_backend backend) {
-  try {
-    return !list_devices(backend).empty();
-  } catch (const Error&) {
-    return false;
-  }
-}
-
 }  // namespace
 
 bool has_emulator() { return static_cast<bool>(hip::Symbols(kEmulatorSymbols)); }
 
 mla_backend choose_backend(const std::string& backend) {
-  if (backend != "auto") return kBackends.parse(backend);
+  if (backend != "auto" && backend != "gpu") return kBackends.parse(backend);
+  std::vector<std::string> reasons;
+  bool unusable = false;
   for (const mla_backend gpu : {MLA_BACKEND_CUDA, MLA_BACKEND_HIP}) {
-    if (is_present(gpu)) return gpu;
+    try {
+      if (!list_devices(gpu).empty()) return gpu;
+    } catch (const UnusableGpu& error) {
+      reasons = {error.what()};
+      unusable = true;
+    } catch (const Error& error) {
+      if (!unusable) reasons.emplace_back(error.what());
+    }
   }
-  return MLA_BACKEND_CPU;
+  if (backend == "auto" && !unusable) return MLA_BACKEND_CPU;
+  fail(MLA_ERROR_DEVICE, "no GPU can be used: {}; for the CPU, give --backend cpu", fmt::join(reasons, "; "));
 }
 
 std::unique_ptr<Device> open_backend(const std::string& backend, int index) {

@@ -11,7 +11,8 @@ namespace mla {
 inline constexpr std::string_view kEmulatorBackend = "hip-emu";
 bool has_emulator();
 
-// From a backend's name, or "auto" for the first kind of GPU that is present or else the CPU.
+// From a backend's name, "gpu" for the first kind of GPU that works, or "auto", which takes the CPU on a
+// machine that has no GPU.
 mla_backend choose_backend(const std::string& backend);
 
 // The same, or kEmulatorBackend.

@@ -6,8 +6,11 @@
 
 namespace mla {
 
-// Raised whenever validation or timing changes, so that older trials are measured afresh.
+// Raised whenever the timing changes, so that older trials are measured afresh and never compared with newer.
 inline constexpr int kMethodVersion = 1;
+
+// Round 0 validates and screens every candidate. The finalists then run these rounds, the last on new data.
+inline constexpr int kLastRound = 3;
 
 enum class Status : uint8_t {
   kOk,

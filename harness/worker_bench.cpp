@@ -141,6 +141,47 @@ Trial WorkerBench::measure(const Candidate& candidate, const Effort& effort) {
   });
 }
 
+// False where the kernel refuses the step, as it would refuse libmla.
+bool WorkerBench::run_edge(Trial& trial, const EdgeCall& call) {
+  const bool exact = pool_.find(trial.candidate.kernel)->precision == MLA_PRECISION_EXACT;
+  // The gate for a normal Q is so wide at precision `fast` that a lost token would pass it.
+  const QueryKind kind = exact ? QueryKind::kNormal : QueryKind::kCoarse;
+  const std::vector<int32_t> sampled = sample_sequences(call.problem, options_.seed);
+  Json details = problem_json(call.problem);
+  Expected& expected = expected_at_edges_[json_text(details) + (exact ? "" : "coarse")];
+  details.update(Json{{"step", step_json(call.step)},
+                      {"form", kIndexForms.of(call.form)},
+                      {"seed", options_.seed},
+                      {"sampled", sampled},
+                      {"coarse", !exact}});
+  try {
+    const Json reply = pool_.ask(trial.candidate.kernel, request_for("edge", trial.candidate, details),
+                                 options_.timeout_s.value_or(default_timeout_s()));
+    if (expected.lse.empty()) expected = expected_of(call.problem, options_.seed, sampled, kind);
+    if (!record(trial, judge(problem_.geometry, observed_from_json(reply), expected,
+                             exact ? kExactGate : kFastCoarseGate)))
+      trial.message = fmt::format("on {}, {}", call.text(), trial.message);
+    return true;
+  } catch (const WorkerFailure& failure) {
+    if (failure.trial_status() == Status::kUnsupported) return false;
+    throw WorkerFailure(failure.trial_status(), failure.status(),
+                        fmt::format("{} (on {})", failure.what(), call.text()));
+  }
+}
+
+Trial WorkerBench::check_edges(const Candidate& candidate) {
+  return contain(pool_, candidate, [&](Trial& trial) {
+    bool refused = false;
+    for (const EdgeCall& call : edge_calls(problem_)) {
+      if (trial.status == Status::kOk && !run_edge(trial, call) && call.step.q_len == problem_.q_len)
+        refused = true;
+    }
+    for (const EdgeCall& call : refused ? edge_calls_within(problem_) : std::vector<EdgeCall>{}) {
+      if (trial.status == Status::kOk) run_edge(trial, call);
+    }
+  });
+}
+
 Trial check_case(WorkerPool& pool, const std::filesystem::path& path, const Case& data,
                  const Candidate& candidate, double timeout_s) {
   return contain(pool, candidate, [&](Trial& trial) {

@@ -1,7 +1,7 @@
 #pragma once
 
 #include "harness/bench.hpp"
-#include "harness/inputs/operands.hpp"
+#include "harness/edges.hpp"
 #include "harness/verify/judge.hpp"
 #include "harness/worker/pool.hpp"
 
@@ -21,6 +21,9 @@ class WorkerBench final : public Bench {
 
   Trial measure(const Candidate& candidate, const Effort& effort) override;
 
+  // Runs the candidate on the problem's edge calls. The trial has no time.
+  Trial check_edges(const Candidate& candidate);
+
   double floor_us();
   double default_timeout_s() const;
 
@@ -31,6 +34,7 @@ class WorkerBench final : public Bench {
   const Expected& expected(bool new_data, QueryKind kind);
   bool judge_reply(Trial& trial, const Json& reply, bool new_data, QueryKind kind);
   void run(Trial& trial, const Effort& effort);
+  bool run_edge(Trial& trial, const EdgeCall& call);
 
   WorkerPool& pool_;
   Problem problem_;
@@ -38,6 +42,7 @@ class WorkerBench final : public Bench {
   std::optional<double> floor_us_;
   std::optional<double> format_loss_;
   std::map<std::pair<bool, QueryKind>, Expected> expected_;
+  std::map<std::string, Expected> expected_at_edges_;  // by the problem's JSON
 };
 
 // Runs one candidate on a case file, in a worker, against the file's expected result.

@@ -18,7 +18,10 @@ std::string cell(const Json& value) {
   return quoted + '"';
 }
 
-Json row_of(const TableOrigin& origin, const Route& route) {
+Json row_of(const RoutingTable& table, Route route) {
+  const TableOrigin& origin = table.origin();
+  route.batch = route.served.batch;
+  route.kv_len = route.served.kv_len;
   Json row{{"label", origin.label},
            {"device", origin.device.name},
            {"backend", kBackends.of(origin.device.info.backend)},
@@ -26,9 +29,9 @@ Json row_of(const TableOrigin& origin, const Route& route) {
            {"mode", kModes.of(origin.mode)}};
   row.update(route_json(route));
   row.erase("measured");
-  const auto hash = origin.kernel_hashes.find(route.candidate.kernel);
+  const std::string hash = table.kernel_hash(route);
   // The prefix keeps a spreadsheet from reading a hash like 12e3 as a number.
-  row["kernel_hash"] = hash == origin.kernel_hashes.end() ? "" : "hash:" + hash->second;
+  row["kernel_hash"] = hash.empty() ? "" : "hash:" + hash;
   return row;
 }
 
@@ -36,12 +39,13 @@ Json row_of(const TableOrigin& origin, const Route& route) {
 
 std::string table_csv(const RoutingTable& table) {
   std::vector<std::string> cells;
-  const Json example = row_of(table.origin(), {.geometry = default_geometry()});
+  const Json example = row_of(table, {.geometry = default_geometry()});
   for (const auto& [heading, value] : example.items()) cells.push_back(heading);
   std::string text = fmt::format("{}\r\n", fmt::join(cells, ","));
   for (const Route& route : table.routes()) {
+    if (route.served.is_empty()) continue;
     cells.clear();
-    for (const Json& value : row_of(table.origin(), route)) cells.push_back(cell(value));
+    for (const Json& value : row_of(table, route)) cells.push_back(cell(value));
     text += fmt::format("{}\r\n", fmt::join(cells, ","));
   }
   return text;

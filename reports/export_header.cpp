@@ -89,6 +89,7 @@ constexpr Found lookup(const Geometry& geometry, int batch, int kv_len, int q_le
   const bool any_length = kv_len == kAnyLength;
   const bool spread_matters = !any_length && total_kv_len != kAnyLength && batch > 1;
   const bool ragged = spread_matters && 100 * total_kv_len < std::int64_t{kRaggedPercent} * batch * kv_len;
+  const bool too_uneven = spread_matters && kReach * total_kv_len < std::int64_t{batch} * kv_len;
 
   // The nearest q_len on a log scale; then the same spread of lengths; then the larger q_len.
   int best = -1;
@@ -96,12 +97,13 @@ constexpr Found lookup(const Geometry& geometry, int batch, int kv_len, int q_le
   for (int i = 0; i < kRouteCount && q_len >= 1 && q_len <= kMaxQLen; ++i) {
     const Route& route = kRoutes[i];
     if (route.geometry != wanted || route.any_length != any_length || batch < route.batch_min ||
-        batch > route.batch_max || (!any_length && (kv_len < route.kv_len_min || kv_len > route.kv_len_max))) {
+        batch > route.batch_max || (!any_length && (kv_len < route.kv_len_min || kv_len > route.kv_len_max)) ||
+        (too_uneven && !route.ragged)) {
       continue;
     }
     const int distance = route.q_len > q_len ? 840 * route.q_len / q_len : 840 * q_len / route.q_len;
     const int rank = 32 * distance + (route.ragged == (ragged || any_length) ? 0 : 16) - route.q_len;
-    if (distance <= 840 * kQLenReach && (best < 0 || rank < best_rank)) {
+    if (distance <= 840 * kReach && (best < 0 || rank < best_rank)) {
       best = i;
       best_rank = rank;
     }
@@ -140,12 +142,13 @@ std::string array(const char* type, const char* name, const std::string& element
 std::string table_header(const RoutingTable& table) {
   const TableOrigin& origin = table.origin();
   const std::vector<mla_geometry> geometries = table.geometries();
+  const size_t unserved = std::ranges::count_if(table.routes(), &Region::is_empty, &Route::served);
   std::string text(kTypes);
   for (const auto& [name, value] : {std::pair("kMaxQLen", MLA_MAX_Q_LEN),
-                                    {"kQLenReach", kQLenReach},
+                                    {"kReach", kReach},
                                     {"kRaggedPercent", kRaggedPercent},
                                     {"kGeometryCount", static_cast<int>(geometries.size())},
-                                    {"kRouteCount", static_cast<int>(table.routes().size())}}) {
+                                    {"kRouteCount", static_cast<int>(table.routes().size() - unserved)}}) {
     text += fmt::format("inline constexpr int {} = {};\n", name, value);
   }
   for (const auto& [name, value] : {std::pair("kLabel", origin.label),
@@ -168,13 +171,14 @@ std::string table_header(const RoutingTable& table) {
   size_t param_count = 0;
   size_t point_count = 0;
   for (const Route& route : table.routes()) {
-    const auto hash = origin.kernel_hashes.find(route.candidate.kernel);
+    if (route.served.is_empty()) continue;
+    const auto& [batch, kv_len] = route.served;
     routes += fmt::format(
         "    {{{}, {}, {}, {}, {}, {}, {}, {}, {}, {}, kParams + {}, {}, kPoints + {}, {}}},\n",
         std::ranges::find(geometries, route.geometry) - geometries.begin(), route.spread == Spread::kRagged,
-        route.q_len, route.any_length, route.batch.min, route.batch.max, route.kv_len.min, route.kv_len.max,
-        literal(route.candidate.kernel), literal(hash == origin.kernel_hashes.end() ? "" : hash->second),
-        param_count, route.candidate.params.size(), point_count, route.measured.size());
+        route.q_len, route.any_length, batch.min, batch.max, kv_len.min, kv_len.max,
+        literal(route.candidate.kernel), literal(table.kernel_hash(route)), param_count,
+        route.candidate.params.size(), point_count, route.measured.size());
     params += "   ";
     points += "   ";
     for (const auto& [name, value] : route.candidate.params)

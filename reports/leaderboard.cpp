@@ -1,13 +1,15 @@
 #include "reports/leaderboard.hpp"
 
 #include <algorithm>
-#include <cstring>
 #include <set>
 
 #include "harness/timing/statistics.hpp"
+#include "store/current.hpp"
+#include "store/series.hpp"
 #include "tuning/entries/shapes.hpp"
 #include "tuning/fit.hpp"
 #include "tuning/standing.hpp"
+#include "tuning/stored_fit.hpp"
 
 namespace mla {
 namespace {
@@ -40,7 +42,7 @@ EntryResult result_of(const Problem& problem, const Standing& standing) {
   EntryResult result{
       problem, standing.candidate, {}, standing.trials.back().floor_us.value_or(0), standing.rel_error()};
   for (const Trial& trial : standing.trials) {
-    if (trial.round > 0 || standing.trials.size() == 1) result.rounds_us.push_back(trial.samples_us);
+    if (trial.round > 0) result.rounds_us.push_back(trial.samples_us);
   }
   return result;
 }
@@ -83,27 +85,20 @@ struct Runner {
   }
 };
 
-// Reads and fits each series once, however many boards show it.
+// Reads each series once, however many boards show it.
 class Tunings {
  public:
-  struct Tuning {
-    std::vector<History> histories;
-    RoutingTable table;
-  };
-
   explicit Tunings(const Store& store) : store_(store) {}
 
-  const Tuning& of(const Series& series) {
-    const std::tuple key{series.label, series.device.fingerprint(), series.mode};
-    if (const auto found = known_.find(key); found != known_.end()) return found->second;
-    std::vector<History> histories = store_.histories(series);
-    RoutingTable table = fit_routes(series, histories);
-    return known_.emplace(key, Tuning{std::move(histories), std::move(table)}).first->second;
+  const Fit& of(const Series& series) {
+    if (const auto found = known_.find(series.key()); found != known_.end()) return found->second;
+    return known_.emplace(series.key(), Fit{current_trials(store_, series), current_table(store_, series)})
+        .first->second;
   }
 
  private:
   const Store& store_;
-  std::map<std::tuple<std::string, std::string, Mode>, Tuning> known_;
+  std::map<decltype(Series().key()), Fit> known_;
 };
 
 // One suite on one device.
@@ -191,15 +186,19 @@ class Contest {
       return true;
     };
 
+    std::vector<const SuiteRun*> tunes;
+    for (auto run = all_.rbegin(); run != all_.rend(); ++run) tunes.push_back(&*run);
+    std::ranges::stable_partition(tunes,
+                                  [](const SuiteRun* run) { return run->series.label == kDefaultLabel; });
     std::set<std::string> tried;
-    for (size_t index = all_.size(); index-- > 0 && board.rows.empty();) {
-      const Series& series = all_[index].series;
-      if (!all_[index].entries.empty() || series.mode != category.mode ||
+    for (const SuiteRun* tune : tunes) {
+      const Series& series = tune->series;
+      if (!board.rows.empty() || !tune->entries.empty() || series.mode != category.mode ||
           series.device.fingerprint() != device.fingerprint() ||
           (!filter_.series.label.empty() && series.label != filter_.series.label) ||
           !tried.insert(series.label).second)
         continue;
-      for (const auto& [name, runner] : tuned_runners(all_[index], category)) add_row(name, runner);
+      for (const auto& [name, runner] : tuned_runners(*tune, category)) add_row(name, runner);
     }
     for (const EntryRecord* entry : entries) {
       Runner runner{entry->kind, entry->remark, {}};
@@ -221,7 +220,7 @@ class Contest {
       const Route* route = table.find(problem.geometry, problem.step()).route;
       const std::string shape = key_of(problem);
       for (const Standing& standing : standings_of(history)) {
-        if (!standing.works()) continue;
+        if (!standing.is_finalist()) continue;
         const auto offer = [&](const std::string& name, const char* kind) {
           runners.try_emplace(name, Runner{kind, "", {}})
               .first->second.offer(shape, result_of(problem, standing));
@@ -282,8 +281,7 @@ Leaderboard build_leaderboard(const Store& store, const BoardFilter& filter) {
   std::map<std::string, std::vector<const SuiteRun*>> contests;
   for (const SuiteRun& run : runs) {
     const DeviceDescription& device = run.series.device;
-    if (strcasestr(device.name.c_str(), filter.series.device.c_str()) == nullptr ||
-        (!filter.series.backend.empty() && filter.series.backend != kBackends.of(device.info.backend)) ||
+    if (!TableFilter{.backend = filter.series.backend, .device = filter.series.device}.admits(run.series) ||
         (!filter.suite.empty() && filter.suite != run.suite))
       continue;
     const std::string key = contest_key(device, run.suite, run.problems);

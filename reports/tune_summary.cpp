@@ -9,7 +9,11 @@ namespace {
 constexpr Names<Outcome::Kind, 4> kKinds{"outcome",
                                          {"ok", "too_large", "out_of_budget", "no_working_kernel"}};
 
-// The routed candidate of a measured problem.
+bool has_times(const Outcome& outcome) {
+  return outcome.kind == Outcome::Kind::kMeasured && outcome.routed.is_finalist();
+}
+
+// The routed candidate of a problem that has times.
 struct Winner {
   const Standing& standing;
   double time_us = standing.time_us();
@@ -18,15 +22,32 @@ struct Winner {
   double gigabytes_per_s;
   std::optional<double> gain;  // over the hybrid rule
 
-  Winner(const Outcome& outcome, const RoutingTable& table)
-      : standing(routed_standing(outcome, table) != nullptr ? *routed_standing(outcome, table)
-                                                            : *best_of(outcome.standings)),
+  explicit Winner(const Outcome& outcome)
+      : standing(outcome.routed),
         gigabytes_per_s(static_cast<double>(outcome.task.problem.bytes()) / time_us / 1e3) {
     if (const auto hybrid_us = outcome.rule_time_us(Rule::kHybrid)) gain = *hybrid_us / time_us;
   }
 };
 
-std::string winners_text(const std::vector<const Outcome*>& outcomes, const RoutingTable& table) {
+// The best of a run that was narrowed to other candidates than the routed one, or null.
+const Standing* best_aside(const Outcome& outcome) {
+  return find_working(outcome.standings, outcome.routed.candidate) == nullptr ? best_of(outcome.standings)
+                                                                              : nullptr;
+}
+
+std::string asides_text(const std::vector<Outcome>& outcomes) {
+  TextTable rows({"problem", ">time us", "candidate"});
+  bool any = false;
+  for (const Outcome& outcome : outcomes) {
+    const Standing* best = best_aside(outcome);
+    if (best == nullptr) continue;
+    rows.add({outcome.task.problem.text(), fmt::format("{:.1f}", best->time_us()), best->candidate.text()});
+    any = true;
+  }
+  return any ? "\nNot routed: the best of this run, where the label has another winner\n" + rows.text() : "";
+}
+
+std::string winners_text(const std::vector<const Outcome*>& outcomes) {
   TextTable rows({"shape", ">time us", ">floor us", ">of floor", ">GB/s", ">error", ">vs hybrid", "winner"});
   std::vector<double> times;
   std::vector<double> floors;
@@ -36,7 +57,12 @@ std::string winners_text(const std::vector<const Outcome*>& outcomes, const Rout
     return fmt::format("{:.0f}%", 100 * floor_us / time_us);
   };
   for (const Outcome* outcome : outcomes) {
-    const Winner winner(*outcome, table);
+    if (!has_times(*outcome)) {
+      rows.add({outcome->task.problem.shape_text(), "-", "-", "-", "-", "-", "-",
+                outcome->routed.candidate.text()});
+      continue;
+    }
+    const Winner winner(*outcome);
     rows.add({outcome->task.problem.shape_text(), fmt::format("{:.1f}", winner.time_us),
               fmt::format("{:.1f}", winner.floor_us), share(winner.floor_us, winner.time_us),
               fmt::format("{:.1f}", winner.gigabytes_per_s),
@@ -47,10 +73,11 @@ std::string winners_text(const std::vector<const Outcome*>& outcomes, const Rout
     losses.push_back(winner.format_loss);
     if (winner.gain) gains.push_back(*winner.gain);
   }
+  const mla_geometry& geometry = outcomes.front()->task.problem.geometry;
+  if (times.empty()) return fmt::format("\n{}\n{}", geometry_text(geometry), rows.text());
   rows.add({"geomean", fmt::format("{:.1f}", geomean(times)), fmt::format("{:.1f}", geomean(floors)),
             share(geomean(floors), geomean(times)), "", "",
             gains.empty() ? "-" : fmt::format("{:.2f}x", geomean(gains))});
-  const mla_geometry& geometry = outcomes.front()->task.problem.geometry;
   const std::string loss =
       median(losses) > 0 ? fmt::format(" (the format itself is {:.4f} from bf16)", median(losses)) : "";
   return fmt::format("\n{}{}\n{}", geometry_text(geometry), loss, rows.text());
@@ -69,9 +96,8 @@ std::string formats_text(const TuneResult& result) {
   for (const bool is_bf16 : {true, false}) {
     for (const Outcome& outcome : result.outcomes) {
       const Problem& problem = outcome.task.problem;
-      if (outcome.kind != Outcome::Kind::kMeasured || is_bf16 != (problem.geometry.kv_format == MLA_KV_BF16))
-        continue;
-      const Winner winner(outcome, result.table);
+      if (!has_times(outcome) || is_bf16 != (problem.geometry.kv_format == MLA_KV_BF16)) continue;
+      const Winner winner(outcome);
       if (is_bf16) bf16_times[twin_key(problem)] = winner.time_us;
       if (is_bf16 || !bf16_times.contains(twin_key(problem))) continue;
       auto& [gains, losses] = trades[kKvFormats.of(problem.geometry.kv_format)];
@@ -109,11 +135,32 @@ std::string troubles_text(const std::vector<Outcome>& outcomes) {
   return text.empty() ? "" : "\n" + text;
 }
 
+// Those that are routed nowhere, by kernel.
+std::map<std::string, std::string> wrong_builds_of(const TuneResult& result) {
+  std::map<std::string, std::string> wrong;
+  for (const auto* outcomes : {&result.outcomes, &result.skewed, &result.held_out}) {
+    for (const Outcome& outcome : *outcomes) {
+      for (const Standing& standing : outcome.standings) {
+        if (!standing.wrong_build.empty()) wrong.emplace(standing.candidate.kernel, standing.wrong_build);
+      }
+    }
+  }
+  return wrong;
+}
+
+std::string wrong_builds_text(const TuneResult& result) {
+  std::string text;
+  for (const auto& [kernel, where] : wrong_builds_of(result))
+    text +=
+        printable(fmt::format("this build of {} is routed nowhere, since it was wrong {}", kernel, where)) +
+        '\n';
+  return text.empty() ? "" : "\n" + text;
+}
+
 std::string noise_warning(const TuneResult& result) {
   constexpr double kDoubtfulNoise = 0.05;
   const auto doubtful = std::ranges::count_if(result.outcomes, [&](const Outcome& outcome) {
-    return outcome.kind == Outcome::Kind::kMeasured &&
-           Winner(outcome, result.table).standing.noise() > kDoubtfulNoise;
+    return has_times(outcome) && outcome.routed.noise() > kDoubtfulNoise;
   });
   if (doubtful == 0) return "";
   return fmt::format(
@@ -131,12 +178,18 @@ std::string regrets_text(const std::vector<Regret>& regrets) {
   return regrets.empty() ? "" : "\nRegret on held-out shapes (time over the best time)\n" + rows.text();
 }
 
-Json outcome_json(const Outcome& outcome, const RoutingTable& table) {
+Json outcome_json(const Outcome& outcome) {
   Json object = problem_json(outcome.task.problem);
   object["status"] = kKinds.of(outcome.kind);
   if (outcome.kind == Outcome::Kind::kMeasured) {
-    const Winner winner(outcome, table);
-    object.update(candidate_json(winner.standing.candidate));
+    object.update(candidate_json(outcome.routed.candidate));
+  } else {
+    object["reason"] = outcome.remark;
+  }
+  if (const Standing* best = best_aside(outcome))
+    (object["best_tried"] = candidate_json(best->candidate))["median_us"] = best->time_us();
+  if (has_times(outcome)) {
+    const Winner winner(outcome);
     object.update(Json{{"median_us", winner.time_us},
                        {"noise", winner.standing.noise()},
                        {"floor_us", winner.floor_us},
@@ -144,8 +197,6 @@ Json outcome_json(const Outcome& outcome, const RoutingTable& table) {
                        {"rel_error", winner.standing.rel_error()},
                        {"format_loss", winner.format_loss},
                        {"gain_over_hybrid", winner.gain ? Json(*winner.gain) : Json()}});
-  } else {
-    object["reason"] = outcome.remark;
   }
   Json& failures = object["failures"] = Json::array();
   for (const Standing& standing : outcome.standings) {
@@ -173,9 +224,10 @@ std::string tune_summary_text(const TuneResult& result) {
     if (is_new) groups.emplace_back();
     groups[place->second].push_back(&outcome);
   }
-  for (const auto& group : groups) text += winners_text(group, result.table);
-  return text + formats_text(result) + regrets_text(result.regrets) + noise_warning(result) +
-         troubles_text(result.outcomes) + troubles_text(result.held_out);
+  for (const auto& group : groups) text += winners_text(group);
+  return text + formats_text(result) + asides_text(result.outcomes) + regrets_text(result.regrets) +
+         noise_warning(result) + troubles_text(result.outcomes) + troubles_text(result.skewed) +
+         troubles_text(result.held_out) + wrong_builds_text(result);
 }
 
 Json tune_summary_json(const TuneResult& result) {
@@ -183,11 +235,9 @@ Json tune_summary_json(const TuneResult& result) {
   Json summary{{"label", origin.label},          {"device", device_json(origin.device)},
                {"mode", kModes.of(origin.mode)}, {"passed", result.passed()},
                {"problems", Json::array()},      {"holdout", Json::array()},
-               {"regret", Json::array()}};
-  for (const Outcome& outcome : result.outcomes)
-    summary["problems"].push_back(outcome_json(outcome, result.table));
-  for (const Outcome& outcome : result.held_out)
-    summary["holdout"].push_back(outcome_json(outcome, result.table));
+               {"regret", Json::array()},        {"wrong_builds", wrong_builds_of(result)}};
+  for (const Outcome& outcome : result.outcomes) summary["problems"].push_back(outcome_json(outcome));
+  for (const Outcome& outcome : result.held_out) summary["holdout"].push_back(outcome_json(outcome));
   for (const Regret& regret : result.regrets) {
     summary["regret"].push_back({{"policy", regret.policy},
                                  {"shapes", regret.shapes},

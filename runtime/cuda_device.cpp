@@ -6,6 +6,7 @@
 #include "runtime/error.hpp"
 #include "runtime/nvml.hpp"
 #include "runtime/shared_library.hpp"
+#include "runtime/unusable_gpu.hpp"
 
 namespace mla {
 namespace {
@@ -104,6 +105,16 @@ const Driver& driver_calls() {
   return loaded;
 }
 
+// Any driver of a CUDA release's major version runs it.
+std::string old_driver_message(int driver) {
+  constexpr int kMajor = CUDART_VERSION / 1000;
+  constexpr const char* kFirstDriver = kMajor == 12   ? " (525 or later)"
+                                       : kMajor == 13 ? " (580 or later)"
+                                                      : "";
+  return fmt::format("the NVIDIA driver is for CUDA {}.{}, and this build needs a driver for CUDA {}{}",
+                     driver / 1000, driver % 1000 / 10, kMajor, kFirstDriver);
+}
+
 }  // namespace
 
 void* current_cuda_context() {
@@ -126,7 +137,14 @@ std::vector<DeviceDescription> list_cuda_devices() {
     fail(MLA_ERROR_DEVICE, "no NVIDIA driver is installed");
   }
   int count = 0;
-  check_cuda(cudaGetDeviceCount(&count), "looking for NVIDIA GPUs");
+  const cudaError_t code = cudaGetDeviceCount(&count);
+  if (code == cudaErrorNoDevice || code == cudaErrorStubLibrary) fail_cuda(code, "looking for NVIDIA GPUs");
+  if (code != cudaSuccess) {
+    cudaGetLastError();
+    throw UnusableGpu(driver / 1000 < CUDART_VERSION / 1000
+                          ? old_driver_message(driver)
+                          : fmt::format("the NVIDIA driver does not start: {}", cudaGetErrorString(code)));
+  }
   std::vector<DeviceDescription> devices;
   for (int index = 0; index < count; ++index) {
     cudaDeviceProp properties{};

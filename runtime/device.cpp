@@ -1,8 +1,11 @@
 #include "runtime/device.hpp"
 
+#include <unistd.h>
+
 #include "runtime/backends.hpp"
 #include "runtime/hip/cards.hpp"
 #include "runtime/names.hpp"
+#include "runtime/unusable_gpu.hpp"
 
 namespace mla {
 
@@ -11,11 +14,20 @@ std::string DeviceDescription::fingerprint() const {
                      info.units, info.cache_bytes >> 10);
 }
 
+bool DeviceDescription::stands_for(DeviceDescription other) const {
+  if (info.backend == MLA_BACKEND_CPU) other.info.units = info.units;
+  return other.fingerprint() == fingerprint();
+}
+
 std::vector<DeviceDescription> list_devices(mla_backend backend) {
   if (backend == MLA_BACKEND_CPU) return {describe_cpu()};
   if (backend == MLA_BACKEND_HIP) return hip::list_cards();
 #ifdef MLA_WITH_CUDA
   if (backend == MLA_BACKEND_CUDA) return list_cuda_devices();
+#else
+  if (access("/dev/nvidiactl", F_OK) == 0)
+    throw UnusableGpu(
+        "there is an NVIDIA driver, and this build has no cuda backend; build with the CUDA toolkit");
 #endif
   fail(MLA_ERROR_DEVICE, "this build has no {} backend", kBackends.of(backend));
 }

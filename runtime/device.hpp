@@ -18,6 +18,9 @@ struct DeviceDescription {
 
   // Equal for devices on which one routing table holds. An H100 and an H200 differ; two drivers do not.
   std::string fingerprint() const;
+
+  // Whether a table of this device serves the other. A CPU's does at any thread count.
+  bool stands_for(DeviceDescription other) const;
 };
 
 // Zero where the device does not say.

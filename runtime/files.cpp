@@ -1,6 +1,9 @@
 #include "runtime/files.hpp"
 
+#include <fcntl.h>
 #include <iconv.h>
+#include <sys/file.h>
+#include <sys/stat.h>
 #include <unistd.h>
 
 #include <array>
@@ -34,11 +37,20 @@ bool write_all(std::FILE* file, std::string_view content) {
        std::strerror(code));
 }
 
-// `name` is the path that the user gave, for the message.
-File open_to_write(const fs::path& path, const fs::path& name) {
-  File file(std::fopen(path.c_str(), "wbe"));
-  if (!file) fail_to_write(name, errno);
-  return file;
+// A target always has the same draft, so the next writer takes over what a killed one left. Writers take
+// turns, and one that has waited may find the draft renamed. `name` is the path that the user gave, for the
+// message.
+File take_draft(const fs::path& draft, const fs::path& name) {
+  for (;;) {
+    const int descriptor = open(draft.c_str(), O_WRONLY | O_CREAT | O_CLOEXEC | O_NOFOLLOW, 0666);
+    File file(descriptor < 0 ? nullptr : fdopen(descriptor, "wb"));
+    if (!file) fail_to_write(name, errno);
+    if (flock(descriptor, LOCK_EX) != 0 && errno == EINTR) continue;
+    struct stat held {};
+    struct stat named {};
+    if (fstat(descriptor, &held) != 0) fail_to_write(name, errno);
+    if (stat(draft.c_str(), &named) == 0 && named.st_ino == held.st_ino) return file;
+  }
 }
 
 }  // namespace
@@ -88,21 +100,22 @@ std::string read_text_file(const fs::path& path, size_t limit_bytes) {
 void replace_file(const fs::path& path, std::string_view content) {
   std::error_code ignored;
   if (fs::is_other(path, ignored)) {  // A pipe or a terminal must be written to, not replaced.
-    const File stream = open_to_write(path, path);
-    if (!write_all(stream.get(), content)) fail_to_write(path, errno);
+    const File stream(std::fopen(path.c_str(), "wbe"));
+    if (!stream || !write_all(stream.get(), content)) fail_to_write(path, errno);
     return;
   }
   const fs::path target = fs::is_symlink(path, ignored) ? fs::weakly_canonical(path) : path;
-  const std::string draft = fmt::format("{}.{}.tmp", target.string(), getpid());
-  const File file = open_to_write(draft, path);
-  if (const fs::file_status old = fs::status(target, ignored); fs::exists(old))
-    fs::permissions(draft, old.permissions(), ignored);
-  if (!write_all(file.get(), content) || fsync(fileno(file.get())) != 0 ||
-      std::rename(draft.c_str(), target.c_str()) != 0) {
+  const fs::path draft = target.parent_path() / fmt::format(".{}.mla-tune.tmp", target.filename().string());
+  const File file = take_draft(draft, path);
+  const fs::file_status old = fs::status(target, ignored);
+  if (fs::exists(old)) fs::permissions(draft, old.permissions() | fs::perms::owner_write, ignored);
+  if (ftruncate(fileno(file.get()), 0) != 0 || !write_all(file.get(), content) ||
+      fsync(fileno(file.get())) != 0 || std::rename(draft.c_str(), target.c_str()) != 0) {
     const int code = errno;
     fs::remove(draft, ignored);
     fail_to_write(path, code);
   }
+  if (fs::exists(old)) fs::permissions(target, old.permissions(), ignored);
 }
 
 std::string content_hash(std::string_view content) {

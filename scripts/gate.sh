@@ -1,5 +1,6 @@
 #!/usr/bin/env bash
-# The regression gate. It exits 1 if the working tree's kernels are slower, missing or wrong.
+# The regression gate. It exits 1 if the working tree's kernels are slower, missing or wrong, and 4 if the
+# machine was too noisy to tell, unless --accept-inconclusive is given.
 #
 #   scripts/gate.sh REVISION [OPTION...]   builds that revision too, and times the two builds paired
 #   scripts/gate.sh BASELINE [OPTION...]   times this build alone, against a baseline file or a database

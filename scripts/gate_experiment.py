@@ -68,7 +68,7 @@ class Experiment:
     def compare(self, name: str, *words: str | Path) -> Verdicts:
         options = ["--threshold", self.arguments.threshold, "--out", self.arguments.out / f"{name}.json"]
         verdicts: Verdicts = json.loads(
-            self.call(self.plain, "compare", *words, *options, "--json", codes=(0, 1))
+            self.call(self.plain, "compare", *words, *options, "--json", codes=(0, 1, 4))
         )
         return verdicts
 
@@ -109,14 +109,15 @@ def main() -> int:
     experiment = Experiment(arguments)
     sames: list[Verdicts] = []
     slows: list[Verdicts] = []
-    alarms = caught = 0
+    alarms = undecided = caught = 0
     try:
         for same, slow in experiment.paired() if arguments.paired else experiment.separate():
             sames.append(same)
             slows.append(slow)
-            alarms += not same["passed"]
+            alarms += any(same["counts"][verdict] for verdict in ("slower", "missing", "incorrect"))
+            undecided += same["counts"]["inconclusive"] > 0
             caught += slow["counts"]["slower"] > 0
-            counts = f"{alarms} false alarms in {len(sames)}, caught {caught} of {len(slows)}"
+            counts = f"{alarms} false alarms and {undecided} undecided in {len(sames)}, caught {caught}"
             print(f"{experiment.elapsed():5.1f} s: {counts}", flush=True)
     except subprocess.TimeoutExpired:
         print("The time is up.")

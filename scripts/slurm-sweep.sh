@@ -94,12 +94,13 @@ logs=${folder//%/%%}
 
 # Slurm numbers a job's GPUs from 0.
 tune_options=(--shapes "$shapes" "$@")
+backend=cpu
 if ((gpus > 0)); then
   shard_options=("--gres=gpu:$gpus" "${shard_options[@]}")
   tune_options+=(--devices "0-$((gpus - 1))")
-elif [[ " $* " != *" --backend"* ]]; then
-  tune_options+=(--backend cpu)
+  backend=gpu
 fi
+[[ " $* " == *" --backend"* ]] || tune_options+=(--backend "$backend")
 
 array=$(sbatch --parsable --job-name=mla-tune --array="0-$((shards - 1))" --nodes=1 --ntasks=1 --requeue \
   --open-mode=append --output="$logs/%a-of-$shards.log" "${shard_options[@]}" \

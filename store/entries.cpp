@@ -41,8 +41,8 @@ void add_suite(const Store& store, const Run& run, const std::string& name,
   for (const Kernel& kernel : built_in_kernels()) built_in.push_back(kernel.name());
 
   Transaction transaction(store.connection());
-  Statement(store.connection(), "INSERT INTO suites VALUES (?, ?, ?, ?)")
-      .bind(run.id, name, json_text(listed), json_text(built_in))
+  Statement(store.connection(), "INSERT INTO suites VALUES (?, ?, ?, ?, ?)")
+      .bind(run.id, name, json_text(listed), json_text(built_in), entries.empty())
       .step();
   Statement insert(store.connection(), "INSERT INTO entries VALUES (?, ?, ?, ?, ?, ?, ?, ?, ?)");
   for (const EntryRecord& entry : entries) {
@@ -52,6 +52,14 @@ void add_suite(const Store& store, const Run& run, const std::string& name,
         .step();
   }
   transaction.commit();
+}
+
+std::vector<EntryRecord> accepted_entries(const Store& store) {
+  Statement row(store.connection(),
+                "SELECT name, kind, source, hash FROM entries WHERE status = 'ok' ORDER BY rowid");
+  std::vector<EntryRecord> entries;
+  while (row.step()) entries.push_back({row.text(0), row.text(1), row.text(2), row.text(3)});
+  return entries;
 }
 
 std::vector<SuiteRun> suite_runs(const Store& store) {

@@ -40,6 +40,9 @@ struct SuiteRun {
 void add_suite(const Store& store, const Run& run, const std::string& name,
                const std::vector<Problem>& problems, const std::vector<EntryRecord>& entries = {});
 
+// The accepted entries, without their results. Oldest first.
+std::vector<EntryRecord> accepted_entries(const Store& store);
+
 // Oldest first.
 std::vector<SuiteRun> suite_runs(const Store& store);
 

@@ -139,16 +139,22 @@ std::string last_start(const fs::path& path) {
 }  // namespace
 
 RowCounts merge_rows(const Store& target, const std::vector<fs::path>& sources) {
+  Transaction transaction(target.connection());
+  Merger merger(target.connection());
+  for (const fs::path& path : sources) merger.add(Store(path, Store::Access::kRead).connection());
+  transaction.commit();
+  return std::move(merger.added);
+}
+
+std::vector<fs::path> in_merge_order(const fs::path& target, const std::vector<fs::path>& sources) {
   std::multimap<std::string, fs::path> by_time;
   for (const fs::path& path : sources) {
     std::error_code ignored;
-    if (!fs::equivalent(path, target.connection().path(), ignored)) by_time.emplace(last_start(path), path);
+    if (!fs::equivalent(path, target, ignored)) by_time.emplace(last_start(path), path);
   }
-  Transaction transaction(target.connection());
-  Merger merger(target.connection());
-  for (const auto& [time, path] : by_time) merger.add(Store(path, Store::Access::kRead).connection());
-  transaction.commit();
-  return std::move(merger.added);
+  std::vector<fs::path> ordered;
+  for (const auto& [time, path] : by_time) ordered.push_back(path);
+  return ordered;
 }
 
 void check_integrity(const Store& store) {

@@ -146,6 +146,40 @@ SELECT label, device, backend, mode, op, heads, kv_heads, qk_dim, v_dim, q_dtype
 FROM regions
 JOIN runs ON runs.id = regions.run
 JOIN geometries ON geometries.id = regions.geometry;
+)sql",
+                                                                      R"sql(
+CREATE INDEX trials_by_problem ON trials (problem);
+
+-- 1 where a table lacks something until each of the suite's problems has an outcome or a finalist.
+ALTER TABLE suites ADD COLUMN awaited INTEGER NOT NULL DEFAULT 0;
+UPDATE suites SET awaited = run IN (SELECT run FROM shards);
+
+-- The run came to the end of this problem, with or without a winner.
+CREATE TABLE outcomes (
+  run INTEGER NOT NULL REFERENCES runs,
+  problem INTEGER NOT NULL REFERENCES problems
+);
+
+-- A run that measures afresh, or continues such a run, has a row from its start. `begun_by` is the first of
+-- them, which gets a second row once the whole suite is measured.
+CREATE TABLE renewals (
+  run INTEGER NOT NULL REFERENCES runs,
+  begun_by INTEGER NOT NULL REFERENCES runs,
+  finished INTEGER NOT NULL
+);
+
+-- A candidate passed the edge calls that `key` stands for.
+CREATE TABLE edge_passes (
+  run INTEGER NOT NULL REFERENCES runs,
+  key TEXT NOT NULL
+);
+
+-- A submitted build gave a wrong result, of which no trial is stored.
+CREATE TABLE wrong_entries (
+  run INTEGER NOT NULL REFERENCES runs,
+  kernel TEXT NOT NULL,
+  kernel_hash TEXT NOT NULL
+);
 )sql"};
 
 int64_t version_of(const Connection& connection) {
@@ -193,8 +227,10 @@ bool check_database_file(const std::filesystem::path& path) {
   return true;
 }
 
+bool is_up_to_date(const Connection& connection) { return version_of(connection) == kDatabaseFormatVersion; }
+
 void migrate(const Connection& connection) {
-  if (version_of(connection) == kDatabaseFormatVersion) return;
+  if (is_up_to_date(connection)) return;
   Transaction transaction(connection);
   const int64_t found = version_of(connection);  // Another process may have been first.
   if (found > kDatabaseFormatVersion)

@@ -5,7 +5,7 @@
 namespace mla {
 
 // PRAGMA user_version.
-inline constexpr int kDatabaseFormatVersion = 1;
+inline constexpr int kDatabaseFormatVersion = 2;
 
 // These two open the file beside SQLite, and closing it drops all of the process's locks on it. So neither
 // may be called while a connection to that file is open.
@@ -14,6 +14,8 @@ bool is_sqlite_file(const std::filesystem::path& path);
 // Rejects a file that is another program's or a later release's. It only reads the header, so a refusal
 // leaves the disk as it was. Returns false if there is no database there yet.
 bool check_database_file(const std::filesystem::path& path);
+
+bool is_up_to_date(const Connection& connection);
 
 // Brings a new or older database to the current format, in one transaction.
 void migrate(const Connection& connection);

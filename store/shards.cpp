@@ -2,6 +2,16 @@
 
 namespace mla {
 
+std::vector<std::string> ShardGaps::texts(int count) const {
+  std::vector<std::string> lines;
+  for (const auto& [state, indices] : {std::pair("missing", missing), std::pair("unfinished", unfinished)}) {
+    if (indices.empty()) continue;
+    lines.push_back(fmt::format("{} {} {}/{}", state, indices.size() > 1 ? "shards" : "shard",
+                                fmt::join(indices, fmt::format("/{}, ", count)), count));
+  }
+  return lines;
+}
+
 void record_shard(const Store& store, const Run& run, const Shard& shard, bool finished) {
   Statement(store.connection(), "INSERT INTO shards VALUES (?, ?, ?, ?, ?, ?)")
       .bind(run.id, shard.suite, shard.problems_hash, shard.index, shard.count, finished)

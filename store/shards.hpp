@@ -31,6 +31,7 @@ struct ShardGaps {
   std::vector<int> unfinished;  // stopped, or out of budget
 
   bool complete() const { return missing.empty() && unfinished.empty(); }
+  std::vector<std::string> texts(int count) const;  // like "missing shards 0/4, 3/4"
 };
 
 // Once when a shard begins, and once more when it has measured all its problems.

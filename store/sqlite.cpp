@@ -12,7 +12,7 @@ const char* mend_for(int extended_code) {
   constexpr int kPrimaryBits = 0xFF;
   if (extended_code == SQLITE_IOERR_LOCK || extended_code == SQLITE_IOERR_RDLOCK ||
       extended_code == SQLITE_IOERR_SHMLOCK || extended_code == SQLITE_IOERR_SHMMAP)
-    return "its file system may lack locks or memory maps, so put --db on a local disk";
+    return "its file system may lack locks, so put --db on a local disk";
   switch (extended_code & kPrimaryBits) {
     case SQLITE_BUSY:
     case SQLITE_LOCKED:
@@ -53,7 +53,7 @@ Connection::Connection(std::filesystem::path path, const char* name, bool create
       sqlite3_open_v2(name, &handle, SQLITE_OPEN_READWRITE | (create ? SQLITE_OPEN_CREATE : 0), nullptr);
   handle_.reset(handle);
   if (code != SQLITE_OK) fail_with_last_error();
-  wait_for_locks(kLockPatienceMs);
+  sqlite3_busy_timeout(handle, kLockPatienceMs);
 }
 
 void Connection::execute(const std::string& sql) const {
@@ -66,25 +66,17 @@ bool Connection::try_execute(const char* sql) const noexcept {
 
 int64_t Connection::last_row_id() const { return sqlite3_last_insert_rowid(handle()); }
 
-void Connection::wait_for_locks(int milliseconds) const noexcept {
-  sqlite3_busy_timeout(handle(), milliseconds);
-}
-
 void Connection::check_pages() const {
   Statement verdict(*this, "PRAGMA quick_check(1)");
   if (verdict.step() && verdict.text(0) != "ok") fail_as_damaged("its pages do not add up");
 }
 
-// With the log a commit needs no sync, and still outlives kill -9. SQLite may decline the change, without an
-// error or without waiting for a lock; every commit is then synced, which is only slower.
-void Connection::prefer_write_ahead_log() const {
-  Statement mode(*this, "PRAGMA journal_mode = WAL");
-  try {
-    if (!mode.step() || mode.text(0) != "wal" || mode.step()) return;
-  } catch (const DatabaseError&) {
-    return;
-  }
-  execute("PRAGMA synchronous = NORMAL");
+Connection Connection::copy_to_memory() const {
+  Connection copy(path_, ":memory:", true);
+  sqlite3_backup* backup = sqlite3_backup_init(copy.handle(), "main", handle(), "main");
+  if (backup != nullptr) sqlite3_backup_step(backup, -1);
+  if (backup == nullptr || sqlite3_backup_finish(backup) != SQLITE_OK) copy.fail_with_last_error();
+  return copy;
 }
 
 void Connection::fail_with_last_error() const {

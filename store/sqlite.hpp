@@ -38,9 +38,8 @@ class Connection {
   void execute(const std::string& sql) const;
   bool try_execute(const char* sql) const noexcept;
   int64_t last_row_id() const;
-  void wait_for_locks(int milliseconds) const noexcept;
   void check_pages() const;
-  void prefer_write_ahead_log() const;
+  Connection copy_to_memory() const;
 
   sqlite3* handle() const { return handle_.get(); }
   const std::filesystem::path& path() const { return path_; }

@@ -5,13 +5,11 @@
 #include <algorithm>
 
 #include "runtime/files.hpp"
+#include "runtime/spelling.hpp"
 #include "store/schema.hpp"
 
 namespace mla {
 namespace {
-
-constexpr const char* kInSeries =
-    "run IN (SELECT id FROM runs WHERE label = ? AND fingerprint = ? AND mode = ?)";
 
 Connection open(const std::filesystem::path& path, Store::Access access) {
   const bool exists = check_database_file(path);
@@ -21,7 +19,14 @@ Connection open(const std::filesystem::path& path, Store::Access access) {
   std::error_code error;
   if (!exists && path.has_parent_path()) std::filesystem::create_directories(path.parent_path(), error);
   if (error) fail(MLA_ERROR_IO, "{}: cannot make its folder: {}", path.string(), error.message());
-  return {path, access == Store::Access::kWrite};
+  Connection connection(path, access == Store::Access::kWrite);
+  if (access == Store::Access::kRead)
+    return is_up_to_date(connection) ? std::move(connection) : connection.copy_to_memory();
+  connection.check_pages();  // Writing to a damaged file loses more of it.
+  // A write-ahead log would be faster. But it does not work between machines, and before SQLite 3.51.3 two
+  // writers can damage it.
+  connection.execute("PRAGMA journal_mode = DELETE");
+  return connection;
 }
 
 std::string host_name() {
@@ -75,17 +80,29 @@ void fail_to_read(const std::exception& cause) {
   reject("the database is damaged ({}); restore it, or choose another --db", cause.what());
 }
 
-Store::Store(const std::filesystem::path& path, Access access)
-    : access_(access), connection_(open(path, access)) {
-  if (access == Access::kWrite) connection_.check_pages();  // Writing to a damaged file loses more of it.
-  migrate(connection_);
-  if (access == Access::kWrite) connection_.prefer_write_ahead_log();
+bool TableFilter::admits(const Series& series) const {
+  const auto fits = [](const std::string& wanted, const std::string& value) {
+    return wanted.empty() || wanted == value;
+  };
+  const auto names = [&](const std::string& text) {
+    return lower_case(text).find(lower_case(device)) != std::string::npos;
+  };
+  // A bare number is more likely part of a name than of the rest.
+  const bool has_words = device.find_first_of(" /") != std::string::npos;
+  return fits(label, series.label) && fits(mode, kModes.of(series.mode)) &&
+         (backend == "gpu" ? series.device.info.backend != MLA_BACKEND_CPU
+                           : fits(backend, kBackends.of(series.device.info.backend))) &&
+         names(has_words ? series.device.fingerprint() : series.device.name);
 }
 
-// The last writer leaves a single file, which can be copied, or read from a read-only folder.
-Store::~Store() {
-  connection_.wait_for_locks(0);
-  if (access_ == Access::kWrite) connection_.try_execute("PRAGMA journal_mode = DELETE");
+Statement series_statement(const Connection& connection, const std::string& sql, const Series& series) {
+  Statement statement(connection, sql);
+  statement.bind(series.label, series.device.fingerprint(), kModes.of(series.mode));
+  return statement;
+}
+
+Store::Store(const std::filesystem::path& path, Access access) : connection_(open(path, access)) {
+  migrate(connection_);
 }
 
 Run Store::begin_run(const Series& series, const std::string& command, uint64_t seed) {
@@ -127,31 +144,40 @@ int64_t Store::problem_id(const Problem& problem) {
   return connection_.last_row_id();
 }
 
-void Store::add_trial(const Run& run, const Problem& problem, bool holdout, const Trial& trial) {
+void Store::add(const Run& run, const Problem& problem, bool holdout, const Findings& findings) {
   Transaction transaction(connection_);
-  Statement(connection_,
-            "INSERT INTO trials VALUES (NULL, ?, ?, ?, ?, ?, ?, ?, ?, ?, ?, ?, ?, ?, ?, ?, ?, ?, ?, ?, ?, ?)")
-      .bind(run.id, problem_id(problem),
-            trial_key(problem, trial.candidate, trial.kernel_hash, run.series.device, run.series.mode),
-            holdout, trial.candidate.kernel, json_text(trial.candidate.params), trial.kernel_hash,
-            trial.serves_any_length, trial.round, kStatuses.of(trial.status), trial.message,
-            trial.median_us(), trial.floor_us, trial.plan_us, trial.rel_error, trial.lse_error,
-            trial.format_loss, json_text(trial.samples_us), trial.clocks.core_mhz, trial.clocks.memory_mhz,
-            trial.clocks.throttle_flags)
-      .step();
+  const int64_t id = problem_id(problem);
+  Statement insert(
+      connection_,
+      "INSERT INTO trials VALUES (NULL, ?, ?, ?, ?, ?, ?, ?, ?, ?, ?, ?, ?, ?, ?, ?, ?, ?, ?, ?, ?, ?)");
+  for (const Trial& trial : findings.trials) {
+    insert
+        .bind(run.id, id,
+              trial_key(problem, trial.candidate, trial.kernel_hash, run.series.device, run.series.mode),
+              holdout, trial.candidate.kernel, json_text(trial.candidate.params), trial.kernel_hash,
+              trial.serves_any_length, trial.round, kStatuses.of(trial.status), trial.message,
+              trial.median_us(), trial.floor_us, trial.plan_us, trial.rel_error, trial.lse_error,
+              trial.format_loss, json_text(trial.samples_us), trial.clocks.core_mhz, trial.clocks.memory_mhz,
+              trial.clocks.throttle_flags)
+        .step();
+  }
+  for (const std::string& key : findings.edge_passes)
+    Statement(connection_, "INSERT INTO edge_passes VALUES (?, ?)").bind(run.id, key).step();
+  if (findings.finished && !holdout)
+    Statement(connection_, "INSERT INTO outcomes VALUES (?, ?)").bind(run.id, id).step();
   transaction.commit();
 }
 
-std::vector<History> Store::histories(const Series& series) const {
-  Statement row(
+std::vector<History> Store::all_trials(const Series& series) const {
+  Statement row = series_statement(
       connection_,
       fmt::format(
           "SELECT problem, holdout, problems.json, key, kernel, params, kernel_hash, serves_any_length,"
           " round, status, message, rel_error, lse_error, format_loss, samples_us, floor_us, plan_us,"
           " core_mhz, memory_mhz, throttle_flags, run"
-          " FROM trials JOIN problems ON problems.id = problem WHERE {} ORDER BY trials.id DESC",
-          kInSeries));
-  row.bind(series.label, series.device.fingerprint(), kModes.of(series.mode));
+          " FROM trials JOIN problems ON problems.id = problem WHERE {} ORDER BY trials.id",
+          kInSeries),
+      series);
   return reading([&] {
     std::vector<History> histories;
     std::map<std::pair<int64_t, int64_t>, size_t> places;
@@ -162,8 +188,6 @@ std::vector<History> Store::histories(const Series& series) const {
       histories[place->second].trials.push_back(
           {row.text(3), plausible(trial_from_row(row, 4)), row.integer(20)});
     }
-    std::ranges::reverse(histories);
-    for (History& history : histories) std::ranges::reverse(history.trials);
     return histories;
   });
 }
@@ -211,41 +235,51 @@ std::vector<Progression> Store::progressions(int last_round) const {
   });
 }
 
-RoutingTable Store::refit(const Run& run,
-                          const std::function<RoutingTable(const std::vector<History>&)>& fit) {
+int64_t Store::revision(const Series& series) const {
+  Statement row = series_statement(connection_,
+                                   fmt::format("SELECT (SELECT count(*) FROM trials WHERE {0}) + (SELECT "
+                                               "count(*) FROM renewals WHERE finished AND {0})",
+                                               kInSeries),
+                                   series);
+  row.step();
+  return row.integer(0);
+}
+
+void Store::store_routes(const Run& run, const RoutingTable& table, int64_t fitted_revision) {
+  std::vector<std::string> texts;
+  for (const Route& route : table.routes()) texts.push_back(json_text(route_json(route)));
   Transaction transaction(connection_);
-  const Series& series = run.series;
-  RoutingTable table = fit(histories(series));
-  Statement(connection_, fmt::format("DELETE FROM regions WHERE {}", kInSeries))
-      .bind(series.label, series.device.fingerprint(), kModes.of(series.mode))
-      .step();
+  if (revision(run.series) != fitted_revision) return;
+  series_statement(connection_, fmt::format("DELETE FROM regions WHERE {}", kInSeries), run.series).step();
+  std::map<decltype(sort_key({})), int64_t> ids;
+  for (const mla_geometry& geometry : table.geometries()) ids[sort_key(geometry)] = geometry_id(geometry);
   Statement insert(connection_, "INSERT INTO regions VALUES (?, ?, ?, ?, ?, ?, ?, ?, ?, ?, ?, ?, ?)");
-  for (const Route& route : table.routes()) {
+  for (auto text = texts.begin(); const Route& route : table.routes()) {
+    const auto& [batch, kv_len] = route.served;
     insert
-        .bind(run.id, geometry_id(route.geometry), json_text(route_json(route)), kSpreads.of(route.spread),
-              route.q_len, route.any_length, route.batch.min, route.batch.max, route.kv_len.min,
-              route.kv_len.max, route.candidate.kernel, json_text(route.candidate.params),
-              table.origin().kernel_hashes.at(route.candidate.kernel))
+        .bind(run.id, ids.at(sort_key(route.geometry)), *text++, kSpreads.of(route.spread), route.q_len,
+              route.any_length, batch.min, batch.max, kv_len.min, kv_len.max, route.candidate.kernel,
+              json_text(route.candidate.params), table.kernel_hash(route))
         .step();
   }
   transaction.commit();
-  return table;
 }
 
-std::optional<RoutingTable> Store::latest_table(const TableFilter& filter) const {
+std::optional<RoutingTable> Store::stored_routes(const Series& series) const {
   // One statement, so that a fit in another process cannot come between the run and its routes.
-  Statement row(connection_,
-                "SELECT label, device_json, mode, json, kernel_hash FROM regions JOIN runs ON runs.id = run "
-                "WHERE run = ("
-                " SELECT max(id) FROM runs WHERE id IN (SELECT run FROM regions) AND ?1 IN ('', label)"
-                " AND ?2 IN ('', backend) AND ?3 IN ('', mode) AND instr(lower(device), lower(?4)))");
-  if (!row.bind(filter.label, filter.backend, filter.mode, filter.device).step()) return std::nullopt;
+  Statement row = series_statement(
+      connection_,
+      fmt::format("SELECT device_json, json, kernel_hash FROM regions JOIN runs ON runs.id = run"
+                  " WHERE {0} AND run >= (SELECT coalesce(max(run), 0) FROM trials WHERE {0})",
+                  kInSeries),
+      series);
+  if (!row.step()) return std::nullopt;
   return reading([&] {
-    TableOrigin origin{row.text(0), device_from_json(parse_json(row.text(1))), kModes.parse(row.text(2)), {}};
+    TableOrigin origin{series.label, device_from_json(parse_json(row.text(0))), series.mode, {}};
     std::vector<Route> routes;
     do {
-      const Route& route = routes.emplace_back(route_from_json(parse_json(row.text(3))));
-      origin.kernel_hashes[route.candidate.kernel] = row.text(4);
+      const Route& route = routes.emplace_back(route_from_json(parse_json(row.text(1))));
+      if (route.kernel_hash.empty()) origin.kernel_hashes[route.candidate.kernel] = row.text(2);
     } while (row.step());
     return RoutingTable(std::move(origin), std::move(routes));
   });

@@ -1,7 +1,5 @@
 #pragma once
 
-#include <functional>
-
 #include "harness/trial.hpp"
 #include "store/sqlite.hpp"
 
@@ -12,6 +10,8 @@ struct Series {
   std::string label;
   DeviceDescription device;
   Mode mode = Mode::kGraph;
+
+  auto key() const { return std::tuple(label, device.fingerprint(), mode); }
 };
 
 struct Run {
@@ -51,7 +51,15 @@ struct Progression {
 struct History {
   Problem problem;
   bool holdout;
-  std::vector<KeyedTrial> trials;  // oldest first
+  std::vector<KeyedTrial> trials;                   // oldest first
+  std::map<std::string, std::string> wrong_builds;  // by kernel: where the build of its trials was wrong
+};
+
+// What a run has found out about one problem since it last wrote.
+struct Findings {
+  std::vector<Trial> trials;
+  std::vector<std::string> edge_passes;  // keys
+  bool finished = false;                 // the run is done with the problem
 };
 
 // Empty fields match anything.
@@ -59,7 +67,9 @@ struct TableFilter {
   std::string label;
   std::string backend;
   std::string mode;
-  std::string device;  // a part of its name
+  std::string device;  // a part of its name or fingerprint
+
+  bool admits(const Series& series) const;
 };
 
 // What was stored can only fail to parse if the file was changed behind our back.
@@ -76,23 +86,25 @@ auto reading(Body&& body) {
   }
 }
 
+// For a table with a `run` column. series_statement binds its parameters.
+inline constexpr const char* kInSeries =
+    "run IN (SELECT id FROM runs WHERE label = ?1 AND fingerprint = ?2 AND mode = ?3)";
+Statement series_statement(const Connection& connection, const std::string& sql, const Series& series);
+
 class Store {
  public:
   enum class Access : uint8_t { kRead, kWrite };
 
-  // For writing, the file and its folder are made as needed.
+  // For writing, the file and its folder are made as needed. Reading leaves an older format as it is.
   Store(const std::filesystem::path& path, Access access);
-  Store(const Store&) = delete;
-  Store& operator=(const Store&) = delete;
-  ~Store();
 
   Run begin_run(const Series& series, const std::string& command, uint64_t seed);
 
   // Commits before it returns.
-  void add_trial(const Run& run, const Problem& problem, bool holdout, const Trial& trial);
+  void add(const Run& run, const Problem& problem, bool holdout, const Findings& findings);
 
-  // Ordered by their latest trials.
-  std::vector<History> histories(const Series& series) const;
+  // Every trial, also those that no longer count; see store/current.hpp. Ordered by their first trials.
+  std::vector<History> all_trials(const Series& series) const;
 
   // Those that have trials, oldest first.
   std::vector<RunRecord> runs() const;
@@ -101,11 +113,15 @@ class Store {
   // 0.
   std::vector<Progression> progressions(int last_round) const;
 
-  // Replaces the series' routes. No trial can be added between reading the histories and writing the result.
-  RoutingTable refit(const Run& run, const std::function<RoutingTable(const std::vector<History>&)>& fit);
+  // Changes whenever something is added that a fit of the series reads.
+  int64_t revision(const Series& series) const;
 
-  // The table of the latest run that matches.
-  std::optional<RoutingTable> latest_table(const TableFilter& filter) const;
+  // Replaces the series' routes with a fit of that revision. If the series has moved on, whoever moved it
+  // will store a later fit, and nothing is written.
+  void store_routes(const Run& run, const RoutingTable& table, int64_t fitted_revision);
+
+  // Nothing if the series has no routes, or has trials of a later run than the one that fitted them.
+  std::optional<RoutingTable> stored_routes(const Series& series) const;
 
   // For the rest of this folder.
   const Connection& connection() const { return connection_; }
@@ -114,7 +130,6 @@ class Store {
   int64_t geometry_id(const mla_geometry& geometry);
   int64_t problem_id(const Problem& problem);
 
-  Access access_;
   Connection connection_;
 };
 

@@ -21,6 +21,13 @@ std::vector<ParamValues> pins_for(const Suite& suite, const Task& task, const Ke
   return pins;
 }
 
+const Route* runnable_route(const WorkerPool& pool, const RoutingTable& table, const Problem& problem) {
+  const Route* route = table.find(problem.geometry, problem.step()).route;
+  const KernelInfo* kernel = route == nullptr ? nullptr : pool.find(route->candidate.kernel);
+  const bool runs = kernel != nullptr && kernel->unavailable.empty();
+  return runs && table.origin().device.stands_for(pool.device()) ? route : nullptr;
+}
+
 }  // namespace
 
 void Field::add(const Candidate& candidate) {
@@ -67,21 +74,51 @@ Field gather_field(WorkerPool& pool, const Suite& suite, const Task& task, const
   return field;
 }
 
-Field routed_field(WorkerPool& pool, const RoutingTable* table, const Problem& problem) {
-  Field field;
-  const Route* route = table == nullptr ? nullptr : table->find(problem.geometry, problem.step()).route;
-  const KernelInfo* kernel = route == nullptr ? nullptr : pool.find(route->candidate.kernel);
-  if (kernel != nullptr && kernel->unavailable.empty() &&
-      table->origin().device.fingerprint() == pool.device().fingerprint()) {
-    field.add(route->candidate);
-    return field;
-  }
+std::optional<Candidate> default_candidate(const DeviceDescription& device, const Problem& problem) {
   try {
-    field.add(*Router(pool.device(), problem.geometry, {}).choose(problem.step()).candidate);
+    return *Router(device, problem.geometry, {}).choose(problem.step()).candidate;
   } catch (const Error& error) {
     if (error.status() != MLA_ERROR_UNSUPPORTED) throw;
+    return std::nullopt;
   }
+}
+
+Field routed_field(WorkerPool& pool, const RoutingTable* table, const Problem& problem) {
+  const Route* route = table == nullptr ? nullptr : runnable_route(pool, *table, problem);
+  const std::optional<Candidate> candidate =
+      route != nullptr ? route->candidate : default_candidate(pool.device(), problem);
+  Field field;
+  if (candidate) field.add(*candidate);
   return field;
+}
+
+void check_table_covers(const std::string& file, const RoutingTable& table, const WorkerPool& pool,
+                        const std::vector<Problem>& problems) {
+  std::vector<Problem> lacking = problems;
+  std::erase_if(lacking,
+                [&](const Problem& problem) { return runnable_route(pool, table, problem) != nullptr; });
+  if (lacking.empty()) return;
+  const DeviceDescription& measured_on = table.origin().device;
+  if (!measured_on.stands_for(pool.device())) {
+    reject(
+        "{} was measured on another device ({}, not {}), so it has no route for {}; give a table of this one",
+        file, measured_on.fingerprint(), pool.device().fingerprint(), problem_list(lacking));
+  }
+  if (const Route* route = table.find(lacking.front().geometry, lacking.front().step()).route) {
+    reject("{} routes {} to {}, which cannot run here; give its --plugin", file, lacking.front().text(),
+           route->candidate.kernel);
+  }
+  reject("{} has no route for {}; tune those shapes and export it again", file, problem_list(lacking));
+}
+
+std::string problem_list(const std::vector<Problem>& problems) {
+  constexpr size_t kMostNamed = 12;
+  std::vector<std::string> texts;
+  for (size_t index = 0; index < std::min(problems.size(), kMostNamed); ++index)
+    texts.push_back(problems[index].text());
+  return fmt::format(
+      "{}{}", fmt::join(texts, "; "),
+      problems.size() > kMostNamed ? fmt::format("; and {} more", problems.size() - kMostNamed) : "");
 }
 
 }  // namespace mla

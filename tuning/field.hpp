@@ -24,8 +24,18 @@ struct FieldOptions {
 // A rule's candidates take part where the suite leaves that kernel's parameters open.
 Field gather_field(WorkerPool& pool, const Suite& suite, const Task& task, const FieldOptions& options);
 
-// The table's candidate, which may be a plugin's; or the library's fallback where the table is null or has
+// What libmla runs without a table. Nothing where no kernel computes the problem.
+std::optional<Candidate> default_candidate(const DeviceDescription& device, const Problem& problem);
+
+// The table's candidate, which may be a plugin's; or the library's default where the table is null or has
 // none to run.
 Field routed_field(WorkerPool& pool, const RoutingTable* table, const Problem& problem);
+
+// Rejects a table under which routed_field would time the default for some of the problems, and names them.
+void check_table_covers(const std::string& file, const RoutingTable& table, const WorkerPool& pool,
+                        const std::vector<Problem>& problems);
+
+// "a; b; c and 12 more"
+std::string problem_list(const std::vector<Problem>& problems);
 
 }  // namespace mla

@@ -5,6 +5,7 @@
 
 #include "harness/timing/statistics.hpp"
 #include "kernels/kernel.hpp"
+#include "tuning/any_length.hpp"
 #include "tuning/draws.hpp"
 #include "tuning/fit.hpp"
 #include "tuning/regions.hpp"
@@ -67,9 +68,14 @@ bool border_matters(const Outcome& here, const Outcome& there, const RoutingTabl
 
 }  // namespace
 
+std::optional<Candidate> routed_candidate(const Problem& problem, const RoutingTable& table) {
+  const Route* route = table.find(problem.geometry, problem.step()).route;
+  return route != nullptr ? route->candidate : default_candidate(table.origin().device, problem);
+}
+
 const Standing* routed_standing(const Outcome& outcome, const RoutingTable& table) {
-  const Route* route = table.find(outcome.task.problem.geometry, outcome.task.problem.step()).route;
-  return route == nullptr ? nullptr : find_working(outcome.standings, route->candidate);
+  const std::optional<Candidate> candidate = routed_candidate(outcome.task.problem, table);
+  return candidate ? find_working(outcome.standings, *candidate) : nullptr;
 }
 
 std::vector<Task> holdout_tasks(const std::vector<Outcome>& measured, int count, uint64_t seed) {
@@ -126,6 +132,41 @@ std::vector<Task> wave_edge_tasks(const std::vector<Outcome>& measured, const Ro
   return tasks;
 }
 
+std::vector<std::pair<Task, Field>> skewed_tasks(const std::vector<Outcome>& measured) {
+  std::map<std::pair<decltype(sort_key({})), int32_t>, std::vector<const Outcome*>> workloads;
+  for (const Outcome& outcome : measured) {
+    const Problem& problem = outcome.task.problem;
+    if (outcome.kind == Outcome::Kind::kMeasured)
+      workloads[{sort_key(problem.geometry), problem.q_len}].push_back(&outcome);
+  }
+  const auto problem_of = [](const Outcome* outcome) -> const Problem& { return outcome->task.problem; };
+  std::vector<std::pair<Task, Field>> tasks;
+  for (const auto& [key, outcomes] : workloads) {
+    const Problem& longest = problem_of(
+        std::ranges::max(outcomes, {}, [&](const Outcome* one) { return problem_of(one).kv_len; }));
+    if (!is_long(longest)) continue;
+    std::map<int32_t, std::vector<const Outcome*>> by_batch;
+    for (const Outcome* outcome : outcomes) by_batch[problem_of(outcome).batch].push_back(outcome);
+    for (const auto& [batch, lengths] : by_batch) {
+      if (std::ranges::none_of(lengths, is_short, problem_of) ||
+          std::ranges::any_of(lengths, is_skewed, problem_of))
+        continue;
+      Field field;
+      for (const Standing& standing : lengths.front()->standings) {
+        const auto works_at = [&](const Outcome* other) {
+          return find_working(other->standings, standing.candidate) != nullptr;
+        };
+        if (std::ranges::all_of(lengths, works_at) && standing.trials.front().serves_any_length)
+          field.add(standing.candidate);
+      }
+      if (field.candidates.empty()) continue;
+      const Task& like = lengths.front()->task;
+      tasks.emplace_back(Task{skewed_like(like.problem, longest.kv_len), like.workloads}, std::move(field));
+    }
+  }
+  return tasks;
+}
+
 std::map<size_t, std::vector<Candidate>> challengers_of(const std::vector<Outcome>& measured) {
   std::map<size_t, std::vector<Candidate>> by_outcome;
   for (const Grid& grid : grids_of(measured)) {
@@ -161,7 +202,8 @@ std::vector<Regret> regrets(const std::vector<Outcome>& held_out, const std::vec
                             const RoutingTable& table) {
   using TimeOf = std::function<std::optional<double>(const Outcome&)>;
   const auto time_of = [](const Standing* standing) {
-    return standing == nullptr ? std::nullopt : std::optional(standing->time_us());
+    return standing == nullptr || !standing->is_finalist() ? std::nullopt
+                                                           : std::optional(standing->time_us());
   };
   std::vector<std::pair<std::string, TimeOf>> policies{
       {"table", [&](const Outcome& outcome) { return time_of(routed_standing(outcome, table)); }},

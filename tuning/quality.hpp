@@ -15,6 +15,10 @@ std::vector<Task> border_tasks(const std::vector<Outcome>& measured, const Routi
 // These are the first batches past such an edge, at the lengths where `splitk` is routed below it.
 std::vector<Task> wave_edge_tasks(const std::vector<Outcome>& measured, const RoutingTable& table);
 
+// A skewed batch for each batch that has short lengths, where the workload also has long ones. Each comes
+// with the candidates that worked on all of that batch's lengths. Only these can give a route for any length.
+std::vector<std::pair<Task, Field>> skewed_tasks(const std::vector<Outcome>& measured);
+
 // By an outcome's index, the candidates that Draws could route there once they are finalists.
 std::map<size_t, std::vector<Candidate>> challengers_of(const std::vector<Outcome>& measured);
 
@@ -35,7 +39,10 @@ struct Regret {
 std::vector<Regret> regrets(const std::vector<Outcome>& held_out, const std::vector<Outcome>& measured,
                             const RoutingTable& table);
 
-// The standing of the table's candidate, or null.
+// The table's candidate, or else the library's default.
+std::optional<Candidate> routed_candidate(const Problem& problem, const RoutingTable& table);
+
+// Its standing, or null.
 const Standing* routed_standing(const Outcome& outcome, const RoutingTable& table);
 
 }  // namespace mla

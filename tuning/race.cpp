@@ -43,6 +43,13 @@ std::vector<Standing*> pick_finalists(const Race& race, std::vector<Standing>& f
   for (Standing& standing : field) {
     if (standing.works() && race.seeded.contains(standing.candidate)) admit(&standing);
   }
+  for (const std::vector<Candidate>& group : race.published) {
+    std::vector<Standing*> members;
+    for (Standing& standing : field) {
+      if (standing.works() && std::ranges::count(group, standing.candidate) > 0) members.push_back(&standing);
+    }
+    if (!members.empty()) admit(std::ranges::min(members, {}, &Standing::screening_us));
+  }
   return finalists;
 }
 
@@ -76,12 +83,28 @@ RaceRules RaceRules::for_backend(int backend) {
 }
 
 void Race::run(Bench& bench, std::vector<Standing>& field) const {
-  const auto measure = [&](Standing& standing, int round, const Effort& effort) {
-    Trial trial = bench.measure(standing.candidate, effort);
+  const auto mark_wrong_builds = [&] {
+    for (Standing& standing : field) standing.wrong_build = wrong_build(standing.candidate);
+  };
+  const auto add = [&](Standing& standing, int round, Trial trial) {
     trial.round = round;
     record(trial);
     standing.trials.push_back(std::move(trial));
+    if (standing.trials.back().status == Status::kIncorrect) mark_wrong_builds();
   };
+  // The edges are part of the last round, so that no finalist is stored without them.
+  const auto measure = [&](Standing& standing, int round, const Effort& effort) {
+    Trial trial = bench.measure(standing.candidate, effort);
+    if (round == kLastRound && trial.status == Status::kOk)
+      trial = check_edges(standing.candidate).value_or(trial);
+    add(standing, round, std::move(trial));
+  };
+
+  mark_wrong_builds();
+  for (Standing& standing : field) {
+    if (!standing.is_finalist()) continue;
+    if (auto failure = check_edges(standing.candidate)) add(standing, kLastRound, std::move(*failure));
+  }
 
   for (Standing& standing : field) {
     const double best_us = best_screening_us(field);
@@ -95,7 +118,7 @@ void Race::run(Bench& bench, std::vector<Standing>& field) const {
     for (int round = 1; round <= kLastRound; ++round) {
       const bool last = round == kLastRound;
       for (Standing* standing : finalists) {
-        const bool needed = last && standing == finalists.front();
+        const bool needed = standing == finalists.front();
         if (!standing->works() || standing->has_round(round) || (!needed && out_of_time())) continue;
         measure(*standing, round, {.validate = last, .new_data = last, .sampling = rules.finals});
       }

@@ -23,6 +23,14 @@ struct Race {
   std::function<bool()> out_of_time = [] { return false; };
   std::set<Candidate> seeded;  // finalists whatever their times
   std::function<double(const Candidate&)> handicap = [](const Candidate&) { return 1.0; };
+  // The fastest of each group is a finalist too, since its time will be published.
+  std::vector<std::vector<Candidate>> published;
+  // Asked of every finalist, also of those from earlier runs. It gives the failure, if there is one.
+  std::function<std::optional<Trial>(const Candidate&)> check_edges = [](const Candidate&) {
+    return std::nullopt;
+  };
+  // Asked after every trial. It says where the kernel's build was wrong, or nothing.
+  std::function<std::string(const Candidate&)> wrong_build = [](const Candidate&) { return ""; };
 
   // Measures what `field` lacks: drops clear losers after a sample or a few, and times the finalists again in
   // interleaved rounds. The field is in order of likelihood.

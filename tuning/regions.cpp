@@ -5,6 +5,8 @@
 #include <set>
 #include <span>
 
+#include "runtime/portable.hpp"
+
 namespace mla {
 namespace {
 
@@ -26,15 +28,19 @@ std::map<int32_t, Range> cells_around(const std::set<int32_t>& values) {
 class Neighbourhood {
  public:
   explicit Neighbourhood(const Choices& choices) : choices_(choices) {
-    for (const auto& [point, candidate] : choices) rows_[point.batch].push_back(point.kv_len);
+    for (const auto& [point, timed] : choices) rows_[point.batch].push_back(point.kv_len);
   }
 
-  const Candidate& nearest_choice(Point point) const {
+  const std::map<int32_t, std::vector<int32_t>>& rows() const { return rows_; }
+
+  Point nearest_to(Point point) const {
+    constexpr int kMostRows = 32;  // on each side
     double least = INFINITY;
     std::set<Point> nearest;
     // Rows are visited outwards, until the batch alone is further off than the best point so far.
     const auto visit = [&](auto row, const auto& end) {
-      for (; row != end && distance(row->first, point.batch) <= least; ++row) {
+      for (int seen = 0; row != end && seen < kMostRows && distance(row->first, point.batch) <= least;
+           ++row, ++seen) {
         const std::vector<int32_t>& lengths = row->second;
         const auto above = std::ranges::lower_bound(lengths, point.kv_len);
         for (auto length = above == lengths.begin() ? above : above - 1;
@@ -49,9 +55,9 @@ class Neighbourhood {
     const auto own_row = rows_.lower_bound(point.batch);
     visit(own_row, rows_.end());
     visit(std::make_reverse_iterator(own_row), rows_.rend());
-    const auto choice_at = [&](Point voter) -> const Candidate& { return choices_.at(voter); };
+    const auto choice_at = [&](Point voter) -> const Timed& { return choices_.at(voter); };
     const auto votes = [&](Point voter) { return std::ranges::count(nearest, choice_at(voter), choice_at); };
-    return choice_at(*std::ranges::max_element(nearest, {}, votes));
+    return *std::ranges::max_element(nearest, {}, votes);
   }
 
  private:
@@ -64,6 +70,40 @@ class Neighbourhood {
   std::map<int32_t, std::vector<int32_t>> rows_;  // the lengths at each batch, ascending
 };
 
+// The lengths at which every batch gets a cell: all of a grid's, and an even sample of scattered ones.
+std::set<int32_t> shared_lengths(const Choices& choices, size_t batches) {
+  constexpr size_t kSpareCells = 4096;
+  std::set<int32_t> all;
+  for (const auto& [point, timed] : choices) all.insert(point.kv_len);
+  const size_t stride = ceil_div(all.size() * batches, choices.size() + kSpareCells);
+  std::set<int32_t> sample;
+  for (size_t index = 0; const int32_t length : all) {
+    if (index++ % stride == stride / 2) sample.insert(length);
+  }
+  return sample;
+}
+
+// A hole that is near its nearest point counts that as its measurement.
+std::vector<Route> band_at(const Route& prototype, int32_t batch, const std::set<int32_t>& lengths,
+                           const Choices& choices, const Neighbourhood& neighbourhood) {
+  const auto is_near = [](int64_t a, int64_t b) { return a <= kReach * b && b <= kReach * a; };
+  std::vector<Route> band;
+  for (const auto& [length, cell] : cells_around(lengths)) {
+    const Point nearest = neighbourhood.nearest_to({batch, length});
+    const auto& [candidate, kernel_hash] = choices.at(nearest);
+    if (band.empty() || band.back().candidate != candidate || band.back().kernel_hash != kernel_hash) {
+      Route& route = band.emplace_back(prototype);
+      route.kv_len = cell;
+      route.candidate = candidate;
+      route.kernel_hash = kernel_hash;
+    }
+    band.back().kv_len.max = cell.max;
+    if (is_near(nearest.batch, batch) && is_near(nearest.kv_len, length))
+      band.back().measured.push_back(nearest);
+  }
+  return band;
+}
+
 }  // namespace
 
 int32_t log_midpoint(int32_t low, int32_t high) {
@@ -71,31 +111,21 @@ int32_t log_midpoint(int32_t low, int32_t high) {
 }
 
 void add_regions(const Route& prototype, const Choices& choices, std::vector<Route>& routes) {
-  std::set<int32_t> batches;
-  std::set<int32_t> lengths;
-  for (const auto& [point, candidate] : choices) {
-    batches.insert(point.batch);
-    lengths.insert(point.kv_len);
-  }
-  const std::map<int32_t, Range> length_cells = cells_around(lengths);
+  if (choices.empty()) return;
   const Neighbourhood neighbourhood(choices);
-  size_t band_begin = routes.size();
+  std::set<int32_t> batches;
+  for (const auto& [batch, lengths] : neighbourhood.rows()) batches.insert(batch);
+  const std::set<int32_t> shared = shared_lengths(choices, batches.size());
+  const size_t first = routes.size();
+  size_t band_begin = first;
   for (const auto& [batch, batch_cell] : cells_around(batches)) {
-    std::vector<Route> band;
-    for (const auto& [length, length_cell] : length_cells) {
-      const Candidate& candidate = neighbourhood.nearest_choice({batch, length});
-      if (band.empty() || band.back().candidate != candidate) {
-        Route& route = band.emplace_back(prototype);
-        route.batch = batch_cell;
-        route.kv_len = length_cell;
-        route.candidate = candidate;
-      }
-      band.back().kv_len.max = length_cell.max;
-      if (choices.contains({batch, length})) band.back().measured.push_back({batch, length});
-    }
+    std::set<int32_t> lengths = shared;
+    lengths.insert(neighbourhood.rows().at(batch).begin(), neighbourhood.rows().at(batch).end());
+    std::vector<Route> band = band_at(prototype, batch, lengths, choices, neighbourhood);
+    for (Route& route : band) route.batch = batch_cell;
     const std::span<Route> previous = std::span(routes).subspan(band_begin);
     const auto alike = [](const Route& a, const Route& b) {
-      return a.kv_len == b.kv_len && a.candidate == b.candidate;
+      return a.kv_len == b.kv_len && a.candidate == b.candidate && a.kernel_hash == b.kernel_hash;
     };
     if (!std::ranges::equal(previous, band, alike)) {
       band_begin = routes.size();
@@ -106,6 +136,10 @@ void add_regions(const Route& prototype, const Choices& choices, std::vector<Rou
       previous[i].batch.max = batch_cell.max;
       std::ranges::copy(band[i].measured, std::back_inserter(previous[i].measured));
     }
+  }
+  for (Route& route : std::span(routes).subspan(first)) {
+    std::ranges::sort(route.measured);
+    route.measured.erase(std::ranges::unique(route.measured).begin(), route.measured.end());
   }
 }
 

@@ -36,17 +36,15 @@ double Standing::rel_error() const {
 }
 
 std::vector<Standing> standings_of(const History& history) {
-  std::map<std::string, std::string> newest_hashes;
-  for (const auto& [key, trial, run] : history.trials)
-    newest_hashes[trial.candidate.kernel] = trial.kernel_hash;
   std::map<Candidate, Standing> by_candidate;
   for (const auto& [key, trial, run] : history.trials) {
-    if (trial.kernel_hash != newest_hashes.at(trial.candidate.kernel)) continue;
     Standing& standing = by_candidate[trial.candidate];
-    if (trial.round == 0) standing.trials.clear();
     standing.candidate = trial.candidate;
     standing.key = key;
     standing.trials.push_back(trial);
+    if (const auto wrong = history.wrong_builds.find(trial.candidate.kernel);
+        wrong != history.wrong_builds.end())
+      standing.wrong_build = wrong->second;
   }
   std::vector<Standing> standings;
   standings.reserve(by_candidate.size());
@@ -65,6 +63,11 @@ const Standing* best_of(const std::vector<Standing>& standings) {
 const Standing* find_working(const std::vector<Standing>& standings, const Candidate& candidate) {
   const auto found = std::ranges::find(standings, candidate, &Standing::candidate);
   return found != standings.end() && found->works() ? &*found : nullptr;
+}
+
+const Standing* find_finalist(const std::vector<Standing>& standings, const Candidate& candidate) {
+  const Standing* found = find_working(standings, candidate);
+  return found != nullptr && found->is_finalist() ? found : nullptr;
 }
 
 }  // namespace mla

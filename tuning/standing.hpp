@@ -4,17 +4,15 @@
 
 namespace mla {
 
-// Round 0 validates and screens every candidate. The finalists then run these rounds, the last on new data.
-inline constexpr int kLastRound = 3;
-
 // All that is known of one candidate on one problem.
 struct Standing {
   Candidate candidate;
   std::vector<Trial> trials;  // round 0 first; empty if it has not been measured
   std::string key;
+  std::string wrong_build;  // where its kernel's build gave a wrong result, if it did
 
   const Trial* failure() const;  // null if there is none
-  bool works() const { return !trials.empty() && failure() == nullptr; }
+  bool works() const { return !trials.empty() && failure() == nullptr && wrong_build.empty(); }
   bool has_round(int round) const;
   bool is_finalist() const { return works() && has_round(kLastRound); }
 
@@ -28,7 +26,7 @@ struct Standing {
   std::vector<double> samples() const;
 };
 
-// A round 0 starts a candidate's record afresh, and an edited kernel's trials replace the old kernel's.
+// From current trials.
 std::vector<Standing> standings_of(const History& history);
 
 // The fastest finalist, or null.
@@ -36,5 +34,8 @@ const Standing* best_of(const std::vector<Standing>& standings);
 
 // Null unless the candidate is there and works.
 const Standing* find_working(const std::vector<Standing>& standings, const Candidate& candidate);
+
+// Only a finalist's time is fit to publish.
+const Standing* find_finalist(const std::vector<Standing>& standings, const Candidate& candidate);
 
 }  // namespace mla

@@ -3,8 +3,9 @@
 #include <algorithm>
 
 #include "harness/worker/interrupt.hpp"
+#include "kernels/catalog.hpp"
+#include "store/renewals.hpp"
 #include "tuning/draws.hpp"
-#include "tuning/fit.hpp"
 #include "tuning/race.hpp"
 
 namespace mla {
@@ -20,13 +21,27 @@ bool is_passing_failure(const Trial* failure) {
           failure->message.starts_with(kKilledMessage));
 }
 
+// The closing table has each rule's time, and a board each built-in kernel's.
+std::vector<std::vector<Candidate>> published_groups(const Field& field, bool holdout) {
+  std::map<std::string, std::vector<Candidate>> by_kernel;
+  for (const Candidate& candidate : field.candidates) {
+    if (!holdout && find_kernel(built_in_kernels(), candidate.kernel) != nullptr)
+      by_kernel[candidate.kernel].push_back(candidate);
+  }
+  std::vector<std::vector<Candidate>> groups;
+  groups.reserve(by_kernel.size() + field.by_rule.size());
+  for (const auto& [kernel, candidates] : by_kernel) groups.push_back(candidates);
+  for (const auto& [rule, candidates] : field.by_rule) groups.push_back(candidates);
+  return groups;
+}
+
 }  // namespace
 
 std::optional<double> Outcome::rule_time_us(Rule rule) const {
   std::optional<double> best;
   if (!by_rule.contains(rule)) return best;
   for (const Candidate& candidate : by_rule.at(rule)) {
-    if (const Standing* standing = find_working(standings, candidate))
+    if (const Standing* standing = find_finalist(standings, candidate))
       best = std::min(best.value_or(INFINITY), standing->time_us());
   }
   return best;
@@ -43,20 +58,20 @@ class Sweep::Heat {
         holdout_(holdout),
         on_trial_(std::move(on_trial)) {}
 
+  // What was found is stored however the race ends.
   Outcome run(double allowance_s) {
-    Field field = entry_.field(pool_);
-    for (const Candidate& candidate : entry_.seeded) field.add(candidate);
-    Outcome outcome{.task = entry_.task, .by_rule = field.by_rule};
-    if (field.candidates.empty()) {
-      record_refusals(field, outcome);
-      return outcome;
+    Outcome outcome;
+    try {
+      outcome = settle(allowance_s);
+    } catch (const DatabaseError&) {
+      throw;
+    } catch (...) {
+      commit();
+      throw;
     }
-    for (const Candidate& candidate : field.candidates) outcome.standings.push_back(recall(candidate));
-    if (allowance_s > 0) {
-      race(allowance_s, outcome);
-    } else if (best_of(outcome.standings) == nullptr) {
-      outcome.kind = Outcome::Kind::kOutOfBudget;
-    }
+    findings_.finished = outcome.kind != Outcome::Kind::kOutOfBudget &&
+                         (measured_ || outcome.kind != Outcome::Kind::kMeasured);
+    commit();
     return outcome;
   }
 
@@ -64,6 +79,26 @@ class Sweep::Heat {
   bool measured_anything() const { return measured_; }
 
  private:
+  Outcome settle(double allowance_s) {
+    Field field = entry_.field(pool_);
+    for (const Candidate& candidate : entry_.seeded) {
+      if (pool_.find(candidate.kernel) != nullptr) field.add(candidate);
+    }
+    Outcome outcome{.task = entry_.task, .by_rule = field.by_rule};
+    if (field.candidates.empty()) {
+      record_refusals(field, outcome);
+      return outcome;
+    }
+    for (const Candidate& candidate : field.candidates)
+      outcome.standings.emplace_back(recall(candidate)).wrong_build = wrong_build(candidate);
+    if (allowance_s > 0) {
+      race(allowance_s, field, outcome);
+    } else if (best_of(outcome.standings) == nullptr) {
+      outcome.kind = Outcome::Kind::kOutOfBudget;
+    }
+    return outcome;
+  }
+
   Standing recall(const Candidate& candidate) const {
     const auto earlier = std::ranges::find(entry_.earlier, candidate, &Standing::candidate);
     if (earlier != entry_.earlier.end()) return *earlier;
@@ -76,13 +111,50 @@ class Sweep::Heat {
     return standing;
   }
 
-  void record(const Trial& trial) {
+  void commit() {
+    if (findings_.trials.empty() && findings_.edge_passes.empty() && !findings_.finished) return;
     const std::scoped_lock lock(sweep_.mutex_);
-    sweep_.store_.add_trial(run_, entry_.task.problem, holdout_, trial);
-    ++sweep_.new_trials_;
+    const Clock::time_point start = Clock::now();
+    sweep_.store_.add(run_, entry_.task.problem, holdout_, std::exchange(findings_, {}));
+    // A commit waits for the disk, which can take longer than a trial. So quick trials share one.
+    constexpr int kWorkPerCommit = 20;
+    sweep_.next_commit_ = Clock::now() + kWorkPerCommit * (Clock::now() - start);
+  }
+
+  void record(const Trial& trial) {
+    findings_.trials.push_back(trial);
     measured_ = true;
+    std::unique_lock lock(sweep_.mutex_);
+    if (trial.status == Status::kIncorrect)
+      sweep_.wrong_builds_.try_emplace({trial.candidate.kernel, trial.kernel_hash},
+                                       "on " + entry_.task.problem.text());
+    ++sweep_.new_trials_;
     on_trial_();
+    const bool due = trial.status != Status::kOk || Clock::now() >= sweep_.next_commit_;
+    lock.unlock();
+    if (due) commit();
     if (sweep_.failed_) throw CalledOff{};
+  }
+
+  std::string wrong_build(const Candidate& candidate) const {
+    const KernelInfo* kernel = pool_.find(candidate.kernel);
+    const std::scoped_lock lock(sweep_.mutex_);
+    const auto found = sweep_.wrong_builds_.find({candidate.kernel, kernel == nullptr ? "" : kernel->hash});
+    return found == sweep_.wrong_builds_.end() ? "" : found->second;
+  }
+
+  std::optional<Trial> check_edges(WorkerBench& bench, const Candidate& candidate) {
+    const std::string key =
+        edge_key(entry_.task.problem, candidate, pool_.find(candidate.kernel)->hash, pool_.device());
+    std::unique_lock lock(sweep_.mutex_);
+    if (sweep_.edge_passes_.contains(key)) return std::nullopt;
+    lock.unlock();
+    Trial trial = bench.check_edges(candidate);
+    if (trial.status != Status::kOk) return trial;
+    findings_.edge_passes.push_back(key);
+    lock.lock();
+    sweep_.edge_passes_.insert(key);
+    return std::nullopt;
   }
 
   void record_refusals(const Field& field, Outcome& outcome) {
@@ -100,18 +172,21 @@ class Sweep::Heat {
                                      : fmt::format("{}", fmt::join(reasons, "; "));
   }
 
-  void race(double allowance_s, Outcome& outcome) {
+  void race(double allowance_s, const Field& field, Outcome& outcome) {
     // A held-out shape gets no route, and its best time is what others are judged by.
     const auto handicap_of = [&](const Candidate& candidate) {
       return holdout_ ? 1 : handicap(entry_.task.problem, candidate);
     };
+    WorkerBench bench(pool_, entry_.task.problem, sweep_.options_.bench);
     const Race race{.rules = RaceRules::for_backend(pool_.device().info.backend),
                     .record = [&](const Trial& trial) { record(trial); },
                     .out_of_time = [&] { return seconds() > allowance_s; },
                     .seeded = {entry_.seeded.begin(), entry_.seeded.end()},
-                    .handicap = handicap_of};
+                    .handicap = handicap_of,
+                    .published = published_groups(field, holdout_),
+                    .check_edges = [&](const Candidate& candidate) { return check_edges(bench, candidate); },
+                    .wrong_build = [&](const Candidate& candidate) { return wrong_build(candidate); }};
     try {
-      WorkerBench bench(pool_, entry_.task.problem, sweep_.options_.bench);
       race.run(bench, outcome.standings);
       if (best_of(outcome.standings) == nullptr) {
         outcome.kind = Outcome::Kind::kNoWorkingKernel;
@@ -132,13 +207,19 @@ class Sweep::Heat {
   bool holdout_;
   std::function<void()> on_trial_;
   Clock::time_point start_ = Clock::now();
+  Findings findings_;  // since the last commit
   bool measured_ = false;
 };
 
 Sweep::Sweep(Store& store, std::vector<Card> cards, SweepOptions options)
-    : store_(store), cards_(std::move(cards)), options_(std::move(options)), crew_(cards_.size()) {
-  if (options_.fresh) return;
-  const std::vector<History> histories = store.histories(series());
+    : store_(store),
+      cards_(std::move(cards)),
+      options_(std::move(options)),
+      wrong_builds_(wrong_builds(store, series().device)),
+      edge_passes_(edge_passes(store)),
+      crew_(cards_.size()) {
+  const std::vector<History> histories =
+      options_.renewal ? renewed_trials(store, series(), *options_.renewal) : current_trials(store, series());
   std::map<int64_t, size_t> card_of_run;
   for (const RunRecord& record : cards_.size() > 1 ? store.runs() : std::vector<RunRecord>{}) {
     for (size_t card = 0; card < cards_.size(); ++card) {
@@ -209,9 +290,15 @@ std::vector<Outcome> Sweep::measure(const std::vector<Entry>& entries, bool hold
   return outcomes;
 }
 
-RoutingTable Sweep::fit() {
-  return store_.refit(cards_.back().run,
-                      [&](const std::vector<History>& histories) { return fit_routes(series(), histories); });
+void Sweep::finish_suite() {
+  if (options_.renewal) finish_renewal(store_, *options_.renewal);
+}
+
+Fit Sweep::fit() { return refit(store_, cards_.back().run); }
+
+bool Sweep::is_outdated(const Standing& standing) const {
+  return standing.works() &&
+         wrong_builds_.contains({standing.candidate.kernel, standing.trials.front().kernel_hash});
 }
 
 }  // namespace mla

@@ -4,10 +4,12 @@
 #include <mutex>
 
 #include "harness/worker_bench.hpp"
+#include "store/current.hpp"
 #include "tuning/agenda.hpp"
 #include "tuning/crew.hpp"
 #include "tuning/field.hpp"
 #include "tuning/standing.hpp"
+#include "tuning/stored_fit.hpp"
 
 namespace mla {
 
@@ -19,8 +21,11 @@ struct Outcome {
   std::string remark;  // why it was not measured
   std::vector<Standing> standings;
   std::map<Rule, std::vector<Candidate>> by_rule;
+  // What libmla runs here with the fitted table, which an earlier run may have timed. It has no trials unless
+  // it is a finalist.
+  Standing routed;
 
-  // With the best values for the parameters that the rule leaves open.
+  // Of a finalist, with the best values for the parameters that the rule leaves open.
   std::optional<double> rule_time_us(Rule rule) const;
 };
 
@@ -29,7 +34,7 @@ using Progress = std::function<void(const std::string& what, size_t done, size_t
 
 struct SweepOptions {
   BenchOptions bench;
-  bool fresh = false;
+  std::optional<int64_t> renewal;  // whose trials alone are reused
   std::optional<double> budget_s;
   Progress progress = [](auto&&...) {};
 };
@@ -40,7 +45,7 @@ struct Card {
   Run run;
 };
 
-// Races problems and stores each trial as it ends. Trials that the series has are not repeated.
+// Races problems and stores the trials as they end. Trials that the series has are not repeated.
 class Sweep {
  public:
   struct Entry {
@@ -54,7 +59,13 @@ class Sweep {
   Sweep(Store& store, std::vector<Card> cards, SweepOptions options);
 
   std::vector<Outcome> measure(const std::vector<Entry>& entries, bool holdout);
-  RoutingTable fit();
+
+  // Lets a renewal's trials replace the earlier ones.
+  void finish_suite();
+  Fit fit();
+
+  // Whether the standing's build has been found wrong since its race.
+  bool is_outdated(const Standing& standing) const;
 
   size_t new_trials() const { return new_trials_; }
 
@@ -72,7 +83,10 @@ class Sweep {
   Clock::time_point start_ = Clock::now();
   std::map<std::pair<std::string, bool>, std::vector<Trial>> known_;  // by key and holdout
   std::map<std::string, size_t> begun_on_;                            // the card, by the problem's JSON
-  std::mutex mutex_;  // over the store, the agenda, the progress line and the count
+  std::mutex mutex_;  // over the store, the agenda, the progress line and the next four
+  std::map<KernelBuild, std::string> wrong_builds_;
+  std::set<std::string> edge_passes_;
+  Clock::time_point next_commit_;
   size_t new_trials_ = 0;
   std::atomic<bool> failed_ = false;  // One card's failure stops them all.
   Crew crew_;

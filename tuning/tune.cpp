@@ -7,52 +7,141 @@
 namespace mla {
 namespace {
 
+bool is_whole(const std::vector<Outcome>& outcomes) {
+  return std::ranges::find(outcomes, Outcome::Kind::kOutOfBudget, &Outcome::kind) == outcomes.end();
+}
+
+bool has_fault(const Outcome& outcome) {
+  return outcome.kind == Outcome::Kind::kNoWorkingKernel ||
+         std::ranges::any_of(outcome.standings, [](const Standing& standing) {
+           return !standing.wrong_build.empty() ||
+                  (standing.failure() != nullptr && is_fault(standing.failure()->status));
+         });
+}
+
 class Tuner {
  public:
   Tuner(Sweep& sweep, const Suite& suite, const TuneOptions& options)
       : sweep_(sweep), suite_(suite), options_(options) {}
 
   TuneResult run() {
-    std::vector<Outcome> outcomes = sweep_.measure(entries(suite_.tasks, {Rule::kHybrid}), false);
-    RoutingTable table = sweep_.fit();
+    std::vector<Outcome> outcomes = measure(entries(suite_.tasks, {Rule::kHybrid}), false);
+    if (is_whole(outcomes)) sweep_.finish_suite();
     if (options_.refine) {
       // In this order, since a border's winner may itself stand at the edge of a wave.
       for (const auto more_tasks : {border_tasks, wave_edge_tasks}) {
-        std::ranges::move(sweep_.measure(entries(more_tasks(outcomes, table), {}), false),
+        std::ranges::move(measure(entries(more_tasks(outcomes, sweep_.fit().table), {}), false),
                           std::back_inserter(outcomes));
-        table = sweep_.fit();
       }
-      race_challengers(outcomes);
-      table = sweep_.fit();
+      race_again(outcomes, challengers_of(outcomes), false);
+    }
+    std::vector<Outcome> skewed = measure(skewed_entries(outcomes), true);
+    replace_wrong_builds(outcomes, false);
+
+    // Two problems that are the same to a route share it, so one may not have timed it yet.
+    Fit fit = sweep_.fit();
+    if (const auto untimed = find_routes(outcomes, fit); !untimed.empty() && is_whole(outcomes)) {
+      race_again(outcomes, untimed, false);
+      fit = sweep_.fit();
+      find_routes(outcomes, fit);
     }
 
-    auto held_out = entries(holdout_tasks(outcomes, options_.holdout, options_.holdout_seed),
-                            {Rule::kHybrid, Rule::kFixed32, Rule::kVllm});
-    for (Sweep::Entry& entry : held_out) {
-      const Problem& problem = entry.task.problem;
-      if (const Route* route = table.find(problem.geometry, problem.step()).route)
-        entry.seeded.push_back(route->candidate);
-      if (const auto single = best_single_candidate(outcomes, problem.geometry))
-        entry.seeded.push_back(*single);
-    }
-    TuneResult result{std::move(table), std::move(outcomes), sweep_.measure(held_out, true), {}};
+    std::vector<Outcome> held_out = measure(held_out_entries(outcomes, fit.table), true);
+    if (std::ranges::any_of(held_out, has_fault)) fit = sweep_.fit();
+    if (!held_out.empty()) find_routes(outcomes, fit);
+    for (Outcome& outcome : held_out) name_route(outcome, fit.table, outcome.standings);
+    TuneResult result{std::move(fit.table), std::move(outcomes), std::move(skewed), std::move(held_out), {}};
     result.regrets = regrets(result.held_out, result.outcomes, result.table);
     return result;
   }
 
  private:
-  void race_challengers(std::vector<Outcome>& outcomes) {
-    const auto challenged = challengers_of(outcomes);
-    std::vector<Sweep::Entry> list;
-    for (const auto& [index, challengers] : challenged) {
-      const Outcome& outcome = outcomes[index];
-      Field field;
-      for (const Standing& standing : outcome.standings) field.add(standing.candidate);
-      list.push_back({outcome.task, [field](WorkerPool&) { return field; }, challengers, outcome.standings});
+  using Seeds = std::map<size_t, std::vector<Candidate>>;  // by outcome
+
+  std::vector<Outcome> measure(const std::vector<Sweep::Entry>& list, bool holdout) {
+    std::vector<Outcome> outcomes = sweep_.measure(list, holdout);
+    replace_wrong_builds(outcomes, holdout);
+    return outcomes;
+  }
+
+  // A build that a later problem finds wrong may have taken an earlier one's finals.
+  void replace_wrong_builds(std::vector<Outcome>& outcomes, bool holdout) {
+    for (;;) {
+      Seeds again;
+      for (size_t index = 0; index < outcomes.size(); ++index) {
+        if (std::ranges::any_of(outcomes[index].standings,
+                                [&](const Standing& one) { return sweep_.is_outdated(one); }))
+          again[index];
+      }
+      if (again.empty()) return;
+      race_again(outcomes, again, holdout);
     }
-    std::vector<Outcome> raced = sweep_.measure(list, false);
-    for (auto next = raced.begin(); const auto& [index, challengers] : challenged)
-      outcomes[index].standings = std::move(next++->standings);
+  }
+
+  void race_again(std::vector<Outcome>& outcomes, const Seeds& seeds, bool holdout) {
+    std::vector<Sweep::Entry> list;
+    for (const auto& [index, seeded] : seeds) {
+      const Outcome& outcome = outcomes[index];
+      Field field{.by_rule = outcome.by_rule};
+      for (const Standing& standing : outcome.standings) field.add(standing.candidate);
+      list.push_back({outcome.task, [field](WorkerPool&) { return field; }, seeded, outcome.standings});
+    }
+    std::vector<Outcome> raced = sweep_.measure(list, holdout);
+    for (auto next = raced.begin(); const auto& [index, seeded] : seeds) outcomes[index] = std::move(*next++);
+  }
+
+  static void name_route(Outcome& outcome, const RoutingTable& table,
+                         const std::vector<Standing>& standings) {
+    const std::optional<Candidate> candidate = routed_candidate(outcome.task.problem, table);
+    const Standing* timed = candidate ? find_finalist(standings, *candidate) : nullptr;
+    outcome.routed = timed != nullptr ? *timed : Standing{candidate.value_or(Candidate{})};
+  }
+
+  // Gives each measured outcome its route, and returns those that have not run the finals there.
+  static Seeds find_routes(std::vector<Outcome>& outcomes, const Fit& fit) {
+    std::map<std::string, const History*> histories;
+    for (const History& history : fit.histories) {
+      if (!history.holdout) histories[json_text(problem_json(history.problem))] = &history;
+    }
+    Seeds untimed;
+    for (size_t index = 0; index < outcomes.size(); ++index) {
+      Outcome& outcome = outcomes[index];
+      if (outcome.kind != Outcome::Kind::kMeasured) continue;
+      const auto history = histories.find(json_text(problem_json(outcome.task.problem)));
+      name_route(outcome, fit.table,
+                 history == histories.end() ? outcome.standings : standings_of(*history->second));
+      if (outcome.routed.trials.empty()) untimed[index] = {outcome.routed.candidate};
+    }
+    return untimed;
+  }
+
+  // The default runs too, so that a route is never the best of a bad lot.
+  std::vector<Sweep::Entry> skewed_entries(const std::vector<Outcome>& outcomes) const {
+    std::vector<Sweep::Entry> list;
+    if (options_.only_routes_of || options_.is_shard) return list;
+    for (const auto& [task, contenders] : skewed_tasks(outcomes)) {
+      const auto field = [problem = task.problem, others = contenders](WorkerPool& pool) {
+        Field all = routed_field(pool, nullptr, problem);
+        for (const Candidate& candidate : others.candidates) all.add(candidate);
+        return all;
+      };
+      list.push_back({task, field, {}, {}});
+    }
+    return list;
+  }
+
+  std::vector<Sweep::Entry> held_out_entries(const std::vector<Outcome>& outcomes,
+                                             const RoutingTable& table) const {
+    auto list = entries(holdout_tasks(outcomes, options_.holdout, options_.holdout_seed),
+                        {Rule::kHybrid, Rule::kFixed32, Rule::kVllm});
+    for (Sweep::Entry& entry : list) {
+      const Problem& problem = entry.task.problem;
+      for (const auto& candidate :
+           {routed_candidate(problem, table), best_single_candidate(outcomes, problem.geometry)}) {
+        if (candidate) entry.seeded.push_back(*candidate);
+      }
+    }
+    return list;
   }
 
   std::vector<Sweep::Entry> entries(const std::vector<Task>& tasks, const std::vector<Rule>& rules) const {
@@ -80,18 +169,11 @@ bool is_fault(Status status) {
 }
 
 bool TuneResult::passed() const {
-  const auto failed = [](const Outcome& outcome) {
-    return outcome.kind == Outcome::Kind::kNoWorkingKernel ||
-           std::ranges::any_of(outcome.standings, [](const Standing& standing) {
-             return standing.failure() != nullptr && is_fault(standing.failure()->status);
-           });
-  };
-  return std::ranges::none_of(outcomes, failed) && std::ranges::none_of(held_out, failed);
+  return std::ranges::none_of(outcomes, has_fault) && std::ranges::none_of(skewed, has_fault) &&
+         std::ranges::none_of(held_out, has_fault);
 }
 
-bool TuneResult::finished() const {
-  return std::ranges::find(outcomes, Outcome::Kind::kOutOfBudget, &Outcome::kind) == outcomes.end();
-}
+bool TuneResult::finished() const { return is_whole(outcomes); }
 
 TuneResult tune(Sweep& sweep, const Suite& suite, const TuneOptions& options) {
   try {

@@ -11,11 +11,13 @@ struct TuneOptions {
   int holdout = 0;
   uint64_t holdout_seed = 1;
   std::shared_ptr<const RoutingTable> only_routes_of;  // time that table's choices and nothing else
+  bool is_shard = false;                               // which has only some lengths of each batch
 };
 
 struct TuneResult {
   RoutingTable table;
   std::vector<Outcome> outcomes;  // the suite's problems, and then those that refining added
+  std::vector<Outcome> skewed;    // for the routes of any length
   std::vector<Outcome> held_out;
   std::vector<Regret> regrets;
 

@@ -18,7 +18,7 @@ mla_route find_route(const RoutingTable& table, const mla_geometry& geometry, co
   const GeometryRoutes* routes = table.routes_of(geometry);
   if (routes == nullptr) return no_route("the table has no routes for this geometry");
   const Found found = routes->find(step);
-  if (found.route == nullptr) return no_route("the table has no route for this step");
+  if (found.route == nullptr) return no_route(miss_reason(step));
   return route_to(found.route->candidate, found.match, match_reason(found.match));
 }
 

@@ -94,6 +94,31 @@ void Operands::upload_sequences(const std::vector<int32_t>& kv_lens,
   lse_ = GuardedBuffer(device_, rows() * sizeof(float));
 }
 
+void Operands::present(IndexForm form, const mla_step& step) {
+  config_.step = step;
+  if (form == IndexForm::kBlockTable) return;
+  std::vector<int32_t> table(step.batch * sequences_.table_width);
+  device_.copy(table.data(), sequences_.page_ids, table.size() * sizeof(int32_t));
+  std::vector<int64_t> indptr{0};
+  std::vector<int64_t> pages;
+  for (auto row = table.begin(); row != table.end(); row += sequences_.table_width) {
+    pages.insert(pages.end(), row, std::find(row, row + sequences_.table_width, -1));
+    indptr.push_back(std::ssize(pages));
+  }
+  const bool wide = form == IndexForm::kWideIndptr;
+  const auto upload = [&](const std::vector<int64_t>& values) -> const void* {
+    return wide ? indices_.emplace_back(device_, values).data()
+                : indices_.emplace_back(device_, std::vector<int32_t>(values.begin(), values.end())).data();
+  };
+  const mla_index_type type = wide ? MLA_INDEX_INT64 : MLA_INDEX_INT32;
+  sequences_ = {.qo_indptr = wide ? sequences_.qo_indptr : nullptr,
+                .kv_lens = wide ? sequences_.kv_lens : nullptr,
+                .page_ids = upload(pages),
+                .kv_indptr = upload(indptr),
+                .page_id_type = type,
+                .kv_indptr_type = type};
+}
+
 Fill Operands::fill_job(const Problem& problem, uint64_t seed, int copy) const {
   Fill fill{.generator = make_generator(problem, seed),
             .sequences = sequences_,

@@ -10,6 +10,10 @@ namespace mla {
 enum class QueryKind : uint8_t { kNormal, kCoarse };
 enum class PageOrder : uint8_t { kShuffled, kEndToEnd };
 
+enum class IndexForm : uint8_t { kBlockTable, kWideIndptr, kWholePages };
+inline constexpr Names<IndexForm, 3> kIndexForms{
+    "index form", {"a block table", "int64 kv_indptr", "kv_indptr without kv_lens or qo_indptr"}};
+
 // One call's inputs and outputs on a device.
 class Operands {
  public:
@@ -23,6 +27,9 @@ class Operands {
   // After `generate`: only enqueues, and renews one copy and Q. Either kind of Q goes where the normal one
   // is.
   void refill(Probes& probes, const Problem& problem, uint64_t seed, int copy, QueryKind kind) const;
+
+  // After the last `generate`: kernels get the same pages in another form, and in a step of the caller's.
+  void present(IndexForm form, const mla_step& step);
 
   Device& device() const { return device_; }
   const mla_config& config() const { return config_; }  // without parameters

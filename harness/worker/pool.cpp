@@ -13,7 +13,8 @@ WorkerPool::WorkerPool(PoolOptions options) : options_(std::move(options)) {
   const Json opened = start(seats_.emplace_back(Seat{"", launch, nullptr, {}}));
   device_ = device_from_json(opened.at("device"));
   // A replacement must not settle for another.
-  if (options_.backend == "auto") options_.backend = kBackends.of(device_.info.backend);
+  if (options_.backend == "auto" || options_.backend == "gpu")
+    options_.backend = kBackends.of(device_.info.backend);
   seat_kernels(opened);
   for (const std::string& plugin : options_.plugins) {
     try {

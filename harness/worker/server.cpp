@@ -18,7 +18,7 @@ class Server {
         {"open", &Server::open},           {"propose", &Server::propose}, {"load", &Server::load},
         {"load_case", &Server::load_case}, {"check", &Server::check},     {"time", &Server::time},
         {"floor", &Server::floor},         {"stage", &Server::stage},     {"perform", &Server::perform},
-        {"compile", &Server::compile}};
+        {"compile", &Server::compile},     {"edge", &Server::edge}};
     return (this->*handlers.at(request.at("do")))(request);
   }
 
@@ -75,12 +75,24 @@ class Server {
     return Json::object();
   }
 
-  Json check(const Json& request) {
-    const Execution execution(kernel_of(request), candidate_from_json(request).params, operands_.value());
+  Json run_once(const Json& request, const Operands& operands, const std::vector<int32_t>& sampled) const {
+    const Execution execution(kernel_of(request), candidate_from_json(request).params, operands);
     execution.plan();
     execution.poison();
     execution.run(0, request.at("coarse") ? QueryKind::kCoarse : QueryKind::kNormal);
-    return observed_json(execution.observe(sampled_));
+    return observed_json(execution.observe(sampled));
+  }
+
+  Json check(const Json& request) { return run_once(request, operands_.value(), sampled_); }
+
+  // On operands of its own, so that the problem at hand stays loaded.
+  Json edge(const Json& request) {
+    const Problem problem = problem_from_json(request);
+    Operands operands(*device_, problem, 1);
+    operands.generate(*probes_, problem, request.at("seed"));
+    operands.present(kIndexForms.parse(request.at("form").get<std::string>()),
+                     step_from_json(request.at("step")));
+    return run_once(request, operands, request.at("sampled"));
   }
 
   // Returns what the timed calls wrote too, so that a kernel cannot be right only when it is checked.

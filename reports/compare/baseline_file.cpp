@@ -102,7 +102,7 @@ std::string baseline_text(const Recording& recording) {
                      fmt::join(lines, ",\n    "));
 }
 
-Recording read_side(const std::filesystem::path& path, const TableFilter& filter, const Series* partner) {
+Recording read_side(const std::filesystem::path& path, const TableFilter& filter, const Recording* partner) {
   return is_sqlite_file(path) ? read_recording(path, filter, partner) : read_baseline(path);
 }
 

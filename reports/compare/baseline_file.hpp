@@ -9,6 +9,6 @@ std::string baseline_text(const Recording& recording);
 
 // From a baseline or a database, whichever the file is. The filter applies to a database.
 Recording read_side(const std::filesystem::path& path, const TableFilter& filter,
-                    const Series* partner = nullptr);
+                    const Recording* partner = nullptr);
 
 }  // namespace mla

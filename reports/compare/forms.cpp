@@ -45,8 +45,11 @@ std::string outcome_text(const Comparison& comparison) {
       counts.push_back(fmt::format("{} {}", count, name));
   }
   const std::optional<double> change = comparison.geomean_change();
-  return fmt::format("{}: {}{}", comparison.passed() ? "Passed" : "Failed", fmt::join(counts, ", "),
-                     change ? "; geomean " + change_text(change) : "");
+  return fmt::format("{}: {}{}",
+                     comparison.passed()   ? "Passed"
+                     : comparison.failed() ? "Failed"
+                                           : "Undecided",
+                     fmt::join(counts, ", "), change ? "; geomean " + change_text(change) : "");
 }
 
 // Empty where the machine was quiet enough for the threshold.
@@ -90,7 +93,8 @@ Json side_json(const Measurement& side) {
   return object;
 }
 
-std::string test_case(const ProblemVerdict& verdict) {
+// `undecided` is the element for an inconclusive problem.
+std::string test_case(const ProblemVerdict& verdict, const char* undecided) {
   std::string account = kFindings.of(verdict.finding);
   if (verdict.change) {
     account += fmt::format(": {} us to {} us, {} against a threshold of {}", time_text(verdict.before),
@@ -101,7 +105,7 @@ std::string test_case(const ProblemVerdict& verdict) {
   const std::string body =
       fails_gate(verdict.finding) ? fmt::format(R"(<failure type="{0}" message="{1}">{1}</failure>)",
                                                 kFindings.of(verdict.finding), account)
-      : verdict.finding == Finding::kInconclusive ? fmt::format(R"(<skipped message="{}"/>)", account)
+      : verdict.finding == Finding::kInconclusive ? fmt::format(R"(<{} message="{}"/>)", undecided, account)
                                                   : fmt::format("<system-out>{}</system-out>", account);
   return fmt::format(
       "    <testcase classname=\"mla-tune.compare\" name=\"{}\" time=\"{:.9f}\">{}</testcase>\n",
@@ -169,11 +173,15 @@ Json comparison_json(const Comparison& comparison) {
 }
 
 std::string comparison_junit(const Comparison& comparison) {
+  const bool accepted = comparison.options.accept_inconclusive;
+  const size_t inconclusive = comparison.count(Finding::kInconclusive);
   const std::string totals = fmt::format(
-      R"(name="mla-tune compare" tests="{}" failures="{}" errors="0")", comparison.problems.size(),
-      std::ranges::count_if(comparison.problems, fails_gate, &ProblemVerdict::finding));
+      R"(name="mla-tune compare" tests="{}" failures="{}" errors="{}")", comparison.problems.size(),
+      std::ranges::count_if(comparison.problems, fails_gate, &ProblemVerdict::finding),
+      accepted ? 0 : inconclusive);
   std::string cases;
-  for (const ProblemVerdict& verdict : comparison.problems) cases += test_case(verdict);
+  for (const ProblemVerdict& verdict : comparison.problems)
+    cases += test_case(verdict, accepted ? "skipped" : "error");
   return fmt::format(
       R"(<?xml version="1.0" encoding="UTF-8"?>
 <testsuites {0}>
@@ -182,7 +190,7 @@ std::string comparison_junit(const Comparison& comparison) {
   </testsuite>
 </testsuites>
 )",
-      totals, comparison.count(Finding::kInconclusive), cases,
+      totals, accepted ? inconclusive : 0, cases,
       xml_text(fmt::format("{}. {}", fmt::join(opening_lines(comparison), ". "), noise_text(comparison))));
 }
 

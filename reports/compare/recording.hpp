@@ -30,16 +30,15 @@ struct Recording {
   std::string measured_at;
   std::string host;
   std::vector<Measurement> measurements;
+  std::vector<Problem> unfinished;  // that its suites have and it lacks
 };
 
 // Round 0 is left out, since it chose the finalists and so flatters them.
 Measurement measurement_of(const Problem& problem, const std::vector<Standing>& standings);
 
-bool matches(const Series& series, const TableFilter& filter);
-bool is_comparable(const Series& a, const Series& b);  // the same device and mode
-
-// The series of the latest run that matches; one that is comparable with `partner` where there is one.
+// Of the series that choose_series takes. Those on the device and in the mode of `partner` come first, and
+// its own comes last.
 Recording read_recording(const std::filesystem::path& database, const TableFilter& filter,
-                         const Series* partner = nullptr);
+                         const Recording* partner = nullptr);
 
 }  // namespace mla

@@ -6,6 +6,7 @@
 #include "harness/timing/statistics.hpp"
 #include "reports/compare/student.hpp"
 #include "reports/problem_names.hpp"
+#include "tuning/field.hpp"
 
 namespace mla {
 namespace {
@@ -16,6 +17,9 @@ constexpr double kFalseAlarmChance = 0.001;
 constexpr double kFalseSameChance = 0.05;
 // A few rounds say little about their own scatter, so the other problems' counts as this many more.
 constexpr int kBorrowedDegrees = 4;
+// Twice the time is slower whatever the noise. A few disturbed rounds can leave a bound that excuses
+// anything.
+constexpr double kPlainSlowdown = 1;
 
 // Everything here is in logs of times. The round is the unit, since the samples within one share its luck.
 // A fifth of the rounds at each end is trimmed (Yuen's method), so from five rounds on a disturbed one is
@@ -87,6 +91,10 @@ void check_comparable(const Recording& base, const Recording& fresh) {
   insist("mode", kModes.of(base.series.mode), kModes.of(fresh.series.mode));
   insist("timing method", fmt::format("version {}", base.method_version),
          fmt::format("version {}", fresh.method_version));
+  if (!base.unfinished.empty()) {
+    reject("{}: its tune is unfinished, so nothing would guard {}; run it again", base.source,
+           problem_list(base.unfinished));
+  }
   if (std::ranges::all_of(base.measurements, [](const Measurement& side) { return side.rounds.empty(); })) {
     reject("{}: it has no time to compare with{}", base.source,
            base.measurements.empty() ? "" : fmt::format(" ({})", base.measurements.front().remark));
@@ -178,6 +186,13 @@ void judge_all_times(Comparison& comparison) {
   }
 }
 
+void judge_plain_slowdown(ProblemVerdict& verdict, double threshold) {
+  const double limit = std::max(kPlainSlowdown, threshold);
+  if (verdict.finding != Finding::kInconclusive || verdict.change.value_or(0) <= limit) return;
+  verdict.finding = Finding::kSlower;
+  verdict.threshold = limit;
+}
+
 // What times cannot say, and what outweighs them.
 void judge_failures(ProblemVerdict& verdict) {
   const bool had_time = !verdict.before.rounds.empty();
@@ -218,8 +233,12 @@ std::optional<double> Comparison::geomean_change() const {
   return ratios.empty() ? std::nullopt : std::optional(geomean(ratios) - 1);
 }
 
+bool Comparison::failed() const {
+  return std::ranges::any_of(problems, fails_gate, &ProblemVerdict::finding);
+}
+
 bool Comparison::passed() const {
-  return std::ranges::none_of(problems, fails_gate, &ProblemVerdict::finding);
+  return !failed() && (options.accept_inconclusive || count(Finding::kInconclusive) == 0);
 }
 
 Comparison compare(Recording base, Recording fresh, const CompareOptions& options) {
@@ -228,7 +247,10 @@ Comparison compare(Recording base, Recording fresh, const CompareOptions& option
   comparison.problems = line_up(comparison.base, comparison.fresh);
   if (!options.paired) comparison.drift = floor_drift(comparison.problems);
   judge_all_times(comparison);
-  std::ranges::for_each(comparison.problems, judge_failures);
+  for (ProblemVerdict& verdict : comparison.problems) {
+    judge_plain_slowdown(verdict, options.threshold);
+    judge_failures(verdict);
+  }
   return comparison;
 }
 

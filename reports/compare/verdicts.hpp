@@ -16,6 +16,7 @@ struct CompareOptions {
   // Sample j of round i was timed back to back on both sides, so their ratio is free of what the machine did.
   bool paired = false;
   int looks = 1;  // how often the same data, grown, may be judged
+  bool accept_inconclusive = false;
 };
 
 // Changes, noise and thresholds are relative: 0.05 is 5% more time.
@@ -39,11 +40,12 @@ struct Comparison {
   size_t count(Finding finding) const;
   size_t widened() const;  // how many thresholds noise has raised
   std::optional<double> geomean_change() const;
-  bool passed() const;
+  bool failed() const;
+  bool passed() const;  // Neither holds where something is inconclusive, unless that is accepted.
 };
 
-// Rejects sides of different devices, modes or methods, sides that share a measurement, and a base without
-// times.
+// Rejects sides of different devices, modes or methods, sides that share a measurement, and a base that is
+// unfinished or has no times.
 Comparison compare(Recording base, Recording fresh, const CompareOptions& options);
 
 }  // namespace mla

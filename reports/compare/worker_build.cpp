@@ -4,6 +4,7 @@
 
 #include "dispatch/router.hpp"
 #include "kernels/catalog.hpp"
+#include "tuning/entries/shapes.hpp"
 
 namespace mla {
 namespace {
@@ -46,6 +47,20 @@ WorkerBuild::WorkerBuild(fs::path file, const Suite& suite, BuildOptions options
   for (const KernelInfo& kernel : pool_.kernels()) {
     if (find_kernel(built_in_kernels(), kernel.name) == nullptr)
       options_.kernel_patterns.push_back(kernel.name);
+  }
+}
+
+void WorkerBuild::check_table(const std::string& table_file) const {
+  std::vector<Problem> problems = problems_of(suite_.tasks);
+  check_table_covers(table_file, *options_.table, pool_, problems);
+  std::erase_if(problems, [&](const Problem& problem) {
+    const Route& route = *options_.table->find(problem.geometry, problem.step()).route;
+    return find_kernel(built_in_kernels(), route.candidate.kernel) == nullptr;
+  });
+  if (is_plugin(file_) && !problems.empty()) {
+    reject(
+        "{} routes {} to built-in kernels, so {} would not be timed; leave those shapes out, or drop --table",
+        table_file, problem_list(problems), file_.string());
   }
 }
 

@@ -24,6 +24,9 @@ class WorkerBuild final : public Build {
   Bench& bench(size_t problem) override;
   void restart() override;
 
+  // Rejects a table that lacks some of the suite, or that would leave a plugin's own kernels untimed.
+  void check_table(const std::string& table_file) const;
+
   const std::vector<KernelInfo>& kernels() const { return pool_.kernels(); }
 
  private:

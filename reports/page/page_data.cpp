@@ -1,10 +1,13 @@
 #include <algorithm>
 #include <ranges>
+#include <set>
 
-#include "reports/compare/recording.hpp"
 #include "reports/leaderboard.hpp"
 #include "reports/page/page.hpp"
 #include "reports/problem_names.hpp"
+#include "store/current.hpp"
+#include "tuning/standing.hpp"
+#include "tuning/stored_fit.hpp"
 
 namespace mla {
 namespace {
@@ -70,7 +73,7 @@ class Gatherer {
     std::set<std::pair<std::string, std::string>> seen;
     for (const RunRecord& record : std::views::reverse(runs_)) {
       const Series& series = record.run.series;
-      if (matches(series, filter_) && seen.emplace(series.label, setting_of(series)).second &&
+      if (filter_.admits(series) && seen.emplace(series.label, setting_of(series)).second &&
           list.size() < kMostReportedSeries)
         list.push_back(series_json(record));
     }
@@ -80,21 +83,18 @@ class Gatherer {
   Json series_json(const RunRecord& latest) {
     const Series& series = latest.run.series;
     const std::string backend = kBackends.of(series.device.info.backend);
-    const auto table =
-        store_.latest_table({series.label, backend, kModes.of(series.mode), series.device.name});
-    const bool has_routes =
-        table && is_comparable(series, {"", table->origin().device, table->origin().mode});
+    const RoutingTable table = current_table(store_, series);
     Json shapes = Json::array();
     Json failures = Json::array();
     size_t trials = 0;
-    for (const History& history : store_.histories(series)) {
+    for (const History& history : current_trials(store_, series)) {
       trials += history.trials.size();
       const std::vector<Standing> standings = standings_of(history);
       const Problem& problem = history.problem;
       add_failures(failures, problem, standings);
       if (history.holdout) continue;
-      const Route* route = has_routes ? table->find(problem.geometry, problem.step()).route : nullptr;
-      const Standing* routed = route == nullptr ? nullptr : find_working(standings, route->candidate);
+      const Route* route = table.find(problem.geometry, problem.step()).route;
+      const Standing* routed = route == nullptr ? nullptr : find_finalist(standings, route->candidate);
       shapes.push_back(shape_json(problem, standings, routed != nullptr ? routed : best_of(standings)));
     }
     return {{"label", series.label},
@@ -149,7 +149,7 @@ class Gatherer {
     Json& list = data["runs"] = Json::array();
     std::map<int64_t, size_t> places;
     for (const RunRecord& record : runs_) {
-      if (!matches(record.run.series, any_label)) continue;
+      if (!any_label.admits(record.run.series)) continue;
       places[record.run.id] = list.size();
       list.push_back({{"label", record.run.series.label},
                       {"setting", setting_of(record.run.series)},

@@ -4,6 +4,7 @@
 
 #include "runtime/error.hpp"
 #include "runtime/hip/api.hpp"
+#include "runtime/unusable_gpu.hpp"
 
 namespace mla::hip {
 namespace {
@@ -107,10 +108,10 @@ const Target& supported_target(const std::string& card, const std::string& arch,
   if (target == kTargets.end())
     fail(MLA_ERROR_DEVICE, "{} is {}; the kernels need gfx942 or gfx950", card, arch);
   if (version < target->oldest_runtime) {
-    fail(MLA_ERROR_DEVICE, "HIP {} is too old for {}; install ROCm 7", version_text(version), arch);
+    throw UnusableGpu(fmt::format("HIP {} is too old for {}; install ROCm 7", version_text(version), arch));
   }
   if (!is_built(*target))
-    fail(MLA_ERROR_DEVICE, "this build has no {} code; build it with a newer ROCm", arch);
+    throw UnusableGpu(fmt::format("this build has no {} code; build it with a newer ROCm", arch));
   return *target;
 }
 

@@ -27,7 +27,8 @@ TEST(ApiTables, AnswerWithoutTheirDevice) {
   const char* name = nullptr;
   int32_t value = 0;
   EXPECT_TRUE(rejected(mla_route_param(&route, 2, &name, &value), "no parameter 2"));
-  EXPECT_EQ(table.find(tuned().geometry, {.batch = 9, .q_len = 2}).match, MLA_MATCH_NEAREST);
+  EXPECT_EQ(table.find(tuned().geometry, {.batch = 3, .q_len = 2, .max_kv_len = 300}).match,
+            MLA_MATCH_NEAREST);
 
   for (const mla_route& miss : {table.find(tuned().geometry, {.batch = 1, .q_len = 8}),
                                 table.find(problem_of(MLA_KV_FP8, 1, 1).geometry, tuned().step())}) {
@@ -114,6 +115,16 @@ TEST_P(Routing, ARemovedKernelMisses) {
 
 TEST_P(Routing, AnUncoveredShapeMisses) {
   expect_miss(own_table(), problem_of(MLA_KV_BF16, 2, 200, 3), "no route near this q_len");
+  const Route near{tuned().geometry,
+                   Spread::kUniform,
+                   1,
+                   false,
+                   {1, kUnbounded},
+                   {1, kUnbounded},
+                   candidates_for(device(), tuned()).front(),
+                   {{2, 200}}};
+  expect_miss(table_text({{.device = device().description()}, {near}}), problem_of(MLA_KV_BF16, 2, 401),
+              "batch and length");
   expect_miss(own_table(), problem_of(fp8(), 2, 200), "no routes for");
 }
 

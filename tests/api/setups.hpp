@@ -70,11 +70,13 @@ inline std::vector<Candidate> candidates_for(const Device& device, const Problem
 inline std::string table_text_for(const DeviceDescription& device, const Problem& problem,
                                   const Candidate& candidate) {
   const Range all{1, kUnbounded};
-  const Point measured{problem.batch, problem.kv_len};
+  const std::vector<Point> measured{
+      {1, 1}, {problem.batch, problem.kv_len}, {MLA_MAX_KV_LEN, MLA_MAX_KV_LEN}};
   return table_text(
       {{.label = "test", .device = device},
-       {{problem.geometry, problem.spread(), problem.q_len, false, all, all, candidate, {measured}},
-        {problem.geometry, problem.spread(), problem.q_len, true, all, all, candidate, {}}}});
+       {{problem.geometry, Spread::kUniform, problem.q_len, false, all, all, candidate, measured},
+        {problem.geometry, Spread::kRagged, problem.q_len, false, all, all, candidate, measured},
+        {problem.geometry, Spread::kRagged, problem.q_len, true, all, all, candidate, measured}}});
 }
 
 inline libmla::Attention routed_to(const Candidate& candidate, const Device& device, const Problem& problem) {

@@ -38,3 +38,10 @@ def category(result):
 
 def names_on(board):
     return {row["name"] for row in board["entries"]}
+
+
+def build_unruly(tool, name, fault=""):
+    """A plugin whose kernel is named unruly, and ends each call with the C statement `fault`."""
+    words = ["cc", "-O1", "-shared", "-fPIC", f"-I{ROOT}/include", f"-DFAULT={fault}", ENTRIES / "unruly.c"]
+    subprocess.run([*words, "-lm", "-o", tool.folder / name], check=True)
+    return tool.folder / name

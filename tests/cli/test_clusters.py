@@ -128,6 +128,26 @@ def test_merge_names_the_shards_that_are_missing_or_unfinished(tool):
     tool.run("merge", "--require-complete", *tune_shards(tool, 4, [0, 1, 3]))
 
 
+@pytest.mark.parametrize(
+    ("edit", "named"),
+    [
+        ("UPDATE trials SET kernel_hash = 'f00d'", "build of bmm_openblas (f00d)"),
+        ("UPDATE runs SET device_json = json_set(device_json, '$.driver', '590.1')", "driver (590.1)"),
+    ],
+)
+def test_shards_of_two_builds_or_drivers_are_not_merged(tool, edit, named):
+    shards = tune_shards(tool, 2, [0, 1])
+    query(tool.folder / shards[1], edit)
+    errors = tool.run("merge", *shards, code=2).stderr
+    assert all(words in errors for words in (named, "shard 0/2 in 0.db", "shard 1/2 in 1.db"))
+    assert not tool.database.exists()
+
+    tool.run("merge", shards[0])
+    assert named in tool.run("merge", shards[1], code=2).stderr
+    query(tool.folder / shards[0], edit)  # Both anew replace what was merged before.
+    tool.run("merge", "--require-complete", *shards)
+
+
 def test_merge_keeps_devices_and_labels_apart(cards):
     one = "batch: 1\nkv_len: 64\nheads: 4\nkernels: "
     cards.tune(one + "bmm", "--db", "a.db")

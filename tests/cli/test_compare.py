@@ -66,12 +66,44 @@ def test_slower_fails_the_gate_and_faster_does_not(gate):
 
 def test_a_widened_threshold_is_stated(gate):
     change(gate, "new.db", "UPDATE trials SET samples_us = json_array(90 + 10 * round)")
-    assert verdicts(gate, "base.db", "new.db") == ["inconclusive", "inconclusive"]
+    assert verdicts(gate, "base.db", "new.db", code=4) == ["inconclusive", "inconclusive"]
     for form in ("table", "markdown", "junit"):
         assert (
             "widened the threshold from 3.0%"
-            in gate.run("compare", "base.db", "new.db", "--format", form).stdout
+            in gate.run("compare", "base.db", "new.db", "--format", form, code=4).stdout
         )
+
+
+def test_an_undecided_gate_does_not_pass_unless_that_is_accepted(gate):
+    change(gate, "new.db", "UPDATE trials SET samples_us = json_array(90 + 10 * round)")
+    for words, code, element in [([], 4, "error"), (["--accept-inconclusive"], 0, "skipped")]:
+        result = gate.json("compare", "base.db", "new.db", "--out", "v.xml", *words, code=code)
+        assert result["passed"] == (code == 0)
+        suite = ElementTree.parse(gate.folder / "v.xml").find("testsuite")
+        assert [case[0].tag for case in suite.iter("testcase")] == [element] * 2
+        assert (suite.get("errors"), suite.get("skipped")) == (("2", "0") if code else ("0", "2"))
+
+
+@pytest.mark.parametrize("factor", [2.76, 52.5])
+def test_no_noise_excuses_twice_the_time(gate, factor):
+    scattered = "? * CASE round WHEN 1 THEN 10 WHEN 2 THEN 100 ELSE 1000 END"
+    change(gate, "new.db", f"UPDATE trials SET samples_us = json_array({scattered}), floor_us = 500", factor)
+    assert verdicts(gate, "base.db", "new.db", code=1) == ["slower", "slower"]
+
+
+def test_a_table_must_have_what_is_timed(gate):
+    gate.run("export", "--db", "base.db", "--out", "routes.json")
+    beyond = gate.write("{batch: [2, 9], kv_len: 48}", "beyond.yaml")
+    paired = ["compare", "--paired", gate.program, gate.program]
+    for command in ([], paired):
+        words = [*command, "--backend", "cpu", "--shapes", beyond, "--table"]
+        errors = gate.run(*words, "routes.json", code=2).stderr.splitlines()[-1]
+        assert ("9 x 48" in errors, "2 x 48" in errors) == (True, False)
+        errors = gate.run(*words, ROOT / "results/h100.json", code=2).stderr
+        assert ("another device" in errors, "2 x 48" in errors) == (True, True)
+    words = [*gate.tune_words(SUITE), "--table", "routes.json"]
+    assert "would not be timed" in gate.run(*paired[:2], gate.plugin, gate.plugin, *words, code=2).stderr
+    assert not gate.database.exists()
 
 
 def test_missing_and_newly_incorrect_fail_the_gate(gate):
@@ -203,7 +235,7 @@ def test_paired_mode_times_two_programs(tool, monkeypatch):
     monkeypatch.setenv("MLA_SLOW_PERCENT", "50")
     suite = "{batch: 1, kv_len: 48}"
     words = ["--paired", tool.program, BUILD / "mla-tune-slowed", *tool.tune_words(suite), "--rounds", "2"]
-    result = tool.json("compare", *words, "--threshold", "1000")
+    result = tool.json("compare", *words, "--threshold", "1000", "--accept-inconclusive")
     [problem] = result["problems"]
     assert result["paired"]
     assert problem["base"]["kernel"] == problem["new"]["kernel"] == "persistent_cpu"
@@ -235,6 +267,10 @@ def test_the_gate_script_leaves_its_verdicts(gate):
     assert run("base.db") == 1
     assert "**missing**" in (gate.folder / "out/verdicts.md").read_text()
     assert run("no-such-revision") == 2
+
+    change(gate, "base.db", "DELETE FROM trials WHERE problem = 2")
+    change(gate, "base.db", "UPDATE trials SET samples_us = iif(round = 2, '[1e12]', '[1]')")
+    assert [run("base.db"), run("base.db", "--accept-inconclusive")] == [4, 0]
 
 
 @pytest.fixture

@@ -36,7 +36,10 @@ def holds(newer, older):
 def test_an_earlier_database_opens_whole(tool, fixture):
     original = restore(fixture, tool.folder / "original.db")
     restore(fixture, tool.database)
-    assert tool.json("export")["label"] == "l'été"
+    before = tool.files()
+    stored = query(original, "SELECT json FROM regions JOIN runs ON runs.id = run WHERE label = ?", "l'été")
+    assert tool.json("export", "--label", "l'été")["routes"] == [json.loads(text) for (text,) in stored]
+    assert tool.files() == before
     assert "zeros" in tool.run("leaderboard").stdout
     tool.run("report", "--out", "report.html")
     tool.tune(ONE, "--label", "later")
@@ -67,8 +70,20 @@ def test_the_current_formats_have_their_fixtures(tool):
     frozen = restore(FIXTURES / f"database-{version}.sql", tool.folder / "frozen.db")
     schema = "SELECT name, sql FROM sqlite_master ORDER BY name"
     assert tool.query(schema) == query(frozen, schema)
-    table = FIXTURES / f"table-{tool.json('export')['version']}.json"
-    assert tool.run("export", "--table", table).stdout == table.read_text()
+    assert FIXTURES / f"table-{tool.json('export')['version']}.json" in TABLES
+    for table in TABLES:
+        assert tool.run("export", "--table", table).stdout == table.read_text()
+
+
+def test_the_first_baseline_opens_whole(tool):
+    baseline = FIXTURES / "baseline-1.json"
+    written = json.loads(baseline.read_text())
+    for problem in written["problems"]:
+        problem["runs"] = ["another"]
+    verdicts = tool.json("compare", baseline, tool.write(json.dumps(written), "new.baseline"))["problems"]
+    assert [verdict["base"]["rounds_us"] for verdict in verdicts] == [
+        problem["rounds_us"] for problem in written["problems"]
+    ]
 
 
 def test_newer_formats_are_refused_untouched(tool):

@@ -25,7 +25,7 @@ def one_thread(monkeypatch):
 
 
 def committed(path):
-    """What a reader sees, without the recovery or the checkpoint that a writer would make."""
+    """What a reader sees, without the recovery that a writer would make."""
     reader = f"{path.as_uri()}?mode=ro"
     with (
         contextlib.suppress(sqlite3.OperationalError),
@@ -263,7 +263,7 @@ def test_two_sweeps_and_a_reader_share_a_database(tool):
     while any(sweep.poll() is None for sweep in sweeps):
         reader = tool.start("export")
         _, errors = reader.communicate(timeout=60)
-        assert reader.returncode == 0 or "--shapes FILE` first" in errors, errors
+        assert reader.returncode == 0 or "--shapes FILE` first" in errors or "lacks" in errors, errors
     for sweep in sweeps:
         _, errors = sweep.communicate()
         assert sweep.returncode == 0, errors
@@ -273,6 +273,18 @@ def test_two_sweeps_and_a_reader_share_a_database(tool):
         sum(len(route["measured"]) for route in tool.json("export")["routes"] if not route["any_length"])
         == 40
     )
+
+
+def test_a_database_never_has_a_write_ahead_log(tool):
+    """It does not work between machines, and older SQLite can damage it when two write at once."""
+    tool.tune(ONE)
+    tool.query("PRAGMA journal_mode = WAL")
+    process = tool.start(*tool.tune_words(MANY.replace("400", "4000")))
+    next(line for line in process.stderr if "/4000]" in line)
+    assert tool.query("PRAGMA journal_mode") == [("delete",)]
+    process.kill()
+    process.communicate(timeout=60)
+    assert not list(tool.folder.glob("results/*-wal"))
 
 
 def test_closed_pipes_do_not_end_a_sweep(tool):

@@ -162,3 +162,11 @@ def test_a_refusal_leaves_no_job(tool, suite, words, code, cause):
     result = submit(tool, suite, *words)
     assert (result.returncode, cause in result.stderr) == (code, True), result.stderr
     assert not call("squeue", "--noheader", "--states=pending,running").stdout
+
+
+def test_shards_that_ask_for_gpus_never_take_the_cpu(tool, monkeypatch):
+    sbatch = tool.folder / tool.write('#!/bin/sh\necho "$@" >> submitted\necho 1\n', "sbatch")
+    sbatch.chmod(0o755)
+    monkeypatch.setenv("PATH", f"{tool.folder}:{os.environ['PATH']}")
+    assert submit(tool, SUITE, "--shards", 2, "--gpus", 2).returncode == 0
+    assert "--devices 0-1 --backend gpu" in (tool.folder / "submitted").read_text()

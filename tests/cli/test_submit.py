@@ -7,7 +7,17 @@ import sys
 from pathlib import Path
 
 import pytest
-from submitting import ENTRIES, EXAMPLES, TINY, category, has_gpu, names_on, needs_plain_build, submit
+from submitting import (
+    ENTRIES,
+    EXAMPLES,
+    TINY,
+    build_unruly,
+    category,
+    has_gpu,
+    names_on,
+    needs_plain_build,
+    submit,
+)
 
 from conftest import BUILD, ROOT
 
@@ -89,6 +99,21 @@ def test_a_rejection_leaves_the_board_and_the_routes_as_they_were(tool):
     assert ([names_on(each) for each in board["boards"]], board["rejected"]) == ([{"unruly"}], [])
 
 
+def test_only_the_same_file_or_a_given_name_replaces_an_entry(tool):
+    def board_after(path, *words):
+        submit(tool, path, *words, suite=ONE_TOKEN)
+        return names_on(tool.json("leaderboard")["boards"][0])
+
+    for folder in ("ada", "bob"):
+        (tool.folder / folder).mkdir()
+    both = {"unruly", "unruly (bob/entry.so)"}
+    assert board_after(build_unruly(tool, "ada/entry.so")) == {"unruly"}
+    assert board_after(build_unruly(tool, "bob/entry.so", "lost = out")) == both
+    assert board_after(build_unruly(tool, "bob/entry.so", "lost = key")) == both
+    assert board_after(shutil.copy(tool.folder / "ada/entry.so", tool.folder / "copy.so")) == both
+    assert board_after(build_unruly(tool, "third.so", "lost = NULL"), "--name", "unruly") == both
+
+
 def test_a_source_is_cached_by_its_content_and_its_headers(tool):
     def how(name):
         words = ("submit", name, "--shapes", tool.write(ONE_TOKEN), "--backend", "cpu")
@@ -120,10 +145,19 @@ for _ in range(2):
     mla_tune.load_plugin({result["plugin"]!r})
 """
     paths = {"PYTHONPATH": str(ROOT / "python"), "MLA_LIBRARY": str(BUILD / "libmla.so.1")}
-    printed = subprocess.check_output(
-        [sys.executable, "-c", program], cwd=tool.folder, env=os.environ | paths, text=True
-    )
-    assert printed.splitlines() == ["fallback persistent_cpu 3.0", "measured example_cpu 3.0"]
+
+    def run_program():
+        command = [sys.executable, "-c", program]
+        return subprocess.check_output(
+            command, cwd=tool.folder, env=os.environ | paths, text=True
+        ).splitlines()
+
+    assert run_program() == ["fallback persistent_cpu 3.0", "measured example_cpu 3.0"]
+
+    # Another build of it has passed no check, so it does not get the routes.
+    with open(result["plugin"], "ab") as plugin:
+        plugin.write(b"edited")
+    assert run_program() == ["fallback persistent_cpu 3.0"] * 2
 
 
 def submit_cuda_source(tool, source):

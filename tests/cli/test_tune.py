@@ -3,6 +3,7 @@ import io
 import json
 import os
 import signal
+import subprocess
 import time
 
 import pytest
@@ -21,7 +22,7 @@ def test_a_sweep_stores_timings_and_routes_and_resumes(tool):
     assert families == {"bmm", "splitk", "persistent"}
     sound = "status = 'ok' AND median_us > 0 AND floor_us > 0 AND rel_error BETWEEN 1e-4 AND 0.01"
     assert tool.count(f"timings WHERE {sound}") == tool.count("timings")
-    assert tool.query("PRAGMA user_version") == [(1,)]
+    assert tool.query("PRAGMA user_version") == [(2,)]
     assert [path.name for path in tool.database.parent.iterdir()] == ["mla.db"]
 
     for batch, kv_len, match in [(2, 256, "measured"), (3, 200, "nearest")]:
@@ -61,7 +62,8 @@ def test_a_shape_file_pins_parameters(tool):
 
 
 def test_wrong_kernels_each_cost_one_trial_and_are_never_routed(tool):
-    result = tool.tune(ONE, "--plugin", tool.plugin, "--timeout", "3s", "--json", code=1)
+    others = ["--kernel", "[!e]*"]
+    result = tool.tune(ONE, "--plugin", tool.plugin, *others, "--timeout", "3s", "--json", code=1)
     failures = {
         failure["kernel"]: failure["status"]
         for failure in json.loads(result.stdout)["problems"][0]["failures"]
@@ -116,6 +118,24 @@ def test_a_missing_device_is_said_once_or_required(tool):
     assert tool.tune(suite).stderr.count("MI355X") == 1
 
 
+def test_a_gpu_with_an_old_driver_is_no_reason_to_tune_the_cpu(tool, monkeypatch):
+    if "cuda" not in {kernel["backend"] for kernel in tool.json("kernels", "--backend", "cpu")}:
+        pytest.skip("this build has no cuda backend")
+    driver = tool.write("int cuDriverGetVersion(int* version) { *version = 11080; return 0; }", "driver.c")
+    subprocess.run(["cc", "-shared", "-fPIC", driver, "-o", "libcuda.so.1"], cwd=tool.folder, check=True)
+    monkeypatch.setenv("LD_LIBRARY_PATH", str(tool.folder))
+    errors = tool.run("--shapes", tool.write(ONE), code=3).stderr
+    assert "driver is for CUDA 11.8, and this build needs a driver for CUDA 1" in errors
+    assert not tool.database.exists()
+    tool.tune(ONE, "--kernel", "bmm")
+
+
+def test_backend_gpu_never_takes_the_cpu(tool, monkeypatch):
+    for hiding in ("CUDA_VISIBLE_DEVICES", "HIP_VISIBLE_DEVICES"):
+        monkeypatch.setenv(hiding, "")
+    assert "no GPU can be used" in tool.run("--shapes", tool.write(ONE), "--backend", "gpu", code=3).stderr
+
+
 def test_refining_adds_only_the_finals_of_a_nearby_winner(tool):
     suite = "batch: [2, 4]\nkv_len: 256\nheads: 4\nlengths: ragged\nkernels: [bmm, plain]\n"
     tool.tune(suite, "--plugin", tool.plugin)
@@ -127,7 +147,7 @@ def test_refining_adds_only_the_finals_of_a_nearby_winner(tool):
     for batch, kernel, time_us, rounds in [
         (2, "bmm_openblas", 1e6, [1, 2]),
         (2, "plain", 1.18e6, []),
-        (4, "bmm_openblas", 2e6, []),
+        (4, "bmm_openblas", 2e6, [1, 2, 3]),
         (4, "plain", 1e6, [1, 2, 3]),
     ]:
         which = "kernel = ? AND problem = (SELECT id FROM problems WHERE batch = ?) AND round = 0"
@@ -175,12 +195,12 @@ def test_exports_carry_the_routes_and_keep_a_label_as_text(tool):
     tool.run("export", "--out", "results/mla.db", code=2)
     tool.run("export", "--table", "routes.json", "--db", "x.db", "--out", "results/mla.db", code=2)
     tool.run("export", "--table", "routes.json", "--format", "csv", "--out", "routes.json", code=2)
-    tool.run("export", "--out", "no/folder.json", code=2)
+    tool.run("export", "--label", "gate", "--out", "no/folder.json", code=2)
     tool.run("export", "--label", "none", "--out", "routes.json", code=2)
     assert tool.files() == before
 
     (tool.folder / "routes.json").chmod(0o600)
-    tool.run("export", "--out", "routes.json")
+    tool.run("export", "--label", "gate", "--out", "routes.json")
     assert (tool.folder / "routes.json").stat().st_mode & 0o777 == 0o600
 
 

@@ -45,7 +45,13 @@ def freeze(build):
                 kernel,
             )
         run("--shapes", "suite.yaml", "--backend", "cpu", "--label", "l'été", "--shard", "0/1")
-        table = run("export")
+        # Another build of a kernel on one shape, which its route then names.
+        with contextlib.closing(sqlite3.connect(folder / "results" / "mla.db")) as db, db:
+            db.execute(
+                "UPDATE trials SET kernel_hash = 'other' WHERE problem IN (SELECT id FROM problems WHERE kv_len = 512)"
+            )
+        run("merge", "results/mla.db")
+        table = run("export", "--label", "l'été")
         (HERE / f"table-{json.loads(table)['version']}.json").write_text(table)
         with contextlib.closing(sqlite3.connect(folder / "results" / "mla.db")) as db:
             db.executescript("UPDATE runs SET host = 'host'; UPDATE entries SET source = 'entry.so'")

@@ -27,15 +27,27 @@ TEST(RoutingTable, FindsWhatAScanFinds) {
     std::vector<Route> routes;
     for (const Range batch : random_ranges(random)) {
       for (const Range kv_len : random_ranges(random))
-        routes.push_back({default_geometry(), Spread::kUniform, 1, false, batch, kv_len});
+        routes.push_back(
+            {default_geometry(),
+             Spread::kUniform,
+             1,
+             false,
+             batch,
+             kv_len,
+             {},
+             {{1 + random.below(60), 1 + random.below(60)}, {1 + random.below(60), 1 + random.below(60)}}});
     }
     const RoutingTable table({}, routes);
     for (int trial = 0; trial < 500; ++trial) {
       const int32_t batch = 1 + random.below(100);
       const int32_t kv_len = 1 + random.below(100);
       const auto scanned = std::ranges::find_if(table.routes(), [&](const Route& route) {
-        return route.batch.min <= batch && batch <= route.batch.max && route.kv_len.min <= kv_len &&
-               kv_len <= route.kv_len.max;
+        const auto is_near = [&](int32_t value, int32_t Point::*axis) {
+          const auto [least, most] = std::ranges::minmax(route.measured, {}, axis);
+          return least.*axis <= 2 * value && value <= 2 * (most.*axis);
+        };
+        return route.batch.holds(batch) && route.kv_len.holds(kv_len) && is_near(batch, &Point::batch) &&
+               is_near(kv_len, &Point::kv_len);
       });
       ASSERT_EQ(table.find(default_geometry(), {batch, 1, kv_len, kv_len}).route,
                 scanned == table.routes().end() ? nullptr : &*scanned)

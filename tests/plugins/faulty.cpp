@@ -1,4 +1,5 @@
-// A plugin of one honest CPU kernel and many that are wrong on purpose, for bf16 caches.
+// A plugin of one honest CPU kernel and many that are wrong on purpose, for bf16 caches. Those named
+// edge_* are right on any batch of whole pages in a block table.
 #include <unistd.h>
 
 #include <algorithm>
@@ -11,29 +12,36 @@
 #include <vector>
 
 #include "kernels/common/paging.hpp"
-#include "mla/kernel.h"
+#include "mla/addressing.h"
 
 namespace {
 
-constexpr std::array kNames{"plain",       "bad_zeros",  "bad_split",    "bad_last_token", "bad_half",
-                            "bad_overrun", "bad_cached", "bad_deferred", "bad_crash",      "bad_hang",
-                            "bad_exit",    "bad_launch", "greedy"};
+constexpr std::array kNames{"plain",       "bad_zeros",  "bad_split",      "bad_last_token",   "bad_half",
+                            "bad_overrun", "bad_cached", "bad_deferred",   "bad_crash",        "bad_hang",
+                            "bad_exit",    "bad_launch", "greedy",         "edge_whole_pages", "edge_empty",
+                            "edge_indptr", "edge_int64", "edge_no_kv_lens"};
 
 bool is_dropped(std::string_view name, int token, int kv_len) {
   return name == "bad_zeros" || (name == "bad_split" && token * 32 / kv_len == 17) ||
          (name == "bad_last_token" && token == kv_len - 1) || (name == "bad_half" && token % 2 == 1);
 }
 
-void attend_row(std::string_view name, const mla_config& config, const mla_sequences& sequences,
+void attend_row(std::string_view name, const mla_config& config, mla_sequences sequences,
                 const mla_tensors& tensors, int index, int head) {
   const mla_geometry& geometry = config.geometry;
-  const int kv_len = sequences.kv_lens[index];
+  if (name == "edge_indptr") sequences.kv_indptr = nullptr;
+  if (name == "edge_int64") sequences.page_id_type = MLA_INDEX_INT32;
+  const mla_sequence sequence = mla_sequence_at(&config, &sequences, index);
+  const int kv_len = name == "edge_whole_pages" ? sequence.kv_len / geometry.page_size * geometry.page_size
+                     : name == "edge_no_kv_lens" && sequences.kv_lens == nullptr ? 0
+                                                                                 : sequence.kv_len;
+  if (name == "edge_empty" && kv_len == 0) return;
   const uint16_t* query = mla::row_address(tensors.q, index, head);
   std::vector<double> sums(geometry.v_dim);
   double total = 0;
   for (int token = 0; token < kv_len; ++token) {
-    const auto* key = reinterpret_cast<const uint16_t*>(
-        mla::slot_address(tensors.k, mla::find_slot(sequences, geometry.page_size, index, token)));
+    const auto* key =
+        static_cast<const uint16_t*>(mla_cache_row(&config, &sequences, &sequence, &tensors.k, token));
     float dot = 0;
     for (int i = 0; i < geometry.qk_dim; ++i) dot += mla::Bf16::decode(query[i]) * mla::Bf16::decode(key[i]);
     const double weight = std::exp(static_cast<double>(dot) * tensors.sm_scale);
@@ -42,7 +50,8 @@ void attend_row(std::string_view name, const mla_config& config, const mla_seque
     for (int i = 0; i < geometry.v_dim; ++i) sums[i] += weight * mla::Bf16::decode(key[i]);
   }
   for (int i = 0; i < geometry.v_dim; ++i) {
-    mla::row_address(tensors.out, index, head)[i] = mla::Bf16::encode(static_cast<float>(sums[i] / total));
+    mla::row_address(tensors.out, index, head)[i] =
+        mla::Bf16::encode(total > 0 ? static_cast<float>(sums[i] / total) : 0);
   }
   tensors.lse[index * geometry.heads + head] = static_cast<float>(std::log(total));
 }

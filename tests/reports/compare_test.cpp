@@ -107,7 +107,7 @@ std::string findings(const Comparison& comparison) {
 
 int alarms(int repeats, const std::function<Comparison()>& comparison) {
   int count = 0;
-  for (int repeat = 0; repeat < repeats; ++repeat) count += comparison().passed() ? 0 : 1;
+  for (int repeat = 0; repeat < repeats; ++repeat) count += comparison().failed() ? 1 : 0;
   return count;
 }
 
@@ -239,7 +239,12 @@ TEST(PairedGate, CatchesFifteenPercentWhereSeparateRunsCannot) {
   const auto separate = [&] {
     return compare(ScriptedBuild(machine).tune(), ScriptedBuild(machine, {{3, 0.15}}).tune(), {});
   };
-  EXPECT_LT(alarms(40, separate), 10);
+  int resolved = 0;
+  for (int repeat = 0; repeat < 40; ++repeat) {
+    const ProblemVerdict verdict = separate().problems[3];
+    resolved += verdict.finding == Finding::kSlower && verdict.change < 0.3 ? 1 : 0;
+  }
+  EXPECT_LT(resolved, 10);
 }
 
 TEST(PairedGate, OnlyInconclusiveProblemsGetMoreRounds) {

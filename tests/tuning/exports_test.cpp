@@ -8,8 +8,7 @@
 #include "runtime/files.hpp"
 #include "support/cases.hpp"
 #include "support/temporary_folder.hpp"
-#include "tuning/fit.hpp"
-#include "tuning/standing.hpp"
+#include "tuning/stored_fit.hpp"
 
 namespace mla::test {
 namespace {
@@ -32,11 +31,12 @@ int main() {
 
 class Exports : public test::InTemporaryFolder {
  protected:
+  const Series series_{kHostileLabel, describe_device(MLA_BACKEND_CPU, 0), Mode::kGraph};
+
   // A grid with holes, whose winners are seeded.
   RoutingTable tuned() const {
     Store store(folder_ / "routes.db", Store::Access::kWrite);
-    const mla::Run run =
-        store.begin_run({kHostileLabel, describe_device(MLA_BACKEND_CPU, 0), Mode::kGraph}, "", 0);
+    const mla::Run run = store.begin_run(series_, "", 0);
     Random random(1);
     for (int point = 0; point < 2 * 2 * 3 * 5 * 4; ++point) {
       const Problem problem{.geometry = geometry_of(point % 2 == 0 ? MLA_KV_BF16 : MLA_KV_FP8),
@@ -45,15 +45,16 @@ class Exports : public test::InTemporaryFolder {
                             .q_len = std::array{1, 2, 3}.at(point / 4 % 3),
                             .ragged = point / 2 % 2 == 1};
       if (point > 0 && random.below(5) == 0) continue;
+      Findings findings;
       for (int trial = 0; trial < 6; ++trial) {
-        store.add_trial(run, problem, false,
-                        {.candidate = {"splitk_cpu", {{"splits", 1 + trial / 2}, {"ctas", 0}, {"tile", 32}}},
-                         .round = trial % 2 * kLastRound,
-                         .samples_us = {1 + random.unit()}});
+        findings.trials.push_back(
+            {.candidate = {"splitk_cpu", {{"splits", 1 + trial / 2}, {"ctas", 0}, {"tile", 32}}},
+             .round = trial % 2 * kLastRound,
+             .samples_us = {1 + random.unit()}});
       }
+      store.add(run, problem, false, findings);
     }
-    return store.refit(
-        run, [&](const std::vector<History>& histories) { return fit_routes(run.series, histories); });
+    return refit(store, run).table;
   }
 };
 
@@ -68,7 +69,7 @@ std::string answer_of(const Found& found) {
 
 TEST_F(Exports, AllFormsGiveTheSameRoutes) {
   const RoutingTable fitted = tuned();
-  const RoutingTable stored = *Store(folder_ / "routes.db", Store::Access::kRead).latest_table({});
+  const RoutingTable stored = *Store(folder_ / "routes.db", Store::Access::kRead).stored_routes(series_);
   const auto parsed = std::make_shared<const RoutingTable>(parse_table(table_text(stored), "test"));
   const std::array routers{Router(stored.origin().device, geometry_of(MLA_KV_BF16), {parsed}),
                            Router(stored.origin().device, geometry_of(MLA_KV_FP8), {parsed})};
@@ -110,6 +111,25 @@ TEST_F(Exports, AllFormsGiveTheSameRoutes) {
   EXPECT_TRUE(read_file(folder_ / "answers", 1 << 20) == answers);
 }
 
+TEST_F(Exports, ATableThatLibmlaCouldNotLoadIsNotWritten) {
+  Route route{default_geometry(), Spread::kUniform, 1, false, {1, 1}, {1, kUnbounded}};
+  for (int32_t length = 1; length <= 1400000; ++length) route.measured.push_back({1, length});
+  EXPECT_THROW(table_text({{.device = series_.device}, {route}}), Error);
+}
+
+// Whoever adds the trials will store the later fit.
+TEST_F(Exports, AFitNeedsNoLockAndAStaleOneIsDropped) {
+  const RoutingTable fitted = tuned();
+  Store store(folder_ / "routes.db", Store::Access::kWrite);
+  const mla::Run run = store.begin_run(series_, "", 1);
+  const int64_t revision = store.revision(series_);
+  store.add(run, {}, false, {.trials = {{.status = Status::kCrashed}}});
+  store.store_routes(run, {{.device = series_.device}, {}}, revision);
+  Statement stored(store.connection(), "SELECT count(*) FROM regions");
+  stored.step();
+  EXPECT_EQ(stored.integer(0), fitted.routes().size());
+}
+
 TEST_F(Exports, DamagedTablesAreRefusedWithTheCause) {
   const RoutingTable table = tuned();
   const std::string text = table_text(table);
@@ -127,7 +147,7 @@ TEST_F(Exports, DamagedTablesAreRefusedWithTheCause) {
   for (const auto& [damaged, cause] : std::vector<std::pair<std::string, std::string>>{
            {text.substr(0, text.size() / 2), "cut short"},
            {with("\"tile\":32", "\"tile\":64"), "edited"},
-           {with("\"version\": 1", "\"version\": 2"), "newer"},
+           {with("\"version\": 1", "\"version\": 3"), "newer"},
            {with("\"batch_max\":2,", "\"batch_max\":200,"), "overlaps"},
            {with("\"q_len\":1,", "\"q_len\":1.5,"), "whole number"},
            {with("\"routes\"", "\"roads\""), "missing"},

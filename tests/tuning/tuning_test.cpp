@@ -2,6 +2,7 @@
 #include <gtest/gtest.h>
 
 #include "harness/inputs/random.hpp"
+#include "tuning/any_length.hpp"
 #include "tuning/draws.hpp"
 #include "tuning/fit.hpp"
 #include "tuning/quality.hpp"
@@ -89,7 +90,6 @@ TEST(Race, DropsLosersAndInterleavesFinalists) {
 TEST(Race, AFinalistThatFailsOnNewDataGivesWay) {
   const RoutingTable table = fit_routes(series(), {raced(at(1, 64), {{"stale", 1}, {"honest", 20}})});
   EXPECT_EQ(routed(table, step(1, 64)), "honest measured");
-  EXPECT_EQ(routed(table, step(1, MLA_ANY_LENGTH)), "honest measured");
 }
 
 TEST(Race, AFinalistThatWasOnlyLuckyGivesWay) {
@@ -110,7 +110,30 @@ TEST(Race, OutOfTimeStillChecksItsWinnerOnNewData) {
   Race race = gpu_race();
   race.out_of_time = [] { return true; };
   race.run(bench, field);
-  EXPECT_EQ(bench.calls, (std::vector<std::string>{"a", "a!"}));
+  EXPECT_EQ(bench.calls, (std::vector<std::string>{"a", "a", "a", "a!"}));
+}
+
+TEST(Race, TheFastestOfAPublishedGroupRunsTheFinals) {
+  ScriptedBench bench({{"a", 10}, {"rule fast", 30}, {"rule slow", 40}});
+  std::vector<Standing> field = bench.field();
+  Race race = gpu_race();
+  race.published = {{{"rule fast", {}}, {"rule slow", {}}}};
+  race.run(bench, field);
+  EXPECT_TRUE(field[1].is_finalist());
+  EXPECT_FALSE(field[2].is_finalist());
+}
+
+TEST(Race, AFinalistThatFailsOnTheEdgesGivesWay) {
+  ScriptedBench bench({{"honest", 20}, {"sloppy", 10}});
+  std::vector<Standing> field = bench.field();
+  Race race = gpu_race();
+  race.check_edges = [](const Candidate& candidate) {
+    return candidate.kernel == "sloppy"
+               ? std::optional(Trial{.candidate = candidate, .status = Status::kIncorrect})
+               : std::nullopt;
+  };
+  race.run(bench, field);
+  EXPECT_EQ(best_of(field)->candidate.kernel, "honest");
 }
 
 TEST(Fit, BordersLieHalfwayOnALogScale) {
@@ -136,13 +159,26 @@ TEST(Fit, EquallyNearPointsVoteOnAHole) {
   EXPECT_EQ(hole("a", 6), "b nearest");  // That one is nearer.
 }
 
-TEST(Fit, PointsAboveAndBelowAHoleAreEquallyNearAtAnyRatio) {
-  for (int ratio = 2; ratio <= 30; ++ratio) {
-    const RoutingTable table = fit_routes(
-        series(), {raced(at(ratio, 64), {{"a", 1}}), raced(at(ratio, 64 * ratio * ratio), {{"a", 1}}),
-                   raced(at(1, 64 * ratio), {{"b", 1}})});
-    EXPECT_EQ(routed(table, step(ratio, 64 * ratio)), "a nearest") << ratio;
-  }
+TEST(Fit, AHoleFarFromEveryPointHasNoRoute) {
+  const RoutingTable table = fit_routes(
+      series(),
+      {raced(at(1, 64), {{"a", 1}}), raced(at(1, 65536), {{"b", 1}}), raced(at(64, 64), {{"c", 1}})});
+  EXPECT_EQ(routed(table, step(64, 128)), "c nearest");
+  EXPECT_EQ(routed(table, step(64, 65536)), "fallback");
+  EXPECT_EQ(routed(table, step(1, 2048)), "fallback");
+}
+
+TEST(Fit, ScatteredPointsKeepTheirWinnersInFewRoutes) {
+  Random random(3);
+  std::vector<History> histories;
+  for (int batch = 1; batch <= 2000; ++batch)
+    histories.push_back(
+        raced(at(batch, random.log_uniform(1, 1e5)), {{std::to_string(random.below(20)), 1}}));
+  const RoutingTable table = fit_routes(series(), histories);
+  EXPECT_LT(table.routes().size(), 5 * histories.size());
+  for (const History& history : histories)
+    ASSERT_EQ(routed(table, history.problem.step()),
+              history.trials.front().trial.candidate.kernel + " measured");
 }
 
 TEST(Fit, NeighboursWithinTwoPercentMerge) {
@@ -165,7 +201,7 @@ TEST(Fit, OneKernelUnderTwoNamesGivesAStableTable) {
           raced(at(batch, 64), {{"one", 100 + 0.4 * random.unit()}, {"two", 100 + 0.4 * random.unit()}}));
     }
     const RoutingTable table = fit_routes(series(), histories);
-    ASSERT_EQ(table.routes().size(), 2);  // one of them for any length
+    ASSERT_EQ(table.routes().size(), 1);
     for (const Route& route : table.routes()) EXPECT_EQ(route.candidate.kernel, "one");
   }
 }
@@ -173,25 +209,25 @@ TEST(Fit, OneKernelUnderTwoNamesGivesAStableTable) {
 TEST(Fit, AnyLengthTakesTheSmallestWorstSlowdownAndNeverBmm) {
   const RoutingTable table =
       fit_routes(series(), {raced(at(1, 64), {{"bmm", 1}, {"short", 1.1}, {"even", 1.4}}),
-                            raced(at(1, 65536), {{"bmm", 10}, {"short", 90}, {"even", 12}})});
+                            raced(at(1, 65536), {{"bmm", 10}, {"short", 90}, {"even", 10.3}})});
   EXPECT_EQ(routed(table, step(1, 64)), "bmm measured");
   EXPECT_EQ(routed(table, step(1, MLA_ANY_LENGTH)), "even measured");
 }
 
-TEST(Fit, AnyLengthPassesOverABatchThatStopsShortOfThoseOnBothSides) {
-  const auto middle_with = [](const std::vector<int>& middle, const std::vector<int>& largest) {
-    std::vector<History> grid;
-    for (const int length : {64, 1024, 16384}) grid.push_back(raced(at(4, length), {{"outer", 1}}));
-    for (const int length : middle) grid.push_back(raced(at(8, length), {{"middle", 1}}));
-    for (const int length : largest) grid.push_back(raced(at(16, length), {{"outer", 1}}));
-    return routed(fit_routes(series(), grid), step(8, MLA_ANY_LENGTH));
+TEST(Fit, AnyLengthNeedsShortLongAndSkewedBatches) {
+  const History short_one = raced(at(8, 1024), {{"few splits", 1}, {"balanced", 1.3}});
+  const History long_one = raced(at(8, 65536), {{"few splits", 10}, {"balanced", 11}});
+  const History ragged = raced(at(8, 65536, 1, true), {{"few splits", 10}, {"balanced", 11}});
+  const History skewed = raced(skewed_like(at(8, 1), 65536), {{"few splits", 50}, {"balanced", 2}}, true);
+  const auto any_length = [](const std::vector<History>& histories, int batch = 8) {
+    return routed(fit_routes(series(), histories), step(batch, MLA_ANY_LENGTH));
   };
-  EXPECT_EQ(middle_with({64, 1024}, {64, 16384}), "outer nearest");
-  EXPECT_EQ(middle_with({1024, 16384}, {64, 16384}), "outer nearest");
-  EXPECT_EQ(middle_with({64, 16384}, {64, 16384}), "middle measured");
-  EXPECT_EQ(middle_with({64, 1024}, {64, 1024}), "middle measured");  // Large batches hold fewer tokens each.
-  EXPECT_EQ(middle_with({64}, {}), "outer nearest");
-  EXPECT_EQ(middle_with({64, 96, 128, 192, 256, 384, 512}, {64, 16384}), "outer nearest");
+  EXPECT_EQ(any_length({short_one, long_one, ragged}), "fallback");
+  EXPECT_EQ(any_length({long_one, skewed}), "fallback");
+  EXPECT_EQ(any_length({short_one, long_one, skewed}), "balanced measured");
+  EXPECT_EQ(any_length({short_one, long_one, skewed}, 16), "balanced nearest");
+  EXPECT_EQ(any_length({short_one, long_one, skewed}, 17), "fallback");
+  EXPECT_EQ(any_length({raced(at(8, 1024), {{"few splits", 1}}), skewed}), "fallback");
 }
 
 TEST(Fit, RaggedBatchesAreFoundByTheirMeanLength) {
@@ -233,18 +269,14 @@ TEST(Fit, UniformRoutesGiveWayWhereOnlyRaggedShapesWereMeasured) {
   const RoutingTable table =
       fit_routes(series(), {raced(at(4, 8000), {{"even", 1}}), raced(at(1, 128000, 1, true), {{"plan", 1}})});
   EXPECT_EQ(routed(table, step(4, 16000)), "even nearest");
-  EXPECT_EQ(routed(table, step(500, 10)), "even nearest");
-  EXPECT_EQ(routed(table, step(4, 100000)), "plan nearest");
-  EXPECT_EQ(routed(table, step(1, 8000)), "plan nearest");
+  EXPECT_EQ(routed(table, step(2, 100000)), "plan nearest");
+  EXPECT_EQ(routed(table, step(500, 10)), "fallback");
 }
 
-TEST(Fit, NeverSeesHeldOutShapesOrAnEditedKernelsOldTimes) {
-  History history = raced(at(1, 64), {{"a", 1}, {"b", 2}});
-  for (KeyedTrial& entry : raced(at(1, 64), {{"a", 3}, {"b", 2}}).trials) {
-    entry.trial.kernel_hash = entry.trial.candidate.kernel == "a" ? "edited" : "";
-    history.trials.push_back(entry);
-  }
-  EXPECT_EQ(routed(fit_routes(series(), {history, raced(at(9, 64), {{"c", 1}}, true)}), step(9, 64)),
+TEST(Fit, NeverRoutesHeldOutShapesOrAWrongBuild) {
+  History history = raced(at(1, 64), {{"a", 1}, {"b", 1.01}});
+  history.wrong_builds["a"] = "elsewhere";
+  EXPECT_EQ(routed(fit_routes(series(), {history, raced(at(2, 64), {{"c", 1}}, true)}), step(2, 64)),
             "b nearest");
 }
 
@@ -272,8 +304,16 @@ TEST(Quality, HoldsOutRefinesAndCountsRegret) {
   ASSERT_EQ(borders.size(), 1);
   EXPECT_EQ(borders[0].problem, at(2, 1000));
 
-  const auto held_out =
-      outcomes_of({raced(at(2, 900), {{"a", 16}, {"b", 10}}), raced(at(2, 200), {{"a", 10}, {"b", 12}})});
+  std::vector<Outcome> held_out;
+  for (const auto& [kv_len, times] :
+       {std::pair(150, Times{{"a", 16}, {"b", 10}}), {200, {{"a", 10}, {"b", 12}}}}) {
+    ScriptedBench bench(times);
+    Outcome& outcome =
+        held_out.emplace_back(Outcome{.task = {at(2, kv_len), {0}}, .standings = bench.field()});
+    Race race = gpu_race();
+    race.seeded = {{"a", {}}, {"b", {}}};
+    race.run(bench, outcome.standings);
+  }
   const std::vector<Regret> results = regrets(held_out, measured, table);
   ASSERT_EQ(results.size(), 2);
   EXPECT_DOUBLE_EQ(results[0].worst, 1.6);

@@ -57,7 +57,10 @@ class Attempter {
       entry.status = failure.trial_status();
       entry.remark = failure.what();
       entry.failed_on = shape_at_hand_;
-      return {options_.mode, {entry}, {}};
+      Attempt rejected{options_.mode, {entry}, {}};
+      if (!is_python() && entry.status == Status::kIncorrect)
+        rejected.wrong_build = {kernel_.name, kernel_.hash};
+      return rejected;
     }
   }
 
@@ -128,6 +131,20 @@ class Attempter {
     leg.referee->validate();
   }
 
+  [[noreturn]] static void fail_with(const Trial& trial) {
+    throw WorkerFailure(trial.status, MLA_ERROR_DEVICE,
+                        fmt::format("{}: {}", trial.candidate.text(), trial.message));
+  }
+
+  std::optional<Trial> check_edges(WorkerBench& bench, const Problem& problem, const Candidate& candidate) {
+    const std::string key = edge_key(problem, candidate, kernel_.hash, pool_.device());
+    if (edge_passes_.contains(key)) return std::nullopt;
+    Trial trial = bench.check_edges(candidate);
+    if (trial.status != Status::kOk) return trial;
+    edge_passes_.insert(key);
+    return std::nullopt;
+  }
+
   // All shapes are timed at the pace of the slowest, since modes are never compared.
   void settle_pace(Referee& referee) {
     if (pool_.device().info.backend == MLA_BACKEND_CPU) return;  // It has neither graphs nor streams.
@@ -147,16 +164,16 @@ class Attempter {
     std::vector<Standing> field;
     field.reserve(leg.candidates.size());
     for (const Candidate& candidate : leg.candidates) field.push_back({candidate, {}, {}});
-    const auto fail_with = [](const Trial& trial) {
-      throw WorkerFailure(trial.status, MLA_ERROR_DEVICE,
-                          fmt::format("{}: {}", trial.candidate.text(), trial.message));
-    };
-    const Race race{.rules = RaceRules::for_backend(pool_.device().info.backend),
-                    .record = [&](const Trial& trial) {
-                      if (is_fault(trial.status)) fail_with(trial);
-                      trials_.emplace_back(leg.problem, trial);
-                    }};
     WorkerBench bench = bench_for(leg.problem);
+    const Race race{
+        .rules = RaceRules::for_backend(pool_.device().info.backend),
+        .record =
+            [&](const Trial& trial) {
+              if (is_fault(trial.status)) fail_with(trial);
+              trials_.emplace_back(leg.problem, trial);
+            },
+        .check_edges =
+            [&](const Candidate& candidate) { return check_edges(bench, leg.problem, candidate); }};
     race.run(bench, field);
     if (best_of(field) == nullptr) fail_with(trials_.back().second);
     return best_of(field)->candidate;
@@ -168,6 +185,9 @@ class Attempter {
     if (!is_python() && pace_ != Pace::kUntilIdle) {
       candidate = sweep(leg);
       appoint_referee(leg, candidate);
+    } else if (!is_python()) {
+      WorkerBench bench = bench_for(leg.problem);
+      if (const auto failure = check_edges(bench, leg.problem, candidate)) fail_with(*failure);
     }
     Referee& referee = *leg.referee;
     const double floor_us = bench_for(referee.problem()).floor_us();
@@ -187,6 +207,7 @@ class Attempter {
   size_t steps_ = 0;
   size_t steps_done_ = 0;
   std::vector<std::pair<Problem, Trial>> trials_;
+  std::set<std::string> edge_passes_;
 };
 
 }  // namespace

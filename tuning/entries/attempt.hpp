@@ -2,6 +2,7 @@
 #pragma once
 
 #include "harness/worker/pool.hpp"
+#include "store/current.hpp"
 #include "store/entries.hpp"
 #include "tuning/shapes/suite.hpp"
 
@@ -18,6 +19,7 @@ struct Attempt {
   Mode mode;                                      // cold where it cannot be captured
   std::vector<EntryRecord> records;               // one for each format that it ranks under, or its rejection
   std::vector<std::pair<Problem, Trial>> trials;  // an accepted plugin's sweep, from which it may win routes
+  std::optional<KernelBuild> wrong_build;         // a plugin that was rejected for a wrong result
 
   bool accepted() const { return records.front().status == Status::kOk; }
 };

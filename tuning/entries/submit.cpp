@@ -6,7 +6,7 @@
 #include "tuning/entries/compile.hpp"
 #include "tuning/entries/shapes.hpp"
 #include "tuning/entries/toolbox.hpp"
-#include "tuning/fit.hpp"
+#include "tuning/stored_fit.hpp"
 
 namespace mla {
 namespace {
@@ -46,6 +46,29 @@ std::vector<KernelInfo> chosen_kernels(std::vector<KernelInfo> kernels, const En
          entry.path.string(), wanted, device.name);
   }
   return kernels;
+}
+
+// Only the same file replaces an entry, so another with the same default name gets more of its path. A
+// rejection replaces nothing, and needs no name of its own.
+std::string free_name(const EntryRecord& entry, const std::vector<EntryRecord>& accepted) {
+  std::map<std::string, const EntryRecord*> holders;
+  for (const EntryRecord& earlier : accepted) holders[earlier.name] = &earlier;
+  const std::filesystem::path path = entry.source;
+  const std::array names{
+      entry.name,
+      fmt::format("{} ({})", entry.name, (path.parent_path().filename() / path.filename()).string()),
+      fmt::format("{} ({})", entry.name, entry.source)};
+  for (const std::string& name : names) {
+    std::error_code ignored;
+    const auto holder = holders.find(name);
+    if (holder != holders.end() && (holder->second->hash == entry.hash ||
+                                    std::filesystem::equivalent(holder->second->source, path, ignored)))
+      return name;
+  }
+  if (entry.status != Status::kOk) return entry.name;
+  const auto unused =
+      std::ranges::find_if(names, [&](const std::string& name) { return !holders.contains(name); });
+  return unused == names.end() ? names.back() : *unused;
 }
 
 }  // namespace
@@ -92,7 +115,11 @@ Submission submit(WorkerPool& pool, const Entry& entry, const Suite& suite, cons
   for (const KernelInfo& kernel : chosen_kernels(kernels, entry, pool.device(), options.kernel_patterns)) {
     if (entry.kind != kPythonEntry && (options.name.empty() || has_several))
       record.name = options.name.empty() ? kernel.name : fmt::format("{}/{}", options.name, kernel.name);
-    submission.attempts.push_back(attempt_suite(pool, kernel, suite, record, options.attempt));
+    Attempt& attempt =
+        submission.attempts.emplace_back(attempt_suite(pool, kernel, suite, record, options.attempt));
+    if (!options.name.empty() || entry.ready_made) continue;
+    const std::string name = free_name(attempt.records.front(), options.accepted);
+    for (EntryRecord& ranked : attempt.records) ranked.name = name;
   }
   return submission;
 }
@@ -103,10 +130,16 @@ size_t store_attempt(Store& store, Series series, const std::string& command, co
   std::random_device entropy;  // The seeds stay secret; this one only tells runs apart.
   const Run run = store.begin_run(series, command, mix(entropy(), entropy()));
   add_suite(store, run, suite.name, problems_of(suite.tasks), attempt.records);
+  if (attempt.wrong_build) add_wrong_entry(store, run, *attempt.wrong_build);
   if (attempt.trials.empty()) return 0;
-  for (const auto& [problem, trial] : attempt.trials) store.add_trial(run, problem, false, trial);
-  const RoutingTable table =
-      store.refit(run, [&](const std::vector<History>& histories) { return fit_routes(series, histories); });
+  for (auto next = attempt.trials.begin(); next != attempt.trials.end();) {
+    const Problem& problem = next->first;
+    Findings findings;
+    for (; next != attempt.trials.end() && next->first == problem; ++next)
+      findings.trials.push_back(next->second);
+    store.add(run, problem, false, findings);
+  }
+  const RoutingTable table = refit(store, run).table;
   return std::ranges::count_if(table.routes(), [&](const Route& route) {
     return route.candidate.kernel == attempt.trials.front().second.candidate.kernel;
   });

@@ -7,7 +7,8 @@ namespace mla {
 
 struct SubmitOptions {
   AttemptOptions attempt;
-  std::string name;  // instead of the entry's own
+  std::string name;                   // instead of the entry's own
+  std::vector<EntryRecord> accepted;  // earlier, whose names a default name must not take
   std::string python;
   std::vector<std::string> kernel_patterns;
   std::vector<std::string> compiler_flags;

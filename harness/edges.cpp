@@ -1,0 +1,84 @@
+#include "harness/edges.hpp"
+
+#include <algorithm>
+
+#include "runtime/files.hpp"
+
+namespace mla {
+namespace {
+
+// Past several tiles of any kernel, and a multiple of none.
+constexpr int32_t kPrimeLength = 331;
+
+// The reference for the edges of a larger page would take too long.
+constexpr int32_t kLargestPage = 8192;
+
+std::vector<int32_t> odd_lengths(const mla_geometry& geometry) {
+  const int32_t page = std::min(geometry.page_size, kLargestPage);
+  return {page + 1, 1, 0, kPrimeLength, page - 1};
+}
+
+// A sequence that is not empty holds its new tokens.
+EdgeCall call_on(Problem problem, std::vector<int32_t> lengths, int32_t q_len, IndexForm form) {
+  const int32_t unit = form == IndexForm::kWholePages ? problem.geometry.page_size : 1;
+  for (int32_t& length : lengths) length = length == 0 ? 0 : round_up(std::max(length, q_len), unit);
+  problem.batch = static_cast<int32_t>(lengths.size());
+  problem.kv_len = std::max(std::ranges::max(lengths), q_len);
+  problem.q_len = q_len;
+  problem.ragged = false;
+  problem.each = std::move(lengths);
+  return {problem, problem.step(), form};
+}
+
+}  // namespace
+
+std::string EdgeCall::text() const {
+  constexpr size_t kMostShown = 5;
+  const std::span listed(problem.each.data(), std::min(problem.each.size(), kMostShown));
+  return fmt::format("lengths {}{} with q_len {}, given by {}", fmt::join(listed, ", "),
+                     listed.size() < problem.each.size() ? " and so on" : "", problem.q_len,
+                     kIndexForms.of(form));
+}
+
+std::vector<EdgeCall> edge_calls(const Problem& problem) {
+  std::vector<int32_t> lengths = odd_lengths(problem.geometry);
+  std::vector calls{call_on(problem, lengths, problem.q_len, IndexForm::kBlockTable)};
+
+  // As a captured graph runs it.
+  std::ranges::reverse(lengths);
+  EdgeCall& unhinted = calls.emplace_back(call_on(problem, lengths, problem.q_len, IndexForm::kWideIndptr));
+  unhinted.step.max_kv_len = MLA_ANY_LENGTH;
+  unhinted.step.total_kv_len = MLA_ANY_LENGTH;
+
+  const int32_t page = problem.geometry.page_size;
+  if (page <= kLargestPage)
+    calls.push_back(call_on(problem, {1, 0, page + 1}, problem.q_len, IndexForm::kWholePages));
+  for (const int32_t q_len :
+       {ceil_div(problem.q_len, kReach), std::min(kReach * problem.q_len, MLA_MAX_Q_LEN)}) {
+    if (q_len != problem.q_len)
+      calls.push_back(call_on(problem, {1, 0, lengths.back()}, q_len, IndexForm::kBlockTable));
+  }
+  return calls;
+}
+
+std::vector<EdgeCall> edge_calls_within(const Problem& problem) {
+  const std::vector<int32_t> odd = odd_lengths(problem.geometry);
+  std::vector<EdgeCall> calls;
+  for (const IndexForm form : {IndexForm::kBlockTable, IndexForm::kWideIndptr}) {
+    for (size_t next = 0; next < odd.size();) {
+      std::vector<int32_t> lengths(problem.batch);
+      for (int32_t& length : lengths) length = std::min(odd[next++ % odd.size()], problem.kv_len);
+      calls.emplace_back(call_on(problem, lengths, problem.q_len, form)).step = problem.step();
+    }
+  }
+  return calls;
+}
+
+std::string edge_key(const Problem& problem, const Candidate& candidate, const std::string& kernel_hash,
+                     const DeviceDescription& device) {
+  return content_hash(fmt::format("{}\n{}\n{}\n{}\n{}\n{}", json_text(geometry_json(problem.geometry)),
+                                  problem.q_len, candidate.text(), kernel_hash, device.fingerprint(),
+                                  device.driver));
+}
+
+}  // namespace mla

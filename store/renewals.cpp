@@ -1,0 +1,35 @@
+#include "store/renewals.hpp"
+
+namespace mla {
+
+void join_renewal(const Store& store, const Run& run, int64_t begun_by) {
+  Statement(store.connection(), "INSERT INTO renewals VALUES (?, ?, 0)").bind(run.id, begun_by).step();
+}
+
+void finish_renewal(const Store& store, int64_t begun_by) {
+  Statement(store.connection(), "INSERT INTO renewals VALUES (?1, ?1, 1)").bind(begun_by).step();
+}
+
+std::map<int64_t, Renewal> renewals_by_run(const Store& store, const Series& series) {
+  Statement row = series_statement(store.connection(),
+                                   fmt::format("SELECT run, begun_by, begun_by IN (SELECT run FROM renewals "
+                                               "WHERE finished) FROM renewals WHERE {}",
+                                               kInSeries),
+                                   series);
+  std::map<int64_t, Renewal> renewals;
+  while (row.step()) renewals[row.integer(0)] = {row.integer(1), row.integer(2) != 0};
+  return renewals;
+}
+
+std::optional<int64_t> renewal_to_continue(const Store& store, const Series& series,
+                                           const std::string& suite) {
+  Statement latest(store.connection(),
+                   fmt::format("SELECT max(run) FROM suites WHERE awaited AND {} AND name = ?4", kInSeries));
+  latest.bind(series.label, series.device.fingerprint(), kModes.of(series.mode), suite).step();
+  const auto renewals = renewals_by_run(store, series);
+  const auto found = renewals.find(latest.integer(0));
+  return found == renewals.end() || found->second.finished ? std::nullopt
+                                                           : std::optional(found->second.begun_by);
+}
+
+}  // namespace mla
