@@ -21,6 +21,8 @@ class Kernel {
   mla_backend backend() const { return static_cast<mla_backend>(descriptor_.backend); }
   mla_precision precision() const { return static_cast<mla_precision>(descriptor_.precision); }
   bool sized_by_capacity() const { return (descriptor_.flags & MLA_KERNEL_SIZED_BY_CAPACITY) != 0; }
+  bool outlives_plan() const { return (descriptor_.flags & MLA_KERNEL_OUTLIVES_PLAN) != 0; }
+  bool clears_padding() const { return (descriptor_.flags & MLA_KERNEL_CLEARS_PADDING) != 0; }
   std::span<const mla_param> params() const {
     return {descriptor_.params, static_cast<size_t>(descriptor_.param_count)};
   }

@@ -1,5 +1,6 @@
 #include "dispatch/api/boundary.hpp"
 #include "dispatch/api/checks.hpp"
+#include "dispatch/api/padding.hpp"
 #include "dispatch/api/tables.hpp"
 #include "dispatch/router.hpp"
 
@@ -9,6 +10,8 @@ using namespace mla::api;
 struct mla_attention {
   Router router;
   bool refuses_fallbacks;
+  bool states_rows;
+  mla_config without_step;
 };
 
 namespace {
@@ -20,6 +23,7 @@ struct Planned {
   uint64_t seal;
   const Kernel* kernel;  // null for an empty batch
   mla_config config;
+  bool states_rows;
 };
 static_assert(sizeof(Planned) <= sizeof(mla_step_plan::opaque));
 static_assert(sizeof(mla_step_plan) == 512, "its size is part of the ABI");
@@ -34,7 +38,8 @@ Planned planned_in(const mla_step_plan& plan) {
 mla_step_plan choose(const mla_attention& attention, const mla_step& given) {
   const mla_step step = checked_step(given);
   mla_step_plan plan{.route = no_route(kEmptyBatch)};
-  Planned planned{.seal = Planned::kSeal};
+  Planned planned{
+      .seal = Planned::kSeal, .config = attention.without_step, .states_rows = attention.states_rows};
   if (step.batch > 0) {
     const Choice choice = attention.router.choose(step);
     if (attention.refuses_fallbacks && choice.match == Match::kFallback)
@@ -52,7 +57,7 @@ mla_attention_options checked_options(const mla_attention_options* given) {
   const auto options =
       read_versioned(given, "options", offsetof(mla_attention_options, mode) + sizeof(int32_t));
   if (!kBackends.has(options.backend)) reject("backend has the unknown value {}", options.backend);
-  if ((options.flags & ~(MLA_STRICT | MLA_BATCH_INVARIANT)) != 0)
+  if ((options.flags & ~(MLA_STRICT | MLA_BATCH_INVARIANT | MLA_PADDED_ROWS)) != 0)
     reject("flags {:#x} has a bit that this release does not know", options.flags);
   check_range("mode", options.mode, MLA_MODE_ANY, MLA_MODE_COLD);
   return options;
@@ -67,12 +72,21 @@ mla_attention* create(const mla_geometry& geometry, const mla_attention_options&
   if (options.mode != MLA_MODE_ANY)
     routing.mode = options.mode == MLA_MODE_GRAPH ? Mode::kGraph : Mode::kCold;
   const bool refuses_fallbacks = (options.flags & MLA_STRICT) != 0 && !routing.batch_invariant;
-  auto attention =
-      std::make_unique<mla_attention>(mla_attention{{device, geometry, routing}, refuses_fallbacks});
+  const bool states_rows = (options.flags & MLA_PADDED_ROWS) != 0;
+  auto attention = std::make_unique<mla_attention>(
+      mla_attention{{device, geometry, routing}, refuses_fallbacks, states_rows, {device.info, geometry}});
   on_device(options.backend, options.device_index, [&] {
     for (const Kernel* kernel : attention->router.kernels()) kernel->prepare(device.info);
+    if (states_rows) prepare_padding(device.info);
   });
   return attention.release();
+}
+
+// An empty batch has only padding.
+void run_empty_batch(const mla_config& config, const mla_tensors& tensors, void* stream) {
+  if (tensors.rows == 0) return;
+  check_output(config, {}, tensors);
+  on_device(config.device.backend, config.device.index, [&] { clear_padding(config, {}, tensors, stream); });
 }
 
 }  // namespace
@@ -121,12 +135,21 @@ mla_status mla_run(const mla_step_plan* plan, const mla_sequences* sequences, co
                    const mla_workspace* workspace, void* stream) {
   return guarded([&] {
     const Planned planned = planned_in(required(plan, "plan"));
-    if (planned.kernel == nullptr) return;
     const mla_config& config = planned.config;
+    if (planned.kernel == nullptr) {
+      if (planned.states_rows && tensors != nullptr) run_empty_batch(config, *tensors, stream);
+      return;
+    }
     check_sequences(config, required(sequences, "sequences"));
-    check_tensors(config, *sequences, required(tensors, "tensors"));
+    mla_tensors layer = required(tensors, "tensors");
+    if (!planned.states_rows) layer.rows = 0;  // It may never have been set.
+    check_tensors(config, *sequences, layer);
     check_workspace(config, required(workspace, "workspace"), plan->workspace);
-    on_device(config.device.backend, config.device.index,
-              [&] { planned.kernel->run(config, *sequences, *tensors, *workspace, stream); });
+    on_device(config.device.backend, config.device.index, [&] {
+      const Kernel& kernel = *planned.kernel;
+      if (!kernel.outlives_plan()) kernel.plan(config, *sequences, *workspace, stream);
+      kernel.run(config, *sequences, layer, *workspace, stream);
+      if (!kernel.clears_padding()) clear_padding(config, *sequences, layer, stream);
+    });
   });
 }

@@ -29,6 +29,21 @@ void check_part(const char* name, const void* data, size_t bytes, size_t needed,
   if (needed > 0) check_pointer(name, data, alignment);
 }
 
+// Only the device knows how many tokens qo_indptr holds, or how many pages there are. Two show an overlap.
+int64_t known_tokens(const mla_config& config, const mla_sequences& sequences) {
+  const int64_t most = int64_t{config.step.batch} * config.step.q_len;
+  return sequences.qo_indptr == nullptr ? most : std::min<int64_t>(most, 2);
+}
+
+// A list of no pages has no address. The host can read the lengths only on the CPU.
+void check_without_pages(const mla_config& config, const mla_sequences& sequences) {
+  if (config.device.backend != MLA_BACKEND_CPU) return;
+  for (int index = 0; index < config.step.batch; ++index) {
+    const int length = read_sequence(sequences, config.geometry.page_size, config.step.q_len, index).kv_len;
+    if (length > 0) reject("page_ids is NULL, and sequence {} has {} tokens", index, length);
+  }
+}
+
 }  // namespace
 
 void check_pointer(const char* name, const void* pointer, int64_t alignment) {
@@ -83,12 +98,15 @@ void check_cache(const mla_geometry& geometry, const mla_tensors& tensors, int64
 }
 
 void check_sequences(const mla_config& config, const mla_sequences& sequences) {
-  check_index_pointer("page_ids", sequences.page_ids, sequences.page_id_type);
   if (sequences.qo_indptr != nullptr) check_pointer("qo_indptr", sequences.qo_indptr, 4);
   if (sequences.kv_lens != nullptr || sequences.kv_indptr == nullptr)
     check_pointer("kv_lens", sequences.kv_lens, 4);
   if (sequences.kv_indptr != nullptr)
-    return check_index_pointer("kv_indptr", sequences.kv_indptr, sequences.kv_indptr_type);
+    check_index_pointer("kv_indptr", sequences.kv_indptr, sequences.kv_indptr_type);
+  if (sequences.page_ids == nullptr && (sequences.kv_indptr != nullptr || sequences.table_width == 0))
+    return check_without_pages(config, sequences);
+  check_index_pointer("page_ids", sequences.page_ids, sequences.page_id_type);
+  if (sequences.kv_indptr != nullptr) return;
   const int32_t pages = ceil_div(config.step.kv_capacity, config.geometry.page_size);
   if (sequences.table_width < pages) {
     reject("table_width is {}, and a kv_capacity of {} takes {} pages; widen the table or lower the capacity",
@@ -104,18 +122,25 @@ void check_workspace(const mla_config& config, const mla_workspace& workspace, m
              alignment);
 }
 
+void check_output(const mla_config& config, const mla_sequences& sequences, const mla_tensors& tensors) {
+  const mla_geometry& geometry = config.geometry;
+  const int64_t tokens = known_tokens(config, sequences);
+  if (tensors.rows != 0)
+    check_range("rows", tensors.rows, sequences.qo_indptr == nullptr ? tokens : 1,
+                INT32_MAX / geometry.heads);
+  check_heads("out", tensors.out, tensors.rows != 0 ? tensors.rows : tokens, geometry.heads, geometry.v_dim);
+  if (tensors.lse != nullptr) check_pointer("lse", tensors.lse, sizeof(float));
+}
+
 void check_tensors(const mla_config& config, const mla_sequences& sequences, const mla_tensors& tensors) {
   const mla_geometry& geometry = config.geometry;
-  // Only the device knows how many tokens qo_indptr holds, or how many pages there are. Two show an overlap.
-  const int64_t most_tokens = int64_t{config.step.batch} * config.step.q_len;
-  const int64_t tokens = sequences.qo_indptr == nullptr ? most_tokens : std::min<int64_t>(most_tokens, 2);
+  const int64_t tokens = known_tokens(config, sequences);
   const bool split = tensors.q_rope.data != nullptr;
   if (split && geometry.op == MLA_OP_GQA) reject("q_rope is set, but op gqa takes a joined Q; leave it NULL");
   check_heads("q", tensors.q, tokens, geometry.heads, split ? geometry.v_dim : geometry.qk_dim);
   if (split) check_heads("q_rope", tensors.q_rope, tokens, geometry.heads, geometry.qk_dim - geometry.v_dim);
-  check_heads("out", tensors.out, tokens, geometry.heads, geometry.v_dim);
+  check_output(config, sequences, tensors);
   check_cache(geometry, tensors, 2);
-  if (tensors.lse != nullptr) check_pointer("lse", tensors.lse, sizeof(float));
   // 0 would quietly average the cache, and is far more likely a field left unset.
   if (!std::isfinite(tensors.sm_scale) || tensors.sm_scale == 0)
     reject("sm_scale is {}; give the model's softmax scale", tensors.sm_scale);

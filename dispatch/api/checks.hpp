@@ -53,6 +53,7 @@ inline void check_range(const char* name, int64_t value, int64_t least, int64_t 
 
 void check_sequences(const mla_config& config, const mla_sequences& sequences);
 void check_workspace(const mla_config& config, const mla_workspace& workspace, mla_workspace_size needed);
+void check_output(const mla_config& config, const mla_sequences& sequences, const mla_tensors& tensors);
 void check_tensors(const mla_config& config, const mla_sequences& sequences, const mla_tensors& tensors);
 
 }  // namespace mla::api

@@ -29,6 +29,7 @@ emulator::Kernels& kernels();
 inline int thread_index() { return emulator::running.thread; }
 inline int group_index() { return emulator::running.group; }
 inline int wave_index() { return thread_index() / kLanes; }
+inline int uniform(int value) { return value; }
 inline int unhoisted(int value) { return value; }
 inline void barrier(int line = __builtin_LINE()) { emulator::join_barrier(line); }
 

@@ -15,7 +15,7 @@ extern "C" {
 #endif
 
 /* Rises with each addition. A library serves a program if its own is at least this. */
-#define MLA_API_VERSION 1
+#define MLA_API_VERSION 2
 
 MLA_EXPORT int32_t mla_api_version(void);
 MLA_EXPORT const char* mla_release(void); /* like "0.1.0" */
@@ -71,6 +71,8 @@ typedef struct mla_attention mla_attention;
 #define MLA_STRICT 1u
 /* A sequence's bits do not depend on its batch mates. One candidate serves every step, whatever the table. */
 #define MLA_BATCH_INVARIANT 2u
+/* The caller sets mla_tensors.rows, which is otherwise ignored. Since API version 2. */
+#define MLA_PADDED_ROWS 4u
 
 /* A table that was timed in another mode is a miss. */
 typedef enum mla_mode { MLA_MODE_ANY = 0, MLA_MODE_GRAPH = 1, MLA_MODE_COLD = 2 } mla_mode;
@@ -106,15 +108,17 @@ typedef struct mla_step_plan {
 /* Fills in the plan that mla_plan would, and enqueues nothing: for its route and its workspace. */
 MLA_EXPORT mla_status mla_choose(const mla_attention* attention, const mla_step* step, mla_step_plan* plan);
 
-/* Chooses the kernel and enqueues the set-up of workspace->state. Call it again whenever lengths change, or
- * capture it in the graph with the runs. `stream` is a cudaStream_t, and the CPU ignores it. */
+/* Chooses the kernel and enqueues the set-up of workspace->state. Call it for each step, or capture it in the
+ * graph with the runs, so that the work stays balanced. `stream` is a cudaStream_t, and the CPU ignores it.
+ */
 MLA_EXPORT mla_status mla_plan(const mla_attention* attention, const mla_step* step,
                                const mla_sequences* sequences, const mla_workspace* workspace, void* stream,
                                mla_step_plan* plan);
 
-/* Enqueues one layer: no allocation, synchronisation or file access. The lengths and the state must be
- * those of the latest mla_plan on this workspace; the pages may differ from layer to layer. The addresses and
- * strides of Q, the cache and the output are multiples of 16. What is in device memory is not checked. */
+/* Enqueues one layer: no allocation, synchronisation or file access. The state must be that of the latest
+ * mla_plan on this workspace. Lengths and pages are read as they are when it runs, and must be within the
+ * step's bounds. The addresses and strides of Q, the cache and the output are multiples of 16. What is in
+ * device memory is not checked. */
 MLA_EXPORT mla_status mla_run(const mla_step_plan* plan, const mla_sequences* sequences,
                               const mla_tensors* tensors, const mla_workspace* workspace, void* stream);
 

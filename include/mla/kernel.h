@@ -14,6 +14,10 @@ extern "C" {
 
 /* The kernel's work is sized by kv_capacity and not by the lengths, so it is never routed for any length. */
 #define MLA_KERNEL_SIZED_BY_CAPACITY 1u
+/* Its run is right even if the lengths have changed since its plan. Otherwise mla_run plans again. */
+#define MLA_KERNEL_OUTLIVES_PLAN 2u
+/* Its run clears the rows from the last sequence's up to tensors->rows. Otherwise mla_run does. */
+#define MLA_KERNEL_CLEARS_PADDING 4u
 
 typedef struct mla_device_info {
   int32_t backend;      /* mla_backend */

@@ -67,7 +67,7 @@ typedef struct mla_step {
 typedef struct mla_sequences {
   const int32_t* qo_indptr; /* [batch + 1]; NULL gives every sequence q_len new tokens */
   const int32_t* kv_lens;   /* [batch], new tokens included; NULL with kv_indptr means whole pages */
-  const void* page_ids;     /* a block table, or kv_indices */
+  const void* page_ids;     /* a block table, or kv_indices; may be NULL if it has no entries */
   const void* kv_indptr;    /* [batch + 1], or NULL */
   int64_t table_width;      /* entries from one row of a block table to the next */
   int32_t page_id_type;     /* mla_index_type */
@@ -100,6 +100,9 @@ typedef struct mla_tensors {
   mla_rows out;
   float* lse; /* [tokens, heads], base e; may be NULL */
   float sm_scale;
+  /* With MLA_PADDED_ROWS: how many tokens `out` and `lse` hold, or 0. Those past the last sequence's get
+   * zeros and -inf. */
+  int32_t rows;
 } mla_tensors;
 
 /* One per stream. Both parts are device memory, aligned to 256 bytes. */

@@ -4,6 +4,7 @@
 #include "kernels/common/describe.hpp"
 #include "kernels/common/launch_shape.hpp"
 #include "kernels/common/plan_params.hpp"
+#include "kernels/common/split_counts.hpp"
 
 namespace mla {
 
@@ -15,9 +16,12 @@ struct BalancedSchedule {
     typename Launch::Pipeline pipeline;
   };
 
+  static constexpr uint32_t kFlags = Launch::kFlags;
+
   static PlanShape plan_shape(const mla_config& config, const Params& params) {
     PlanShape plan = params.plan.shape(config, row_tiles(config, params.pipeline));
     plan.lanes *= Launch::lanes_per_cta(params.pipeline);
+    plan.max_splits = std::max(plan.max_splits, least_splits(config));
     return plan;
   }
 

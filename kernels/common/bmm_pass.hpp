@@ -5,7 +5,7 @@
 
 namespace mla {
 
-inline constexpr float kPeakWeight = 1024;  // keeps small weights above fp16's underflow
+inline constexpr float kPeakWeight = 32768;  // keeps small weights above fp16's underflow
 
 // A run of sequences that is computed together. Each has a matrix for every KV head.
 struct Pass {

@@ -2,6 +2,7 @@
 //
 //   struct Params           int32_t fields in the order of kParams; any further ones are 0
 //   kParams                 an array of mla_param
+//   kFlags                  of kernel.h, if any. Every built-in kernel outlives its plan
 //   available(device)       throws if it cannot run there
 //   propose(config, pinned, exhaustive) -> vector<Params>
 //   check(config, params)   throws if unsupported
@@ -107,7 +108,8 @@ class Described {
                        mla_precision precision = MLA_PRECISION_EXACT) {
     mla_kernel kernel{};
     kernel.abi_version = MLA_KERNEL_ABI_VERSION;
-    kernel.flags = flags;
+    kernel.flags = flags | MLA_KERNEL_OUTLIVES_PLAN;
+    if constexpr (requires { Kernel::kFlags; }) kernel.flags |= Kernel::kFlags;
     kernel.name = name;
     kernel.source_hash = source_hash;
     kernel.backend = backend;

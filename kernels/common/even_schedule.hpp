@@ -17,13 +17,17 @@ struct EvenSchedule {
     typename Launch::Pipeline pipeline;
   };
 
+  static constexpr uint32_t kFlags = Launch::kFlags;
+
   static int64_t tasks(const mla_config& config, const typename Launch::Pipeline& pipeline) {
     return int64_t{config.step.batch} * row_tiles(config, pipeline);
   }
 
   static int splits(const mla_config& config, const Params& params) {
-    return params.count.resolve(tasks(config, params.pipeline),
-                                ceil_div(visible_tokens(config, config.step.kv_capacity), params.tile));
+    const int wanted =
+        params.count.resolve(tasks(config, params.pipeline),
+                             ceil_div(visible_tokens(config, config.step.kv_capacity), params.tile));
+    return std::max(wanted, least_splits(config));
   }
 
   static Launch launch(const mla_config& config, const Params& params, const mla_workspace& workspace) {

@@ -2,7 +2,7 @@
 // parameters, it defines check_device, check_pipeline and row_tiles (the CTAs of one lane), and a class
 // Launch:
 //
-//   kMostCtas, prepare(path, device), lanes_per_cta(pipeline)
+//   kFlags, kMostCtas, prepare(path, device), lanes_per_cta(pipeline)
 //   Launch(path, config, pipeline, shape, workspace)    with a null workspace it only knows its sizes
 //   workspace_size()
 //   plan(EvenSplits or PlanShape, sequences, stream)

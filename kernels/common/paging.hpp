@@ -22,6 +22,11 @@ MLA_PORTABLE int64_t first_page_entry(const mla_sequences& sequences, int sequen
   return read_index(sequences.kv_indptr, sequences.kv_indptr_type, sequence);
 }
 
+// The first position that a token at `position` sees.
+MLA_PORTABLE int first_visible(int position, int window) {
+  return window > 0 ? greater(position - window + 1, 0) : 0;
+}
+
 struct Sequence {
   int32_t index;
   int32_t kv_len;
@@ -30,6 +35,10 @@ struct Sequence {
 
   // The position of a new token, which is the last that it sees. Negative if it sees nothing.
   MLA_PORTABLE int position_of(int query) const { return kv_len - q_len + query; }
+
+  // The positions that some new token sees are from the first up to the end.
+  MLA_PORTABLE int first_seen(int window) const { return first_visible(position_of(0), window); }
+  MLA_PORTABLE int end_seen(int first) const { return q_len > 0 ? greater(kv_len, first) : first; }
 };
 
 MLA_PORTABLE Sequence read_sequence(const mla_sequences& sequences, int page_size, int q_len, int index) {
@@ -45,11 +54,6 @@ MLA_PORTABLE Sequence read_sequence(const mla_sequences& sequences, int page_siz
     sequence.q_len = sequences.qo_indptr[index + 1] - sequence.q_begin;
   }
   return sequence;
-}
-
-// The first position that a token at `position` sees.
-MLA_PORTABLE int first_visible(int position, int window) {
-  return window > 0 ? greater(position - window + 1, 0) : 0;
 }
 
 struct Slot {

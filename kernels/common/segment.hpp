@@ -19,6 +19,18 @@ struct alignas(16) Segment {
   int32_t next;        // in a work plan: the index of that lane's next segment, or 0
 
   MLA_PORTABLE bool exists() const { return splits > 0; }
+
+  // The same split of the sequence as it is `now`, which may have changed since the plan. The cuts stay, and
+  // the outer splits reach to the new ends. So the splits still cover what is seen, though some may be empty.
+  MLA_PORTABLE Segment fitted_to(const Sequence& now, int window) const {
+    const int begin = now.first_seen(window);
+    const int end = now.end_seen(begin);
+    Segment fitted = *this;
+    fitted.sequence = now;
+    fitted.token_begin = split == 0 ? begin : lesser(greater(token_begin, begin), end);
+    fitted.token_end = split + 1 == splits ? end : lesser(greater(token_end, begin), end);
+    return fitted;
+  }
 };
 
 // The tokens that some query of a sequence sees, counted in tiles.
@@ -29,8 +41,8 @@ struct TiledSpan {
   int tiles;
 
   MLA_PORTABLE TiledSpan(const Sequence& sequence, int window, const Divisor& tile_tokens)
-      : begin(first_visible(sequence.position_of(0), window)),
-        end(sequence.q_len > 0 ? greater(sequence.kv_len, begin) : begin),
+      : begin(sequence.first_seen(window)),
+        end(sequence.end_seen(begin)),
         tile(tile_tokens.value),
         tiles(tile_tokens.quotient(end - begin + tile - 1)) {}
 

@@ -19,6 +19,10 @@ inline ptrdiff_t decoded_floats(const mla_geometry& geometry) {
   return geometry.qk_dim + row_format(geometry, Side::kValue).dim;
 }
 
+// An fp32 sum drops ever more of each term as it grows. So one takes this many tokens at most, and is then
+// added to an fp64 sum.
+inline constexpr int kStretchTokens = 1 << 14;
+
 inline constexpr int64_t kLineBytes = 64;
 
 // The most cache lines of one key. Its codes and its scales may each begin and end within a line.

@@ -2,6 +2,7 @@
 
 #include <vector>
 
+#include "kernels/common/padding.hpp"
 #include "mla/kernel.h"
 #include "mla/quantise.h"
 
@@ -14,5 +15,7 @@ std::vector<mla_kernel> bmm_kernels();
 // On the current card. The arguments must have been checked.
 void enqueue_quantise(const mla_quantise_args& args, void* stream);
 void enqueue_append(const mla_append_args& args, void* stream);
+void load_padding(int device_index);
+void enqueue_padding(int device_index, const Padding& padding, void* stream);
 
 }  // namespace mla::hip

@@ -79,9 +79,10 @@ inline std::string table_text_for(const DeviceDescription& device, const Problem
         {problem.geometry, Spread::kRagged, problem.q_len, true, all, all, candidate, measured}}});
 }
 
-inline libmla::Attention routed_to(const Candidate& candidate, const Device& device, const Problem& problem) {
+inline libmla::Attention routed_to(const Candidate& candidate, const Device& device, const Problem& problem,
+                                   uint32_t flags = 0) {
   const auto table = libmla::Table::parse(table_text_for(device.description(), problem, candidate));
-  return attention_on(device, problem.geometry, &table, MLA_STRICT);
+  return attention_on(device, problem.geometry, &table, MLA_STRICT | flags);
 }
 
 }  // namespace mla::api_test

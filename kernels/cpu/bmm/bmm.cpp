@@ -42,6 +42,7 @@ struct Bmm {
     float* cache;    // the decoded tokens
     float* scores;   // [rows][tokens]
     float* sums;     // [rows][v_dim]
+    double* long_sums;
     float* peaks;
     float* totals;
     size_t bytes;
@@ -54,6 +55,7 @@ struct Bmm {
       cache = arena.take<float>(tokens * decoded_floats(config.geometry));
       scores = arena.take<float>(rows * tokens);
       sums = arena.take<float>(rows * config.geometry.v_dim);
+      long_sums = arena.take<double>(rows * config.geometry.v_dim);
       peaks = arena.take<float>(rows);
       totals = arena.take<float>(rows);
       bytes = arena.used_bytes();
@@ -81,6 +83,21 @@ struct Bmm {
     return {0, Matrices(config, nullptr).bytes * threads(config)};
   }
 
+  static void sum_values(const Matrices& matrices, const Call::Decoded& cache, int rows, int tokens,
+                         int v_dim) {
+    const ptrdiff_t count = ptrdiff_t{rows} * v_dim;
+    std::fill_n(matrices.long_sums, count, 0.0);
+    for (int first = 0; first < tokens; first += kStretchTokens) {
+      std::fill_n(matrices.sums, count, 0.0F);  // Not every BLAS ignores a NaN that it is to overwrite.
+      open_blas().sgemm(OpenBlas::kRowMajor, OpenBlas::kPlain, OpenBlas::kPlain, rows, v_dim,
+                        std::min(kStretchTokens, tokens - first), 1, matrices.scores + first, tokens,
+                        cache.values + ptrdiff_t{first} * cache.value_stride, cache.value_stride, 1,
+                        matrices.sums, v_dim);
+      for (ptrdiff_t i = 0; i < count; ++i) matrices.long_sums[i] += matrices.sums[i];
+    }
+    std::copy_n(matrices.long_sums, count, matrices.sums);
+  }
+
   static void attend(const Call& call, const Sequence& sequence, const Matrices& matrices) {
     const int rows = call.rows_of(sequence);
     const int dim = call.geometry.qk_dim;
@@ -103,14 +120,14 @@ struct Bmm {
       const int last = std::max(position + 1 - begin, first);
       call.scale_scores(scores + first, last - first);
       matrices.peaks[row] = first < last ? *std::max_element(scores + first, scores + last) : -FLT_MAX;
-      matrices.totals[row] = exponentiate(scores + first, last - first, matrices.peaks[row]);
+      double total = 0;
+      for (int token = first; token < last; token += kStretchTokens)
+        total += exponentiate(scores + token, std::min(kStretchTokens, last - token), matrices.peaks[row]);
+      matrices.totals[row] = static_cast<float>(total);
       std::fill(scores, scores + first, 0.0F);
       std::fill(scores + last, scores + tokens, 0.0F);
     }
-    // Not every BLAS writes the result of a product over nothing, or ignores a NaN that it is to overwrite.
-    std::fill_n(matrices.sums, ptrdiff_t{rows} * v_dim, 0.0F);
-    open_blas().sgemm(OpenBlas::kRowMajor, OpenBlas::kPlain, OpenBlas::kPlain, rows, v_dim, tokens, 1,
-                      matrices.scores, stride, cache.values, cache.value_stride, 1, matrices.sums, v_dim);
+    sum_values(matrices, cache, rows, tokens, v_dim);
     for (int row = 0; row < rows; ++row) {
       call.write_row(sequence, row, matrices.sums + ptrdiff_t{row} * v_dim, matrices.peaks[row],
                      matrices.totals[row]);

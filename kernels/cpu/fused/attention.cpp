@@ -1,6 +1,7 @@
 #include "kernels/cpu/fused/attention.hpp"
 
 #include <cfloat>
+#include <utility>
 
 #include "kernels/common/arena.hpp"
 
@@ -16,6 +17,7 @@ FusedAttention::FusedAttention(const mla_config& config, int tile, int64_t slots
       thread_lines_(tile_ * most_key_lines(config.geometry)) {
   Arena arena(scratch);
   thread_memory_ = arena.take<float>(thread_floats_ * config.device.units);
+  earlier_sums_ = arena.take<double>(sums_floats_ * config.device.units);
   lines_ = arena.take<const uint8_t*>(thread_lines_ * config.device.units);
   slots_ = arena.take<float>(sums_floats_ * slots * config.geometry.kv_heads);
   scratch_bytes_ = arena.used_bytes();
@@ -59,7 +61,13 @@ void FusedAttention::attend_head(const Call& call, const Segment& segment, int t
 
   // MLA's products fetch the next tile. GQA's are too short to hide that, so it fetches while it decodes.
   const bool products_fetch = call.geometry.op == MLA_OP_MLA;
+  double* earlier = earlier_sums_ + thread * sums_floats_;
+  int stretch_begin = segment.token_begin;
   for (int begin = segment.token_begin; begin < segment.token_end; begin += tile_) {
+    if (begin - stretch_begin >= kStretchTokens) {
+      end_stretch(sums, earlier, stretch_begin == segment.token_begin);
+      stretch_begin = begin;
+    }
     const int tokens = std::min(tile_, segment.token_end - begin);
     const int end = begin + tokens;
     const bool fetched = products_fetch && begin > segment.token_begin;
@@ -74,8 +82,27 @@ void FusedAttention::attend_head(const Call& call, const Segment& segment, int t
                row == 0 ? next_tile : Lines());
     }
   }
+  if (stretch_begin > segment.token_begin) {
+    end_stretch(sums, earlier, false);
+    std::copy_n(earlier, sums_floats_, sums.values);
+  }
   for (int row = 0; whole && row < rows; ++row) {
     call.write_row(sequence, row, sums.values + row * v_dim_, sums.peaks[row], sums.totals[row]);
+  }
+}
+
+// Moves the sums into those of the earlier stretches. The peaks run on.
+void FusedAttention::end_stretch(const Sums& sums, double* earlier, bool is_first) const {
+  const ptrdiff_t peaks = sums.peaks - sums.values;
+  const ptrdiff_t totals = sums.totals - sums.values;
+  for (ptrdiff_t row = 0; row < rows_; ++row) {
+    const double decay = is_first ? 0 : std::exp(earlier[peaks + row] - sums.peaks[row]);
+    const auto move = [&](ptrdiff_t index) {
+      earlier[index] = (is_first ? 0 : earlier[index] * decay) + std::exchange(sums.values[index], 0.0F);
+    };
+    for (ptrdiff_t column = 0; column < v_dim_; ++column) move(row * v_dim_ + column);
+    move(totals + row);
+    earlier[peaks + row] = sums.peaks[row];
   }
 }
 

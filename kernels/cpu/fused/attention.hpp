@@ -38,6 +38,7 @@ class FusedAttention {
 
   Sums sums_at(float* memory) const;
   Sums sums_of_split(const Call& call, const Segment& segment, int split) const;
+  void end_stretch(const Sums& sums, double* earlier, bool is_first) const;
   void add_tile(const Call& call, const Sequence& sequence, int first_row, int begin, int tokens,
                 const float* queries, const Call::Decoded& cache, float* scores, const Sums& sums,
                 Lines ahead) const;
@@ -49,6 +50,7 @@ class FusedAttention {
   ptrdiff_t thread_floats_;
   ptrdiff_t thread_lines_;
   float* thread_memory_;
+  double* earlier_sums_;  // for each thread, laid out like Sums
   const uint8_t** lines_;
   float* slots_;
   size_t scratch_bytes_;

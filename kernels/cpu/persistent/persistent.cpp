@@ -44,19 +44,22 @@ struct Persistent {
     const PlanShape shape = params.shape(config, 1);
     const FusedAttention fused(config, params.tile, shape.slots(), workspace.scratch);
     const auto* plan = static_cast<const Segment*>(workspace.state);
+    const auto live = [&](const Segment& planned) {
+      return planned.fitted_to(call.sequence(planned.sequence.index), config.geometry.window);
+    };
 #pragma omp parallel num_threads(config.device.units)
     {
 #pragma omp for schedule(dynamic)
       for (int lane = 0; lane < shape.lanes; ++lane) {
         for (const Segment* segment = plan + lane; segment->exists(); segment = plan + segment->next) {
-          fused.attend(call, *segment, omp_get_thread_num());
+          fused.attend(call, live(*segment), omp_get_thread_num());
           if (segment->next == 0) break;
         }
       }
       // A sequence's second split always opens a lane.
 #pragma omp for nowait
       for (int lane = 0; lane < shape.lanes; ++lane) {
-        if (plan[lane].exists() && plan[lane].split == 1) fused.merge(call, plan[lane]);
+        if (plan[lane].exists() && plan[lane].split == 1) fused.merge(call, live(plan[lane]));
       }
     }
   }

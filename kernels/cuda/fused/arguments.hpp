@@ -15,9 +15,19 @@ inline constexpr int kMergeThreads = 256;
 // Who does what. CTA i works on tile i % row_tiles of the query rows, in lane i / row_tiles, and that entry
 // of the plan is its first segment.
 struct Schedule {
-  const Segment* plan;
+  Segment* plan;
   Divisor row_tiles;
+  int32_t entries;
 };
+
+// A plan is followed by room for a copy (plan_check.cuh), and then by the sequences that it was made for.
+MLA_PORTABLE Sequence* planned_sequences(Segment* plan, int entries) {
+  return reinterpret_cast<Sequence*>(plan + int64_t{2} * entries);
+}
+
+inline size_t plan_bytes(size_t entries, size_t batch) {
+  return 2 * entries * sizeof(Segment) + batch * sizeof(Sequence);
+}
 
 // That lane i starts at token begin + (i % splits) x split_tokens of sequence i / splits. It only steers
 // prefetches.
@@ -29,14 +39,13 @@ struct Guess {
 };
 
 // Where the splits of a sequence leave their results. A slot has a unit for each row and panel of the output:
-// 64 normalised values in 16 bits, and their log-sum-exp in base 2.
+// 64 normalised values as partial_coding.cuh describes, and their log-sum-exp in base 2.
 struct Partials {
   uint4* packets;
   uint32_t* lses;
   uint32_t* meetings;  // null where a second kernel merges; see rendezvous.cuh
   int32_t rows;
   int32_t panels;
-  int32_t is_bf16;
 };
 
 struct Arguments {
@@ -50,6 +59,7 @@ struct Arguments {
   const float* query_scale;
   Divisor page_size;
   Divisor heads;
+  int32_t batch;
   int32_t q_len;
   int32_t window;
   float soft_cap;

@@ -32,7 +32,7 @@ __global__ void __launch_bounds__(S::kThreads, 1) attend(const __grid_constant__
   const auto merge = [&](int thread, auto&& await) {
     constexpr int kRowsEach = S::kRows * S::kValueThreads / kMergingThreads;
     shared.agenda.template merge_all<kMergingThreads, S::kVDim / kPanelColumns, kRowsEach>(
-        args, thread, cache_scale(S::Cache::kFormat, args.tensors), await);
+        args, thread, {S::Cache::kFormat, cache_scale(S::Cache::kFormat, args.tensors)}, await);
   };
   // A role that does not merge returns, or the compiler would fit the merge into its registers.
   if (group == 0) {
@@ -42,13 +42,10 @@ __global__ void __launch_bounds__(S::kThreads, 1) attend(const __grid_constant__
     if constexpr (S::kMergers == Mergers::kScoreAndValueWarps) return;
   } else if (group <= S::kScoreThreads / kGroupThreads) {
     ptx::set_registers<S::kScoreRegisters, S::kLaunchRegisters>();
-    ptx::follow_previous_kernel();
     Score(args, shared, threadIdx.x - kGroupThreads).run(group == 2);
   } else {
     ptx::set_registers<S::kValueRegisters, S::kLaunchRegisters>();
-    ptx::follow_previous_kernel();
     const int thread = threadIdx.x - kGroupThreads - S::kScoreThreads;
-    prefetch_query(args, S::kQkDim, thread);
     Value(args, shared, thread).run();
     if constexpr (S::kMergers == Mergers::kValueWarps) {
       merge(thread, [] {});

@@ -26,9 +26,10 @@ Launch::Launch(Path path, const mla_config& config, const Pipeline& pipeline, co
       shape_(shape) {
   Arena state(workspace.state);
   Arena scratch(workspace.scratch);
-  plan_ = state.take<Segment>(shape.plan_entries);
-  store_ = PartialStore(variant_.rows, variant_.v_dim, variant_.computes_in_bf16,
-                        int64_t{shape.slots} * row_tiles(config, pipeline), pipeline.merge, state, scratch);
+  plan_ =
+      reinterpret_cast<Segment*>(state.take<std::byte>(plan_bytes(shape.plan_entries, config.step.batch)));
+  store_ = PartialStore(variant_.rows, variant_.v_dim, int64_t{shape.slots} * row_tiles(config, pipeline),
+                        pipeline.merge, state, scratch);
   if (pipeline.quantiser != kInKernel) {
     const mla_geometry& geometry = config.geometry;
     query_codes_ = scratch.take<uint8_t>(size_t{1} * config.step.batch * config.step.q_len * geometry.heads *
@@ -52,7 +53,7 @@ void Launch::plan(PlanShape shape, const mla_sequences& sequences, void* stream)
 
 void Launch::run(const mla_sequences& sequences, const mla_tensors& tensors, void* stream) const {
   const mla_geometry& geometry = config_.geometry;
-  const Schedule schedule{plan_, Divisor::of(row_tiles(config_, pipeline_))};
+  const Schedule schedule{plan_, Divisor::of(row_tiles(config_, pipeline_)), shape_.plan_entries};
   const int box_tokens = pipeline_.loader == kTma ? box_tokens_for(geometry.page_size) : 0;
   Arguments arguments{.cache_map = box_tokens > 0 ? map_cache(config_, tensors.k, box_tokens) : CUtensorMap{},
                       .sequences = sequences,
@@ -64,6 +65,7 @@ void Launch::run(const mla_sequences& sequences, const mla_tensors& tensors, voi
                       .query_scale = query_scale_,
                       .page_size = Divisor::of(geometry.page_size),
                       .heads = Divisor::of(geometry.heads),
+                      .batch = config_.step.batch,
                       .q_len = config_.step.q_len,
                       .window = geometry.window,
                       .soft_cap = geometry.soft_cap,

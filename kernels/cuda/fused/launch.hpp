@@ -56,6 +56,7 @@ inline int row_tiles(const mla_config& config, const Pipeline& pipeline) {
 class Launch {
  public:
   using Pipeline = fused::Pipeline;
+  static constexpr uint32_t kFlags = MLA_KERNEL_CLEARS_PADDING;
   static constexpr int64_t kMostCtas = INT32_MAX;
   static void prepare(Path path, const mla_device_info& device);
   static int lanes_per_cta(const Pipeline& /*pipeline*/) { return 1; }

@@ -34,10 +34,17 @@ class LoadWarps {
     // The table would otherwise be read only after the plan has come.
     const uint32_t* guess = guessed_entry(args_, 2 * thread_);
     ptx::keep_value(reinterpret_cast<uintptr_t>(guess) ^ box_panel_ ^ box_token_, args_.stages < 0);
-    ptx::follow_previous_kernel();
-    const uint32_t touched = guess == nullptr ? 0 : *guess;
+    uint32_t touched = 0;
+    const auto touch = [&] {
+      touched = *guess;
+      // The scale is seldom in L2. A copy brings it to L1 and, unlike a load, holds up no other load.
+      if constexpr (S::Cache::kFormat == MLA_KV_FP8) {
+        if (thread_ == 0)
+          ptx::copy_4_async(ptx::shared_address(&shared_.unread), args_.tensors.k_scale.data, 4);
+      }
+    };
     int jobs = 0;
-    for_each_segment(args_, [&](const Segment& segment, RowTile rows, int /*index*/) {
+    for_each_segment(args_, cta_lane(args_), touch, [&](const Segment& segment, RowTile rows, int /*index*/) {
       if constexpr (S::kQueryInRing) load_query(segment.sequence.q_begin, rows);
       pages_.open(args_.sequences, segment.sequence.index);
       end_ = segment.token_end;
@@ -51,6 +58,7 @@ class LoadWarps {
     ptx::keep_value(touched, args_.stages < 0);
     if (thread_ == kSettlingThread) shared_.agenda.settle(args_, jobs);
     __syncwarp();
+    clear_padding<kGroupThreads>(args_, S::kVDim);
   }
 
  private:

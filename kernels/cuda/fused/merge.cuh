@@ -7,21 +7,24 @@
 
 #include <cfloat>
 
+#include "kernels/cuda/fused/plan_check.cuh"
 #include "kernels/cuda/fused/results.cuh"
 #include "kernels/cuda/ptx/numbers.cuh"
 
 namespace mla::fused {
 
+// What the partial results are sums of. A kernel that serves one format names it, and gets only its code.
+struct MergedCache {
+  int format;
+  float scale;
+};
+
 template <typename Args, int Threads, int Panels, int MostRows, bool Mailboxes>
 class SliceMerger {
  public:
   // Where there are fewer packets than threads, a team of lanes shares each packet's splits.
-  __device__ SliceMerger(const Args& args, const MergeJob& job, int slice, int thread, float cache_scale)
-      : args_(args),
-        job_(job),
-        partial_(args, job.first_slot, job.splits),
-        thread_(thread),
-        cache_scale_(cache_scale) {
+  __device__ SliceMerger(const Args& args, const MergeJob& job, int slice, int thread, MergedCache cache)
+      : args_(args), job_(job), partial_(args, job.first_slot, job.splits), thread_(thread), cache_(cache) {
     const int all_units = job.rows.count * Panels;
     const int share = static_cast<int>(__fdividef(all_units + job.splits - 0.5F, job.splits));
     begin_ = min(slice * share, all_units) * kUnitPackets;
@@ -165,18 +168,20 @@ class SliceMerger {
     for (const uint32_t lse : batch.lses) peak = fmaxf(peak, __uint_as_float(lse));
     if (Splits == 8) sum.raise_peak(peak);
     sum.peak = peak;
-    const auto add_as = [&](bool bf16) {
+    const auto add_as = [&](bool with_ranges) {
 #pragma unroll
       for (int j = 0; j < Splits; ++j) {
         const float weight = ptx::fast_exp2(__uint_as_float(batch.lses[j]) - peak);
+        uint4 packet = batch.packets[j];
+        const float factor = with_ranges ? weight * Range::take_from(packet).unit() : weight;
         float values[8];
-        ptx::unpack_eight(bf16, batch.packets[j], values);
+        ptx::unpack_eight(false, packet, values);
         sum.total += weight;
 #pragma unroll
-        for (int i = 0; i < 8; ++i) sum.values[i] += weight * values[i];
+        for (int i = 0; i < 8; ++i) sum.values[i] += factor * values[i];
       }
     };
-    args_.partials.is_bf16 ? add_as(true) : add_as(false);
+    partials_have_ranges(cache_.format, args_.q_is_bf16) ? add_as(true) : add_as(false);
   }
 
   __device__ static void join_team(Sum& sum, int first_partner) {
@@ -195,7 +200,8 @@ class SliceMerger {
   }
 
   __device__ void write(const OutputRow& output, uint32_t packet, Sum& sum) const {
-    const float scale = sum.total == 0 ? 0 : __fdividef(cache_scale_, sum.total);
+    const float scale =
+        sum.total == 0 ? 0 : __fdividef(cache_.scale, sum.total * partial_gain(cache_.format));
 #pragma unroll
     for (float& value : sum.values) value *= scale;
     const int column = packet % (Panels * kUnitPackets);
@@ -207,7 +213,7 @@ class SliceMerger {
   const MergeJob job_;
   const PartialResults partial_;
   int thread_;
-  float cache_scale_;
+  MergedCache cache_;
   int begin_;  // in packets
   int end_;
   int team_log2_;
@@ -236,7 +242,7 @@ struct MergeAgenda {
   }
 
   template <int Threads, int Panels, int Rows, typename Args, typename Await>
-  __device__ void merge_all(const Args& args, int thread, float cache_scale, Await&& await) {
+  __device__ void merge_all(const Args& args, int thread, MergedCache cache, Await&& await) {
     using Barrier = ptx::NamedBarrier<kMergeBarrier, Threads>;
     if (args.partials.meetings == nullptr) return;
     settled.wait(0);
@@ -248,8 +254,7 @@ struct MergeAgenda {
         const Meeting meeting(args, jobs[i]);
         const int slice = adopted < 0 ? jobs[i].slice : meeting.abandoned_slice(adopted);
         __syncwarp();
-        const SliceMerger<Args, Threads, Panels, Rows, true> merger(args, jobs[i], slice, thread,
-                                                                    cache_scale);
+        const SliceMerger<Args, Threads, Panels, Rows, true> merger(args, jobs[i], slice, thread, cache);
         const bool last = i + 1 == count && adopted + 1 == jobs[i].adopted;
         merger.merge(await, [&] {
           Barrier::sync();
@@ -265,12 +270,14 @@ struct MergeAgenda {
 };
 
 // The merge as a launch of its own, with a CTA for each lane and row tile.
-template <int Panels, typename Args>
-__device__ __forceinline__ void merge_own_slices(const Args& args, float cache_scale) {
-  for_each_segment(args, [&](const Segment& segment, RowTile rows, int /*index*/) {
+template <int Panels, typename Args, typename ReadScale>
+__device__ __forceinline__ void merge_own_slices(const Args& args, ReadScale&& read_scale) {
+  MergedCache cache{args.kv_format};
+  const int first_entry = check_plan(args, threadIdx.x, kMergeThreads, [&] { cache.scale = read_scale(); });
+  for_each_segment(args, first_entry, [&](const Segment& segment, RowTile rows, int /*index*/) {
     if (segment.splits == 1) return;
     SliceMerger<Args, kMergeThreads, Panels, 64, false>(args, MergeJob(segment, rows), segment.split,
-                                                        threadIdx.x, cache_scale)
+                                                        threadIdx.x, cache)
         .merge([] {}, [] {});
   });
 }

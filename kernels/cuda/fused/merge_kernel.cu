@@ -6,8 +6,7 @@ namespace {
 
 template <int Panels>
 __global__ void __launch_bounds__(kMergeThreads) merge_splits(const __grid_constant__ Arguments args) {
-  ptx::follow_previous_kernel();
-  merge_own_slices<Panels>(args, cache_scale(args.kv_format, args.tensors));
+  merge_own_slices<Panels>(args, [&] { return cache_scale(args.kv_format, args.tensors); });
 }
 
 }  // namespace

@@ -16,8 +16,8 @@ class PartialStore {
   PartialStore() = default;
 
   // Mailboxes must be vacant between runs, so they are state and not scratch.
-  PartialStore(int rows, int v_dim, bool is_bf16, size_t slots, int merge, Arena& state, Arena& scratch)
-      : partials_{.rows = rows, .panels = v_dim / kPanelColumns, .is_bf16 = is_bf16 ? 1 : 0},
+  PartialStore(int rows, int v_dim, size_t slots, int merge, Arena& state, Arena& scratch)
+      : partials_{.rows = rows, .panels = v_dim / kPanelColumns},
         needs_second_kernel_(slots > 0 && merge == kSecondKernel) {
     const bool mailboxes = slots > 0 && merge == kSameLaunch;
     const size_t units = slots * rows * partials_.panels;

@@ -1,5 +1,6 @@
 #include <cub/block/block_scan.cuh>
 
+#include "kernels/cuda/fused/arguments.hpp"
 #include "kernels/cuda/fused/own_lanes.hpp"
 #include "kernels/cuda/fused/planners.hpp"
 #include "kernels/cuda/fused/whole_sequences.hpp"
@@ -15,8 +16,10 @@ __global__ void make_even_plan(EvenSplits shape, mla_sequences sequences, Segmen
   const int lane = blockIdx.x * kEvenThreads + threadIdx.x;
   const int index = shape.splits.quotient(lane);
   if (index >= shape.batch) return;
-  plan[lane] = even_split(read_sequence(sequences, shape.page_size, shape.q_len, index), shape.window,
-                          shape.tile, shape.splits, lane - index * shape.splits.value);
+  const Sequence sequence = read_sequence(sequences, shape.page_size, shape.q_len, index);
+  const int split = lane - index * shape.splits.value;
+  plan[lane] = even_split(sequence, shape.window, shape.tile, shape.splits, split);
+  if (split == 0) planned_sequences(plan, shape.batch * shape.splits.value)[index] = sequence;
 }
 
 // One block makes the whole plan: a team of threads for each sequence, and a scan for where each starts.
@@ -47,6 +50,8 @@ __global__ void __launch_bounds__(kThreads)
     return sum;
   };
 
+  for (int index = threadIdx.x; index < shape.batch; index += kThreads)
+    planned_sequences(plan, shape.entries())[index] = sequence_at(index);
   const int64_t total = total_extent(0);
   const auto write_plan = [&](const PlanShape& limits, int chunk) {
     for (int entry = threadIdx.x; entry < shape.entries(); entry += kThreads) plan[entry] = Segment{};

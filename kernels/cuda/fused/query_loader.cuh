@@ -23,9 +23,9 @@ class QueryLoader {
   __device__ QueryLoader(const Arguments& args, typename S::Shared& shared, int thread)
       : args_(args), shared_(shared), first_row_(thread / kRowLanes), part_(thread % kRowLanes) {}
 
-  __device__ void load(const Segment& segment, RowTile rows, float key_scale) const {
+  __device__ void load(const Segment& segment, RowTile rows) const {
     if constexpr (S::kFp8Query) {
-      if (args_.query_codes != nullptr) return load_codes(segment, rows, key_scale);
+      if (args_.query_codes != nullptr) return load_codes(segment, rows);
     }
     // All reads start now. A later one would queue behind the tiles, for microseconds.
     static_assert(kPasses <= 2);
@@ -37,13 +37,13 @@ class QueryLoader {
       const int row = first_row_ + pass * kRowsAtOnce;
       const int exponent = kType == ptx::Element::kBf16 ? 0 : scaling_exponent(share);
       store(share, row, power_of_two(exponent));
-      describe_row(segment, rows, row, power_of_two(-exponent) * key_scale);
+      describe_row(segment, rows, row, power_of_two(-exponent));
     }
     publish();
   }
 
  private:
-  __device__ void load_codes(const Segment& segment, RowTile rows, float key_scale) const {
+  __device__ void load_codes(const Segment& segment, RowTile rows) const {
     if (S::kHelped) S::QueryBarrier::sync();
     const int64_t first = int64_t{segment.sequence.q_begin} * args_.heads.value + rows.first;
 #pragma unroll 1
@@ -56,7 +56,7 @@ class QueryLoader {
           S::Cache::store_query(row_address(row), S::kQueryStride, chunk,
                                 row < rows.count ? chunks[chunk] : uint2{});
       }
-      describe_row(segment, rows, row, *args_.query_scale * key_scale);
+      describe_row(segment, rows, row, *args_.query_scale);
     }
     publish();
   }
@@ -65,7 +65,8 @@ class QueryLoader {
 
   __device__ void describe_row(const Segment& segment, RowTile rows, int row, float scale) const {
     if (part_ != 0) return;
-    shared_.row_scales[row] = scale * (args_.tensors.sm_scale * kLog2e * S::Cache::kDecodedScale);
+    shared_.row_scales[row] = scale * cache_scale(S::Cache::kFormat, args_.tensors) *
+                              (args_.tensors.sm_scale * kLog2e * S::Cache::kDecodedScale);
     const int position = segment.sequence.position_of(query_row(args_, rows.first + row).query);
     const int first = first_visible(position, args_.window);
     const int count = max(min(position + 1, segment.token_end) - first, 0);

@@ -1,6 +1,7 @@
 // Where a row's result goes: to the output, or among its sequence's partial results.
 #pragma once
 
+#include "kernels/cuda/fused/partial_coding.cuh"
 #include "kernels/cuda/fused/rendezvous.cuh"
 #include "kernels/cuda/ptx/shared.cuh"
 
@@ -43,13 +44,15 @@ struct PartialResults {
   }
 };
 
+enum class Packing : uint8_t { kFp16, kBf16, kFp16WithRange };
+
 // What the score warps work out at a segment's end, while the value warps are still on its last tile.
-template <int Rows, int Panels>
+template <int Rows, int Panels, mla_kv_format Format>
 struct Destinations {
   uint4* rows[Rows];  // null for padding
   float factors[Rows];
   int panel_stride;  // in packets
-  int is_bf16;
+  Packing packing;
 
   // Also writes the row's log-sum-exp. A partial result leaves the cache's scale to the merge, so that it
   // fits its 16-bit type.
@@ -57,10 +60,15 @@ struct Destinations {
                       float total, float decoded_scale, float cache_scale) {
     const bool whole = segment.splits == 1;
     const float lse = reference + __log2f(total);
-    factors[row] = total == 0 ? 0 : __fdividef(decoded_scale * (whole ? cache_scale : 1), total);
+    factors[row] =
+        total == 0 ? 0 : __fdividef(decoded_scale * (whole ? cache_scale : partial_gain(Format)), total);
     if (row == 0) {
       panel_stride = segment.splits * kUnitPackets;
-      is_bf16 = whole ? args.q_is_bf16 : args.partials.is_bf16;
+      if (whole) {
+        packing = args.q_is_bf16 ? Packing::kBf16 : Packing::kFp16;
+      } else {
+        packing = partials_have_ranges(Format, args.q_is_bf16) ? Packing::kFp16WithRange : Packing::kFp16;
+      }
     }
     if (row >= tile.count) {
       rows[row] = nullptr;

@@ -7,6 +7,7 @@
 #include "kernels/cuda/fused/block_pipeline.cuh"
 #include "kernels/cuda/fused/query_loader.cuh"
 #include "kernels/cuda/fused/softmax.cuh"
+#include "kernels/cuda/fused/start.cuh"
 
 namespace mla::fused {
 
@@ -22,35 +23,35 @@ class ScoreWarps {
       : args_(args), shared_(shared), thread_(thread), warp_(thread / 32 % kScoreWarps), lane_(thread % 32) {}
 
   __device__ void run(bool is_helper) {
-    const float key_scale = cache_scale(S::Cache::kFormat, args_.tensors);
-    for_each_segment(args_, [&](const Segment& segment, RowTile rows, int index) {
-      if constexpr (S::kWide) {
-        S::QueryBarrier::sync();  // The value warps bring Q.
-      } else {
-        QueryLoader<S>(args_, shared_, thread_).load(segment, rows, key_scale);
-      }
-      if (S::kHelped && is_helper) return help(segment);
+    walk_plan<S::kScoreWarpsCheckPlan, S::kScoreThreads>(
+        args_, thread_, [&](const Segment& segment, RowTile rows, int index) {
+          if constexpr (S::kWide) {
+            S::QueryBarrier::sync();  // The value warps bring Q.
+          } else {
+            QueryLoader<S>(args_, shared_, thread_).load(segment, rows);
+          }
+          if (S::kHelped && is_helper) return help(segment);
 #pragma unroll
-      for (int i = 0; i < 2 * kGroups; ++i) {
-        references_[i / 2][i % 2] = kNoReference;
-        sums_[i / 2][i % 2] = 0;
-      }
-      // Every row sees the tokens between these two.
-      const int open_begin = first_visible(segment.sequence.kv_len - 1, args_.window);
-      const int open_end = min(segment.token_end, segment.sequence.position_of(0) + 1);
-      for (int begin = segment.token_begin; begin < segment.token_end; begin += S::kTokens) {
-        Scores scores = {};
-        multiply<0, S::kOwnBlocks>(scores);
-        if constexpr (S::kHelped) add_help(scores);
-        scale(scores);
-        if (begin < open_begin || begin + S::kTokens > open_end || !has_tokens() || args_.soft_cap != 0) {
-          apply_soft_cap(scores, args_.soft_cap);
-          mask(scores, begin);
-        }
-        send_weights(scores);
-      }
-      send_destinations(args_.schedule.plan[index], key_scale);
-    });
+          for (int i = 0; i < 2 * kGroups; ++i) {
+            references_[i / 2][i % 2] = kNoReference;
+            sums_[i / 2][i % 2] = 0;
+          }
+          // Every row sees the tokens between these two.
+          const int open_begin = first_visible(segment.sequence.kv_len - 1, args_.window);
+          const int open_end = min(segment.token_end, segment.sequence.position_of(0) + 1);
+          for (int begin = segment.token_begin; begin < segment.token_end; begin += S::kTokens) {
+            Scores scores = {};
+            multiply<0, S::kOwnBlocks>(scores);
+            if constexpr (S::kHelped) add_help(scores);
+            scale(scores);
+            if (begin < open_begin || begin + S::kTokens > open_end || !has_tokens() || args_.soft_cap != 0) {
+              apply_soft_cap(scores, args_.soft_cap);
+              mask(scores, begin);
+            }
+            send_weights(scores);
+          }
+          send_destinations(args_.schedule.plan[index]);
+        });
   }
 
  private:
@@ -226,8 +227,9 @@ class ScoreWarps {
 #pragma unroll
     for (int i = 0; i < 2 * kGroups; ++i) {
       const float4 warps = reinterpret_cast<const float4&>(shared_.warp_peaks[row_of(i / 2) + i % 2]);
-      rescales[i / 2][i % 2] =
-          raise_reference(references_[i / 2][i % 2], fmaxf(fmaxf(warps.x, warps.y), fmaxf(warps.z, warps.w)));
+      const float peak = fmaxf(fmaxf(warps.x, warps.y), fmaxf(warps.z, warps.w));
+      const float low = fminf(fminf(warps.x, warps.y), S::kTokens > 32 ? fminf(warps.z, warps.w) : peak);
+      rescales[i / 2][i % 2] = raise_reference<S::kBf16>(references_[i / 2][i % 2], peak, low);
       sums_[i / 2][i % 2] *= rescales[i / 2][i % 2];
     }
     if (thread_ >= 4) return;
@@ -235,7 +237,7 @@ class ScoreWarps {
     for (int i = 0; i < 2 * kGroups; ++i) message.rescales[row_of(i / 2) + i % 2] = rescales[i / 2][i % 2];
   }
 
-  __device__ void send_destinations(const Segment segment, float key_scale) {
+  __device__ void send_destinations(const Segment segment) {
     reduce_rows(sums_, shared_.warp_sums, [](float a, float b) { return a + b; });
 #pragma unroll
     for (int i = 0; i < 2 * kGroups; ++i) {
@@ -247,7 +249,7 @@ class ScoreWarps {
       const float4 warps = reinterpret_cast<const float4&>(shared_.warp_sums[thread_]);
       message.destinations.set(args_, segment, row_tile_of(args_, segment.sequence), thread_,
                                shared_.references[thread_], (warps.x + warps.y) + (warps.z + warps.w),
-                               S::Cache::kDecodedScale, key_scale);
+                               S::Cache::kDecodedScale, cache_scale(S::Cache::kFormat, args_.tensors));
     }
     send_message();
   }

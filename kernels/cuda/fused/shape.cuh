@@ -63,6 +63,7 @@ struct Shape {
 
   // At 64 rows only the value warps have the registers to read all of Q at once.
   static constexpr int kQueryThreads = kWide ? kValueThreads : kScoreThreads;
+  static constexpr bool kScoreWarpsCheckPlan = kWide;  // It falls to the role that does not read Q.
   // From one chunk of a row of Q to the next. The padding puts them in different banks.
   static constexpr int kQueryStride = 16 * Rows + 16;
 
@@ -75,7 +76,7 @@ struct Shape {
   struct alignas(128) Message {
     union {
       uint16_t weights[Tokens * Rows];
-      Destinations<Rows, kValueWarps> destinations;
+      Destinations<Rows, kValueWarps, Cache::kFormat> destinations;
     };
     float rescales[Rows];
     int rescaled;
@@ -90,6 +91,7 @@ struct Shape {
     ptx::PhaseBarrier help_empty;
     ptx::PhaseBarrier results_out;
     MergeAgenda agenda;
+    float unread;  // where a copy lands that only serves to fill L1
     alignas(16) float row_scales[Rows];
     alignas(16) TokenSpan row_spans[Rows];
     float warp_peaks[Rows][kScoreWarps];

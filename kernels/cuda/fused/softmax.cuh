@@ -12,13 +12,16 @@ namespace mla::fused {
 // Finite, so that a masked score less the reference is -inf and no NaN.
 inline constexpr float kNoReference = -FLT_MAX;
 
-// A new maximum weighs 2^6, which keeps small weights above fp16's underflow, and no weight passes 2^15.
+// No weight passes 2^15, which fp16 holds.
 __device__ __forceinline__ bool outgrows(float score, float reference) { return score - reference > 15; }
 
+// A new maximum weighs 2^6, which leaves later scores room to rise. But one that towers over `low`, a low
+// score near it, is a sink: it weighs up to 2^14, so that the other weights stay above fp16's underflow.
 // Returns the factor for the sums so far.
-__device__ __forceinline__ float raise_reference(float& reference, float peak) {
+template <bool Bf16Weights>
+__device__ __forceinline__ float raise_reference(float& reference, float peak, float low) {
   const float old = reference;
-  reference = fmaxf(old, peak - 6);
+  reference = fmaxf(old, Bf16Weights ? peak - 6 : fmaxf(fminf(peak - 6, low + 6), __fadd_ru(peak, -14)));
   return ptx::fast_exp2(old - reference);
 }
 

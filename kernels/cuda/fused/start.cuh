@@ -2,7 +2,7 @@
 // kernel before is still running, and the reads that would follow one another are started together.
 #pragma once
 
-#include "kernels/cuda/fused/work.cuh"
+#include "kernels/cuda/fused/plan_check.cuh"
 #include "kernels/cuda/ptx/global.cuh"
 #include "kernels/cuda/ptx/shared.cuh"
 
@@ -34,8 +34,19 @@ __device__ __forceinline__ void start_cta(const Arguments& args, Shared& shared)
   __syncthreads();
 }
 
-// The page table's entry for the token that is likely `offset` into this CTA's first segment; or null where
-// it may not exist.
+// The walk over the segments of the score warps or the value warps, one of which checks the plan.
+template <bool ChecksPlan, int Threads, typename Body>
+__device__ __forceinline__ void walk_plan(const Arguments& args, int thread, Body&& body) {
+  if constexpr (ChecksPlan) {
+    for_each_segment(args, check_plan(args, thread, Threads, [] {}), body);
+  } else {
+    for_each_segment(
+        args, cta_lane(args), [] {}, body);
+  }
+}
+
+// The page table's entry for the token that is likely `offset` into this CTA's first segment; or, where
+// that may not exist, another word that is safe to read.
 template <typename Args>
 __device__ __forceinline__ const uint32_t* guessed_entry(const Args& args, int offset) {
   const Guess& guess = args.guess;
@@ -43,24 +54,10 @@ __device__ __forceinline__ const uint32_t* guessed_entry(const Args& args, int o
   const int sequence = guess.splits.quotient(cta_lane(args));
   const int split = cta_lane(args) - sequence * guess.splits.value;
   const int page = args.page_size.quotient(guess.begin + split * guess.split_tokens + offset);
-  if (guess.splits.value == 0 || sequences.kv_indptr != nullptr || page >= guess.pages) return nullptr;
+  if (guess.splits.value == 0 || sequences.kv_indptr != nullptr || page >= guess.pages)
+    return reinterpret_cast<const uint32_t*>(args.schedule.plan + cta_lane(args));
   return static_cast<const uint32_t*>(
       index_address(sequences.page_ids, sequences.page_id_type, sequence * sequences.table_width + page));
-}
-
-// By warps that have nothing to do yet. Q would be read only after the plan has come; this guesses where it
-// is. A prefetch cannot fault, so a wrong guess costs nothing.
-__device__ __forceinline__ void prefetch_query(const Arguments& args, int qk_dim, int thread) {
-  if (args.guess.splits.value == 0) return;
-  constexpr int kLineColumns = 64;
-  const int sequence = args.guess.splits.quotient(cta_lane(args));
-  const int row_lines = ceil_div(qk_dim, kLineColumns);
-  const int row = thread / row_lines;
-  const QueryRow place = query_row(args, cta_row_tile(args) * args.partials.rows + row);
-  if (row >= args.partials.rows || place.query >= args.q_len) return;
-  ptx::prefetch_to_l1(query_address(args.tensors, args.partials.panels * kPanelColumns,
-                                    sequence * args.q_len + place.query, place.head,
-                                    thread % row_lines * kLineColumns));
 }
 
 }  // namespace mla::fused

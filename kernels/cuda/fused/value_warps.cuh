@@ -4,6 +4,7 @@
 #include "kernels/cuda/fused/block_pipeline.cuh"
 #include "kernels/cuda/fused/merge.cuh"
 #include "kernels/cuda/fused/query_loader.cuh"
+#include "kernels/cuda/fused/start.cuh"
 
 namespace mla::fused {
 
@@ -11,6 +12,7 @@ template <typename S>
 class ValueWarps {
   using Engine = typename S::ValueEngine;
   using Message = typename S::Message;
+  using RowDestinations = Destinations<S::kRows, S::kValueWarps, S::Cache::kFormat>;
   static constexpr int kGroups = S::kRows / 8;
   static constexpr int kParts = kPanelColumns / 16;
   static constexpr int kRunLog2 = S::Cache::kValueRun / 2;
@@ -20,18 +22,24 @@ class ValueWarps {
       : args_(args), shared_(shared), thread_(thread), panel_(thread / 32), lane_(thread % 32) {}
 
   __device__ void run() {
-    for_each_segment(args_, [&](const Segment& segment, [[maybe_unused]] RowTile rows, int /*index*/) {
-      // The score warps were done with the last Q before they sent its destinations.
-      if constexpr (S::kWide)
-        QueryLoader<S>(args_, shared_, thread_)
-            .load(segment, rows, cache_scale(S::Cache::kFormat, args_.tensors));
+    walk_plan<!S::kScoreWarpsCheckPlan, S::kValueThreads>(
+        args_, thread_, [&](const Segment& segment, [[maybe_unused]] RowTile rows, int /*index*/) {
+          // The score warps were done with the last Q before they sent its destinations.
+          if constexpr (S::kWide) QueryLoader<S>(args_, shared_, ptx::unhoisted(thread_)).load(segment, rows);
 #pragma unroll
-      for (int i = 0; i < kParts * kGroups * 4; ++i) sums_[i / 4 / kGroups][i / 4 % kGroups][i % 4] = 0;
-      for (int left = segment.token_end - segment.token_begin; left > 0; left -= S::kTokens) add_tile();
-      const auto& destinations = await_message().destinations;
-      destinations.is_bf16 ? finish<true>(destinations) : finish<false>(destinations);
-      release_message();
-    });
+          for (int i = 0; i < kParts * kGroups * 4; ++i) sums_[i / 4 / kGroups][i / 4 % kGroups][i % 4] = 0;
+          for (int left = segment.token_end - segment.token_begin; left > 0; left -= S::kTokens) add_tile();
+          const auto& destinations = await_message().destinations;
+          if (partials_have_ranges(S::Cache::kFormat, true) &&
+              destinations.packing == Packing::kFp16WithRange) {
+            finish<Packing::kFp16WithRange>(destinations);
+          } else if (S::kBf16 || destinations.packing == Packing::kBf16) {
+            finish<Packing::kBf16>(destinations);
+          } else {
+            finish<Packing::kFp16>(destinations);
+          }
+          release_message();
+        });
   }
 
  private:
@@ -82,8 +90,31 @@ class ValueWarps {
     }
   }
 
-  template <bool Bf16>
-  __device__ void finish(const Destinations<S::kRows, S::kValueWarps>& destinations) {
+  // One of this thread's eight columns of a group's even or odd row.
+  __device__ float sum_at(int group, int row, int column) const {
+    return sums_[column / 2][group][column % 2 * 2 + row];
+  }
+
+  // The lanes that share a row trade 16-bit values, so they need the same range.
+  __device__ void find_ranges(const RowDestinations& destinations, RangePair (&ranges)[kGroups]) const {
+#pragma unroll
+    for (int group = 0; group < kGroups; ++group) {
+      const float2 factors = reinterpret_cast<const float2&>(destinations.factors[row_of(group)]);
+      ranges[group] = {bound_of<8>([&](int j) { return sum_at(group, 0, j); }) * factors.x,
+                       bound_of<8>([&](int j) { return sum_at(group, 1, j); }) * factors.y};
+    }
+#pragma unroll
+    for (int lanes = 4; lanes < 32; lanes *= 2) {
+#pragma unroll
+      for (RangePair& pair : ranges) pair.widen_to_lane(lanes);
+    }
+  }
+
+  template <Packing How>
+  __device__ void finish(const RowDestinations& destinations) {
+    constexpr bool kRanged = How == Packing::kFp16WithRange;
+    RangePair ranges[kGroups];
+    if constexpr (kRanged) find_ranges(destinations, ranges);
     const int column = panel_ * destinations.panel_stride + packet_in_panel();
 #pragma unroll
     for (int group = 0; group < kGroups; ++group) {
@@ -92,11 +123,13 @@ class ValueWarps {
       uint4 packets[2];
 #pragma unroll
       for (int i = 0; i < 2; ++i) {
+        float factor = i == 0 ? factors.x : factors.y;
+        if constexpr (kRanged) factor = ranges[group][i].fitted(factor);
         float values[8];
 #pragma unroll
-        for (int j = 0; j < 8; ++j)
-          values[j] = sums_[j / 2][group][j % 2 * 2 + i] * (i == 0 ? factors.x : factors.y);
-        packets[i] = gather_columns(ptx::pack_eight(Bf16, values));
+        for (int j = 0; j < 8; ++j) values[j] = sum_at(group, i, j) * factor;
+        packets[i] = gather_columns(ptx::pack_eight(How == Packing::kBf16, values));
+        if constexpr (kRanged) packets[i] = ranges[group][i].mark(packets[i]);
       }
 #pragma unroll
       for (int i = 0; i < 2; ++i) {

@@ -4,7 +4,10 @@
 // row_tile_of() and query_row().
 #pragma once
 
+#include "kernels/common/padding.hpp"
 #include "kernels/cuda/fused/arguments.hpp"
+#include "kernels/cuda/ptx/global.cuh"
+#include "kernels/cuda/ptx/shared.cuh"
 
 namespace mla::fused {
 
@@ -40,10 +43,12 @@ __device__ __forceinline__ QueryRow query_row(const Arguments& args, int row) {
   return {query, row - query * args.heads.value};
 }
 
-// `index` is for a body that cannot spare the registers for the segment, and reads it again.
+inline constexpr int kPlanCheckBarrier = 4;
+
+// For the role that has checked the plan (plan_check.cuh). `index` is for a body that cannot spare the
+// registers for the segment, and reads it again.
 template <typename Args, typename Body>
-__device__ __forceinline__ void for_each_segment(const Args& args, int lane, Body&& body) {
-  int index = lane;
+__device__ __forceinline__ void for_each_segment(const Args& args, int index, Body&& body) {
   do {
     const Segment segment = args.schedule.plan[index];
     const RowTile rows = row_tile_of(args, segment.sequence);
@@ -52,9 +57,39 @@ __device__ __forceinline__ void for_each_segment(const Args& args, int lane, Bod
   } while (index != 0);
 }
 
-template <typename Args, typename Body>
-__device__ __forceinline__ void for_each_segment(const Args& args, Body&& body) {
-  for_each_segment(args, cta_lane(args), body);
+// For the other roles, which start at the CTA's lane. They wait for the kernel before within the loop, so
+// that what the compiler moves out of it is done by then; and for the check once they have asked for their
+// entry. Returns the last entry.
+template <typename Args, typename FirstReads, typename Body>
+__device__ __forceinline__ int for_each_segment(const Args& args, int index, FirstReads&& first_reads,
+                                                Body&& body) {
+  for (;;) {
+    const bool starting = index == cta_lane(args);
+    if (starting) {
+      ptx::follow_previous_kernel();
+      first_reads();
+    }
+    const Segment segment = args.schedule.plan[index];
+    if (starting && __any_sync(ptx::kAllLanes, ptx::any_of_threads<kPlanCheckBarrier>(blockDim.x, false))) {
+      ptx::sync_threads<kPlanCheckBarrier>(blockDim.x);
+      index += args.schedule.entries;
+      continue;
+    }
+    const RowTile rows = row_tile_of(args, segment.sequence);
+    if (segment.exists() && rows.count > 0) body(segment, rows, index);
+    if (segment.next == 0) return index;
+    index = segment.next;
+  }
+}
+
+// By the first `Threads` threads of every CTA.
+template <int Threads, typename Args>
+__device__ __forceinline__ void clear_padding(const Args& args, int v_dim) {
+  if (args.tensors.rows == 0) return;
+  constexpr int kWarps = Threads / 32;
+  Padding::of(args.sequences, args.tensors, args.batch, args.q_len, args.heads.value, v_dim)
+      .clear(blockIdx.x * kWarps + threadIdx.x / 32, gridDim.x * kWarps, threadIdx.x % 32, 32);
+  __syncwarp();
 }
 
 }  // namespace mla::fused

@@ -41,6 +41,7 @@ struct Arguments {
   Divisor heads;
   Divisor group;  // query heads of a KV head
   Divisor head_tiles;
+  int32_t batch;
   int32_t q_len;
   int32_t window;
   float soft_cap;

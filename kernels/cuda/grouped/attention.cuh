@@ -33,7 +33,7 @@ __global__ void __launch_bounds__(S::kThreadBound, 1) attend(const __grid_consta
   // Polling before this CTA's own result is out would only take bandwidth from the others.
   if (threadIdx.x < fused::kMergeThreads) {
     shared.agenda.merge_all<fused::kMergeThreads, S::kPanels, 64>(
-        args, threadIdx.x, tensor_scale_of(S::Cache::kFormat, args.tensors.v_scale),
+        args, threadIdx.x, {S::Cache::kFormat, tensor_scale_of(S::Cache::kFormat, args.tensors.v_scale)},
         [&] { shared.results_out.wait(0); });
   }
 }
@@ -46,7 +46,6 @@ Variant variant_of() {
           .dim = S::kDim,
           .most_warps = S::kMostWarps,
           .thread_bound = S::kThreadBound,
-          .partials_are_bf16 = S::Cache::kPartialsAreBf16,
           .fixed_bytes = sizeof(Shared),
           .warp_bytes = kWarpRows * S::kResultStride,
           .tile_row_bytes = S::kTileRowBytes};

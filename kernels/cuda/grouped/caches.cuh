@@ -116,8 +116,6 @@ struct Cache {
   static constexpr bool kTokenScales = Format == MLA_KV_INT4_FP8;
   static constexpr bool kComputesInBf16 = Format == MLA_KV_BF16;
   static constexpr ptx::Element kType = kComputesInBf16 ? ptx::Element::kBf16 : ptx::Element::kFp16;
-  // With a scale for each token, a partial result may lie outside fp16's range.
-  static constexpr bool kPartialsAreBf16 = kComputesInBf16 || kTokenScales;
 };
 
 using Bf16Cache = Cache<MLA_KV_BF16, HalfRows, HalfRows>;

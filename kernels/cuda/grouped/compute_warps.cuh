@@ -24,27 +24,39 @@ class ComputeWarp {
       : args_(args), shared_(shared), place_(args.layout, thread), lane_(thread % 32) {}
 
   __device__ void run() {
-    ptx::follow_previous_kernel();
-    prefetch_query();
-    const float key_scale = tensor_scale_of(Cache::kFormat, args_.tensors.k_scale);
-    const float value_scale = tensor_scale_of(Cache::kFormat, args_.tensors.v_scale);
+    const uint16_t* query = guessed_query();
+    ptx::keep_value(reinterpret_cast<uintptr_t>(query), args_.stages < 0);
+    float key_scale;
+    float value_scale;
+    const int first_entry =
+        fused::check_plan(args_, threadIdx.x - kLoadThreads, blockDim.x - kLoadThreads, [&] {
+          key_scale = tensor_scale_of(Cache::kFormat, args_.tensors.k_scale);
+          value_scale = tensor_scale_of(Cache::kFormat, args_.tensors.v_scale);
+#pragma unroll
+          for (int panel = 0; panel < S::kPanels; panel += 4) {
+            if (query != nullptr) ptx::prefetch_to_l1(query + panel * fused::kPanelColumns);
+          }
+        });
     bool results_in_use = false;
-    for_each_queued_segment(args_, shared_, [&](const Segment& segment, RowTile rows) {
-      start_segment(segment, rows, key_scale);
-      const int tokens = 1 << args_.layout.tokens_log2;
-      const bool has_rows = place_.cta_row(args_.layout, 0) < rows.count;
-      int next_slice = has_rows ? segment.token_begin + place_.teammate * kSliceTokens : segment.token_end;
+    for_each_queued_segment<false>(
+        args_, shared_, first_entry, [] {},
+        [&](const Segment& segment, RowTile rows) {
+          start_segment(segment, rows, key_scale);
+          const int tokens = 1 << args_.layout.tokens_log2;
+          const bool has_rows = place_.cta_row(args_.layout, 0) < rows.count;
+          int next_slice =
+              has_rows ? segment.token_begin + place_.teammate * kSliceTokens : segment.token_end;
 #pragma unroll 1
-      for (int begin = segment.token_begin; begin < segment.token_end; begin += tokens)
-        add_tile(begin, min(begin + tokens, segment.token_end), next_slice);
+          for (int begin = segment.token_begin; begin < segment.token_end; begin += tokens)
+            add_tile(begin, min(begin + tokens, segment.token_end), next_slice);
 
-      const TeamResults<S> results(args_, shared_, place_);
-      if (results_in_use) results.meet();
-      results_in_use = true;
-      leave_result();
-      results.meet();
-      results.send(segment, rows, value_scale);
-    });
+          const TeamResults<S> results(args_, shared_, place_);
+          if (results_in_use) results.meet();
+          results_in_use = true;
+          leave_result();
+          results.meet();
+          results.send(segment, rows, value_scale);
+        });
   }
 
  private:
@@ -52,14 +64,13 @@ class ComputeWarp {
     return row_address(args_.tensors.q, q_begin + row.query, row.head);
   }
 
-  // Q would be read only after the plan has come; this guesses where it is. A prefetch cannot fault.
-  __device__ void prefetch_query() const {
+  // Q would be read only after the plan has come; this guesses where this lane's first panel is, or gives
+  // null. A prefetch cannot fault.
+  __device__ const uint16_t* guessed_query() const {
     const QueryRow row = query_row(args_, first_row(args_) + place_.cta_row(args_.layout, lane_ / 4));
-    if (args_.guess.splits.value == 0 || row.query >= args_.q_len) return;
+    if (args_.guess.splits.value == 0 || row.query >= args_.q_len || lane_ % 4 >= S::kPanels) return nullptr;
     const int sequence = args_.guess.splits.quotient(fused::cta_lane(args_));
-    const uint16_t* columns = query_address_of(sequence * args_.q_len, row);
-    for (int panel = lane_ % 4; panel < S::kPanels; panel += 4)
-      ptx::prefetch_to_l1(columns + panel * fused::kPanelColumns);
+    return query_address_of(sequence * args_.q_len, row) + lane_ % 4 * fused::kPanelColumns;
   }
 
   __device__ void start_segment(const Segment& segment, RowTile rows, float key_scale) {
@@ -180,10 +191,14 @@ class ComputeWarp {
                           fused::outgrows(peaks[1], references_[1]) ||
                           (Cache::kTokenScales && value_scale > value_unit_);
     if (!__any_sync(ptx::kAllLanes, outgrown)) return;
+    float lows[2] = {fminf(scores[0], scores[2]), fminf(scores[1], scores[3])};
 #pragma unroll
     for (int lanes = 4; lanes < 32; lanes *= 2) {
 #pragma unroll
       for (float& peak : peaks) peak = fmaxf(peak, __shfl_xor_sync(ptx::kAllLanes, peak, lanes));
+#pragma unroll
+      for (int i = 0; !Cache::kComputesInBf16 && i < 2; ++i)
+        lows[i] = fminf(lows[i], __shfl_xor_sync(ptx::kAllLanes, lows[i], lanes));
     }
     float unit_change = 1;
     if constexpr (Cache::kTokenScales) {
@@ -196,7 +211,7 @@ class ComputeWarp {
     float rescales[2];
 #pragma unroll
     for (int i = 0; i < 2; ++i) {
-      rescales[i] = fused::raise_reference(references_[i], peaks[i]);
+      rescales[i] = fused::raise_reference<Cache::kComputesInBf16>(references_[i], peaks[i], lows[i]);
       totals_[i] *= rescales[i];
       rescales[i] *= unit_change;
     }
@@ -204,20 +219,32 @@ class ComputeWarp {
     for (int i = 0; i < S::kDim / 4; ++i) sums_[i / 4][i % 4] *= rescales[i % 2];
   }
 
-  // Normalised and by rows, in shared memory.
+  // Normalised, by rows and coded like a partial result, in shared memory.
   __device__ void leave_result() {
     __syncwarp();
+    const bool ranged = fused::partials_have_ranges(Cache::kFormat, args_.q_is_bf16);
+    float bounds[2];
+#pragma unroll
+    for (int i = 0; i < 2; ++i)
+      bounds[i] = fused::bound_of<S::kDim / 8>([&](int j) { return sums_[j / 2][j % 2 * 2 + i]; });
 #pragma unroll
     for (int lanes = 4; lanes < 32; lanes *= 2) {
 #pragma unroll
       for (float& total : totals_) total += __shfl_xor_sync(ptx::kAllLanes, total, lanes);
+#pragma unroll
+      for (int i = 0; ranged && i < 2; ++i) bounds[i] += __shfl_xor_sync(ptx::kAllLanes, bounds[i], lanes);
     }
-    const float unit = Values::kDecodedScale * (Cache::kTokenScales ? value_unit_ : 1);
+    const float unit =
+        Values::kDecodedScale * (Cache::kTokenScales ? value_unit_ : fused::partial_gain(Cache::kFormat));
     float factors[2];
 #pragma unroll
     for (int i = 0; i < 2; ++i) {
       if (lane_ < 4) shared_.lses[place_.warp][lane_ * 2 + i] = references_[i] + __log2f(totals_[i]);
       factors[i] = totals_[i] == 0 ? 0 : __fdividef(unit, totals_[i]);
+      if (!ranged) continue;
+      const fused::Range range(bits_of(bounds[i] * factors[i]));
+      if (lane_ < 4) S::result_range(shared_, place_.warp, lane_ * 2 + i) = range;
+      factors[i] = range.fitted(factors[i]);
     }
     store_result_rows<S>(shared_, place_.warp, lane_, sums_, factors);
   }

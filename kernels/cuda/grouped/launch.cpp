@@ -54,9 +54,10 @@ Launch::Launch(Path path, const mla_config& config, const Pipeline& pipeline, co
       row_tiles_(row_tiles(config, pipeline)) {
   Arena state(workspace.state);
   Arena scratch(workspace.scratch);
-  plan_ = state.take<Segment>(shape.plan_entries);
+  plan_ = reinterpret_cast<Segment*>(
+      state.take<std::byte>(fused::plan_bytes(shape.plan_entries, config.step.batch)));
   if (lanes_per_cta(pipeline) > 1) queues_ = state.take<uint32_t>(row_tiles_);
-  store_ = fused::PartialStore(pipeline.heads * pipeline.rows, variant_.dim, variant_.partials_are_bf16,
+  store_ = fused::PartialStore(pipeline.heads * pipeline.rows, variant_.dim,
                                int64_t{shape.slots} * row_tiles_, pipeline.merge, state, scratch);
   size_ = {state.used_bytes(), scratch.used_bytes()};
 }
@@ -72,7 +73,7 @@ void Launch::run(const mla_sequences& sequences, const mla_tensors& tensors, voi
   const mla_geometry& geometry = config_.geometry;
   Arguments arguments{.sequences = sequences,
                       .tensors = tensors,
-                      .schedule = {plan_, Divisor::of(row_tiles_)},
+                      .schedule = {plan_, Divisor::of(row_tiles_), shape_.plan_entries},
                       .guess = fused::guess_for(config_, shape_.even_splits, sequences),
                       .partials = store_.partials(),
                       .queues = queues_,
@@ -83,6 +84,7 @@ void Launch::run(const mla_sequences& sequences, const mla_tensors& tensors, voi
                       .heads = Divisor::of(geometry.heads),
                       .group = Divisor::of(group_size(geometry)),
                       .head_tiles = Divisor::of(head_tiles(config_, pipeline_)),
+                      .batch = config_.step.batch,
                       .q_len = config_.step.q_len,
                       .window = geometry.window,
                       .soft_cap = geometry.soft_cap,

@@ -10,6 +10,7 @@ namespace mla::grouped {
 class Launch {
  public:
   using Pipeline = grouped::Pipeline;
+  static constexpr uint32_t kFlags = MLA_KERNEL_CLEARS_PADDING;
   static constexpr int64_t kMostCtas = INT32_MAX;
   static void prepare(Path path, const mla_device_info& device);
   static int lanes_per_cta(const Pipeline& pipeline) { return greater(pipeline.chunks, 1); }

@@ -37,19 +37,22 @@ class LoadWarps {
     // The table would otherwise be read only after the plan has come.
     const uint32_t* guess = fused::guessed_entry(args_, 2 * threadIdx.x);
     ptx::keep_value(reinterpret_cast<uintptr_t>(guess) ^ tile_row_ ^ kv_head_, args_.stages < 0);
-    ptx::follow_previous_kernel();
-    const uint32_t touched = guess == nullptr ? 0 : *guess;
+    uint32_t touched = 0;
+    const auto touch = [&] { touched = *guess; };
     int jobs = 0;
-    for_each_queued_segment(args_, shared_, [&](const Segment& segment, RowTile rows) {
-      if (segment.splits > 1 && args_.partials.meetings != nullptr) {
-        if (threadIdx.x == kSettlingThread) shared_.agenda.jobs[jobs] = fused::MergeJob(segment, rows);
-        ++jobs;
-      }
-      if (segment.token_begin < segment.token_end) load_segment(segment);
-    });
+    for_each_queued_segment<true>(args_, shared_, fused::cta_lane(args_), touch,
+                                  [&](const Segment& segment, RowTile rows) {
+                                    if (segment.splits > 1 && args_.partials.meetings != nullptr) {
+                                      if (threadIdx.x == kSettlingThread)
+                                        shared_.agenda.jobs[jobs] = fused::MergeJob(segment, rows);
+                                      ++jobs;
+                                    }
+                                    if (segment.token_begin < segment.token_end) load_segment(segment);
+                                  });
     ptx::keep_value(touched, args_.stages < 0);
     if (threadIdx.x == kSettlingThread) shared_.agenda.settle(args_, jobs);
     __syncwarp();
+    fused::clear_padding<kLoadThreads>(args_, S::kDim);
   }
 
  private:

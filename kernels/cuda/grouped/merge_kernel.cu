@@ -6,9 +6,8 @@ namespace {
 
 template <int Dim>
 __global__ void __launch_bounds__(fused::kMergeThreads) merge_splits(const __grid_constant__ Arguments args) {
-  ptx::follow_previous_kernel();
-  fused::merge_own_slices<Dim / fused::kPanelColumns>(args,
-                                                      tensor_scale_of(args.kv_format, args.tensors.v_scale));
+  fused::merge_own_slices<Dim / fused::kPanelColumns>(
+      args, [&] { return tensor_scale_of(args.kv_format, args.tensors.v_scale); });
 }
 
 }  // namespace

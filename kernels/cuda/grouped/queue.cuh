@@ -8,29 +8,36 @@
 
 namespace mla::grouped {
 
-// By all threads. Thread 0 is a loader, and so is ahead of the compute warps.
-template <typename Body>
-__device__ __forceinline__ void for_each_queued_segment(const Arguments& args, Shared& shared, Body&& body) {
+// By all threads. Thread 0 takes the lanes, since as a loader it is ahead of the compute warps.
+template <bool Loaders, typename FirstReads, typename Body>
+__device__ __forceinline__ void for_each_queued_segment(const Arguments& args, Shared& shared,
+                                                        int first_entry, FirstReads&& first_reads,
+                                                        Body&& body) {
   ptx::RingCursor cursor;
-  int lane = fused::cta_lane(args);
   do {
-    fused::for_each_segment(
-        args, lane, [&](const Segment& segment, RowTile rows, int /*index*/) { body(segment, rows); });
+    const auto visit = [&](const Segment& segment, RowTile rows, int /*index*/) { body(segment, rows); };
+    bool stale = false;
+    if constexpr (Loaders) {
+      stale = fused::for_each_segment(args, first_entry, first_reads, visit) >= args.schedule.entries;
+    } else {
+      fused::for_each_segment(args, first_entry, visit);
+    }
     if (args.queues == nullptr) return;
     Ticket& ticket = shared.tickets[cursor.index];
-    if (threadIdx.x == 0) {
-      const uint32_t taken = atomicInc(args.queues + fused::cta_row_tile(args), args.lanes - 1);
+    if (Loaders && threadIdx.x == 0) {
+      const int lane =
+          args.starting_lanes + atomicInc(args.queues + fused::cta_row_tile(args), args.lanes - 1);
       ticket.empty.wait(cursor.parity ^ 1);
-      ticket.lane = args.starting_lanes + taken;
+      ticket.first_entry = lane >= args.lanes ? -1 : stale ? fused::fit_lane(args, lane) : lane;
       ticket.full.arrive();
     }
     __syncwarp();
     ticket.full.wait(cursor.parity);
-    lane = ticket.lane;
+    first_entry = ticket.first_entry;
     ticket.empty.arrive();
     cursor.advance(Shared::kTickets);
     __syncwarp();
-  } while (lane < args.lanes);
+  } while (first_entry >= 0);
 }
 
 }  // namespace mla::grouped

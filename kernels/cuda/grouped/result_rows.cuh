@@ -1,4 +1,4 @@
-// Writes a compute warp's sums, which it holds by columns, as 16-bit rows in shared memory.
+// Writes a compute warp's sums, which it holds by columns, as fp16 rows in shared memory.
 #pragma once
 
 #include "kernels/cuda/grouped/shape.cuh"
@@ -10,7 +10,6 @@ template <typename S>
 __device__ __forceinline__ void store_result_rows(const Shared& shared, int warp, int lane,
                                                   const float (&sums)[S::kDim / 16][4],
                                                   const float (&factors)[2]) {
-  constexpr bool kBf16 = S::Cache::kPartialsAreBf16;
   constexpr int kRun = S::Cache::Values::kRun;
   if constexpr (S::kHopper && kRun == 1) {
     const uint32_t columns = S::result_address(shared, warp, lane % 8) + lane / 8 * 16;
@@ -20,7 +19,7 @@ __device__ __forceinline__ void store_result_rows(const Shared& shared, int warp
 #pragma unroll
       for (int i = 0; i < 4; ++i) {
         const float* pair = &sums[step + i / 2][i % 2 * 2];
-        words[i] = ptx::pack_pair(kBf16, pair[0] * factors[0], pair[1] * factors[1]);
+        words[i] = ptx::pack_pair(false, pair[0] * factors[0], pair[1] * factors[1]);
       }
       ptx::store_transposed(columns + 32 * step, words);
     }
@@ -31,7 +30,7 @@ __device__ __forceinline__ void store_result_rows(const Shared& shared, int warp
 #pragma unroll
       for (int step = 0; step < S::kDim / 16; ++step) {
         const uint32_t pair =
-            ptx::pack_pair(kBf16, sums[step][i] * factors[i], sums[step][i + 2] * factors[i]);
+            ptx::pack_pair(false, sums[step][i] * factors[i], sums[step][i + 2] * factors[i]);
         const uint32_t first = columns + 2 * (16 * step + lane / 4 * kRun);
         if constexpr (kRun == 2) {
           ptx::shared_at<uint32_t>(first) = pair;

@@ -8,7 +8,6 @@ namespace mla::grouped {
 
 template <typename S>
 class TeamResults {
-  static constexpr bool kBf16 = S::Cache::kPartialsAreBf16;
   static constexpr int kPackets = S::kDim / 8;
   static constexpr int kUnit = fused::kUnitPackets;
   static constexpr int kBarrier = fused::MergeAgenda::kMergeBarrier + 1;
@@ -43,8 +42,11 @@ class TeamResults {
       const fused::OutputRow output(args_, segment.sequence.q_begin, rows.first + row);
       if (first == 0) output.set_lse(lse);
 #pragma unroll 2
-      for (int packet = first; packet < kPackets; packet += 4 * size_)
-        output.packets[packet] = join(packet, peak, inverse * cache_scale, args_.q_is_bf16);
+      for (int packet = first; packet < kPackets; packet += 4 * size_) {
+        float sums[8] = {};
+        join(packet, peak, inverse * cache_scale / fused::partial_gain(S::Cache::kFormat), sums);
+        output.packets[packet] = ptx::pack_eight(args_.q_is_bf16, sums);
+      }
       return;
     }
     const fused::PartialResults partial(args_, segment.first_slot, segment.splits);
@@ -52,12 +54,18 @@ class TeamResults {
       ptx::store_coherent(partial.lses + unit_of(segment, row, panel), __float_as_uint(lse));
 #pragma unroll 1
     for (int packet = first; packet < kPackets; packet += 4 * size_) {
+      float sums[8] = {};
+      join(packet, peak, inverse, sums);
       ptx::store_coherent(partial.packets + unit_of(segment, row, packet / kUnit) * kUnit + packet % kUnit,
-                          join(packet, peak, inverse, kBf16));
+                          has_ranges() ? fused::pack_with_range(sums) : ptx::pack_eight(false, sums));
     }
   }
 
  private:
+  __device__ bool has_ranges() const {
+    return fused::partials_have_ranges(S::Cache::kFormat, args_.q_is_bf16);
+  }
+
   __device__ static int unit_of(const Segment& segment, int row, int panel) {
     return (row * S::kPanels + panel) * segment.splits + segment.split;
   }
@@ -75,8 +83,11 @@ class TeamResults {
       if (sent_row >= rows.count) break;
       uint4 packets[S::kPanels];
 #pragma unroll
-      for (int panel = 0; panel < S::kPanels; ++panel)
+      for (int panel = 0; panel < S::kPanels; ++panel) {
         packets[panel] = packet_of(0, own_row, panel * kUnit + packet);
+        if (has_ranges())
+          packets[panel] = S::result_range(shared_, place_.warp, own_row).mark(packets[panel]);
+      }
 #pragma unroll
       for (int panel = 0; panel < S::kPanels; ++panel)
         ptx::store_coherent(partial.packets + unit_of(segment, sent_row, panel) * kUnit + packet,
@@ -91,17 +102,16 @@ class TeamResults {
     return ptx::shared_at<uint4>(S::result_address(shared_, warp_of(mate), own_row) + 16 * packet);
   }
 
-  __device__ uint4 join(int packet, float peak, float scale, bool as_bf16) const {
-    float sums[8] = {};
+  __device__ void join(int packet, float peak, float scale, float (&sums)[8]) const {
 #pragma unroll 2
     for (int mate = 0; mate < size_; ++mate) {
-      const float weight = ptx::fast_exp2(lse_of(mate) - peak) * scale;
+      const float unit = has_ranges() ? S::result_range(shared_, warp_of(mate), row_).unit() : 1;
+      const float weight = ptx::fast_exp2(lse_of(mate) - peak) * (scale * unit);
       float values[8];
-      ptx::unpack_eight(kBf16, packet_of(mate, row_, packet), values);
+      ptx::unpack_eight(false, packet_of(mate, row_, packet), values);
 #pragma unroll
       for (int i = 0; i < 8; ++i) sums[i] += weight * values[i];
     }
-    return ptx::pack_eight(as_bf16, sums);
   }
 
   const Arguments& args_;

@@ -12,7 +12,7 @@ namespace mla::grouped {
 struct Ticket {
   ptx::PhaseBarrier full;
   ptx::PhaseBarrier empty;
-  int lane;
+  int first_entry;  // of the plan, or -1 if no lane is left
 };
 
 // The compute warps' results follow it, and then the stages.
@@ -65,6 +65,11 @@ struct Shape {
 
   __device__ static uint32_t result_address(const Shared& shared, int warp, int row) {
     return ptx::shared_address(&shared) + sizeof(Shared) + (warp * kWarpRows + row) * kResultStride;
+  }
+
+  // It lies in the row's padding.
+  __device__ static fused::Range& result_range(const Shared& shared, int warp, int row) {
+    return ptx::shared_at<fused::Range>(result_address(shared, warp, row) + 2 * Dim);
   }
 
   // Row head x tokens + token of each array belongs to that head and token.

@@ -14,7 +14,6 @@ struct Variant {
   int dim;
   int most_warps;
   int thread_bound;  // an SM has the registers for this many threads
-  bool partials_are_bf16;
   // Shared memory: for the CTA, for each compute warp, and for each token and head of each stage.
   int fixed_bytes;
   int warp_bytes;

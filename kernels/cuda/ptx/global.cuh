@@ -57,9 +57,17 @@ __device__ __forceinline__ void prefetch_tensor_map(const void* tensor_map) {
 }
 
 // Makes the compiler work a value out by this point, even if nothing else needs it. `never` must be false,
-// and unknown to the compiler.
+// and unknown to the compiler. A branch here would make it take the warp for diverged from then on.
 __device__ __forceinline__ void keep_value(uint32_t value, bool never) {
-  if (never && value == 0) __trap();
+  asm volatile("{ .reg .pred store; setp.ne.u32 store, %1, 0; @store st.shared.u32 [%0], %0; }" ::"r"(value),
+               "r"(static_cast<uint32_t>(never)));
+}
+
+// Keeps what is worked out from a value inside the loop around it, where it takes no register from other
+// code.
+__device__ __forceinline__ int unhoisted(int value) {
+  asm volatile("" : "+r"(value));
+  return value;
 }
 
 __device__ __forceinline__ void prefetch_to_l1(const void* address) {

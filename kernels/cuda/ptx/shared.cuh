@@ -16,27 +16,31 @@ __device__ __forceinline__ T& shared_at(uint32_t address) {
   return *static_cast<T*>(__cvta_shared_to_generic(address));
 }
 
-// A barrier among `Threads` threads of the CTA.
-template <int Id, int Threads>
-struct NamedBarrier {
-  __device__ static void sync() { asm volatile("bar.sync %0, %1;" ::"n"(Id), "n"(Threads) : "memory"); }
-
-  __device__ static bool any(bool vote) {
-    uint32_t result;
-    asm volatile(
-        "{ .reg .pred vote, any; setp.ne.u32 vote, %1, 0; bar.red.or.pred any, %2, %3, vote; selp.u32 %0, 1, "
-        "0, any; }"
-        : "=r"(result)
-        : "r"(static_cast<uint32_t>(vote)), "n"(Id), "n"(Threads)
-        : "memory");
-    return result != 0;
-  }
-};
-
 template <int Id>
 __device__ __forceinline__ void sync_threads(int threads) {
   asm volatile("bar.sync %0, %1;" ::"n"(Id), "r"(threads) : "memory");
 }
+
+// Also a barrier.
+template <int Id>
+__device__ __forceinline__ bool any_of_threads(int threads, bool vote) {
+  uint32_t result;
+  asm volatile(
+      "{ .reg .pred vote, any; setp.ne.u32 vote, %1, 0; bar.red.or.pred any, %2, %3, vote; selp.u32 %0, 1, "
+      "0, "
+      "any; }"
+      : "=r"(result)
+      : "r"(static_cast<uint32_t>(vote)), "n"(Id), "r"(threads)
+      : "memory");
+  return result != 0;
+}
+
+// A barrier among `Threads` threads of the CTA.
+template <int Id, int Threads>
+struct NamedBarrier {
+  __device__ static void sync() { asm volatile("bar.sync %0, %1;" ::"n"(Id), "n"(Threads) : "memory"); }
+  __device__ static bool any(bool vote) { return any_of_threads<Id>(Threads, vote); }
+};
 
 // An mbarrier. It lives in shared memory.
 class PhaseBarrier {

@@ -74,6 +74,9 @@ MLA_DEVICE float maximum(float a, float b) { return __builtin_fmaxf(a, b); }  //
 
 MLA_DEVICE Words4 load_streaming(const Words4* address) { return __builtin_nontemporal_load(address); }
 
+// Into a scalar register. All lanes must have the same value.
+MLA_DEVICE int uniform(int value) { return __builtin_amdgcn_readfirstlane(value); }
+
 // Into scalar registers, from memory that this kernel does not write.
 template <typename T>
 MLA_DEVICE T load_uniform(const T* address) {

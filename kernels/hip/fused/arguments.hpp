@@ -29,10 +29,12 @@ struct AttentionArguments {
   Divisor tasks;  // kv_heads x row_tiles
   Divisor xcds;
   int32_t groups;
+  int32_t q_len;
 };
 
 struct MergeArguments {
   mla_geometry geometry;
+  mla_sequences sequences;
   mla_rows out;
   float* lse;
   const Segment* firsts;  // each sequence's first split
@@ -40,6 +42,7 @@ struct MergeArguments {
   int32_t column_lanes;  // 64, or 16 so that a wave reads four splits at once
   int32_t panels;        // of 4 x column_lanes columns
   int32_t items;         // batch x rows x panels, one for each wave
+  int32_t q_len;
 };
 
 struct PlanArguments {

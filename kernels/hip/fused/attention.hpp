@@ -47,15 +47,15 @@ class Accumulator {
       MLA_UNROLL
       for (int i = 0; i < 8; ++i)
         rows[i] = tile.rows[token_of((strip + i / 4) % kStrips, i % 4)] + Tile<V>::kValuesOffset;
-      Products<V>::add_values(rows, (wave_index() * 16 + thread_index() % 16) * kColumns,
-                              Products<V>::weights(scores[strip], scores[strip + 1]), sums_);
+      HalfProducts<V>::add_values(rows, (wave_index() * 16 + thread_index() % 16) * kColumns,
+                                  HalfProducts<V>::weights(scores[strip], scores[strip + 1]), sums_);
     }
   }
 
   MLA_DEVICE void write(const AttentionArguments& args) const {
     const mla_geometry& geometry = args.geometry;
     const float value_scale = scale_of<V>(V.gqa ? args.tensors.v_scale : args.tensors.k_scale);
-    const float unit = exp2_of(-Products<V>::kPeakExponent);
+    const float unit = exp2_of(-HalfProducts<V>::kPeakExponent);
     const float total = reduce_lanes(total_, 16, add) * unit;
     if (!row_.exists) return;
     const bool writes_total = thread_index() < 16;
@@ -118,7 +118,7 @@ class Accumulator {
     MLA_UNROLL
     for (Floats4& sum : sums_) sum *= decay;
     update(scores, [&](float score, int /*token*/) {
-      constexpr float kExponent = Products<V>::kPeakExponent;
+      constexpr float kExponent = HalfProducts<V>::kPeakExponent;
       const float weight = exp2_of(kExponent == 0 ? score - peak : score - peak + kExponent);
       total_ += weight;
       return weight;
@@ -176,6 +176,15 @@ MLA_DEVICE void attend_segment(const AttentionArguments& args, const Segment& se
   accumulator.write(reread(args));
 }
 
+// An entry of the plan, for the lengths as they are now.
+MLA_DEVICE Segment segment_at(const AttentionArguments& args, int entry) {
+  const Segment planned = load_uniform(args.plan + entry);
+  const Sequence now =
+      read_sequence(args.sequences, args.page_size.value, args.q_len, planned.sequence.index);
+  return planned.fitted_to({now.index, uniform(now.kv_len), uniform(now.q_begin), uniform(now.q_len)},
+                           args.geometry.window);
+}
+
 template <Variant V>
 MLA_DEVICE void attend(const AttentionArguments& args) {
   const int group = remap_to_xcds(group_index(), args.groups, args.xcds);
@@ -184,7 +193,7 @@ MLA_DEVICE void attend(const AttentionArguments& args) {
   const int kv_head = args.row_tiles.quotient(task);
   const int first_row = (task - kv_head * args.row_tiles.value) * kTileRows;
   do {
-    const Segment segment = load_uniform(args.plan + entry);
+    const Segment segment = segment_at(reread(args), entry);
     const int rows = segment.sequence.q_len * args.group_heads.value;
     if (segment.exists() && first_row < rows) {
       const int wanted = first_row + thread_index() % kTileRows;

@@ -62,9 +62,9 @@ std::string scope_of(const Path& path) {
 
 void require_forms_of(const Variant& variant, int q_dtype, const Faults& faults) {
   require_forms(faults, {q_dtype == MLA_DTYPE_BF16 ? Form::kFloatToBf16 : Form::kFloatToFp16});
-  if (variant.multiplied == Number::kFp8) return;  // check_device has the rest
   const bool bf16 = variant.multiplied == Number::kBf16;
-  require_forms(faults, {bf16 ? Form::kMfmaBf16 : Form::kMfmaFp16});
+  require_forms(faults,
+                {bf16 ? Form::kMfmaBf16 : Form::kMfmaFp16, bf16 ? Form::kFloatToBf16 : Form::kFloatToFp16});
   if (variant.stored == Number::kFp8) require_forms(faults, {bf16 ? Form::kFp8ToBf16 : Form::kFp8ToFp16});
   if (variant.stored == Number::kMxfp4) require_forms(faults, {Form::kFp4ToBf16});
 }
@@ -158,16 +158,24 @@ void Launch::run(const mla_sequences& sequences, const mla_tensors& tensors, voi
                                      .row_tiles = Divisor::of(head_tiles(config_)),
                                      .tasks = Divisor::of(row_tiles(config_, pipeline_)),
                                      .xcds = Divisor::of(pipeline_.xcds),
-                                     .groups = shape_.lanes * row_tiles(config_, pipeline_)};
+                                     .groups = shape_.lanes * row_tiles(config_, pipeline_),
+                                     .q_len = config_.step.q_len};
   modules().of(instance).launch(card, instance.name, attention.groups, attention, stream);
   if (shape_.slots == 0) return;
 
   // A lane has eight splits in flight, so more of them are worth sharing among lanes.
   const int column_lanes = shape_.usual_splits > 8 || geometry.v_dim <= 64 ? 16 : 64;
   const int panels = ceil_div(geometry.v_dim, 4 * column_lanes);
-  const MergeArguments merge{
-      geometry,  tensors.out,  tensors.lse, firsts_,
-      partials_, column_lanes, panels,      config_.step.batch * partials_.rows * panels};
+  const MergeArguments merge{.geometry = geometry,
+                             .sequences = sequences,
+                             .out = tensors.out,
+                             .lse = tensors.lse,
+                             .firsts = firsts_,
+                             .partials = partials_,
+                             .column_lanes = column_lanes,
+                             .panels = panels,
+                             .items = config_.step.batch * partials_.rows * panels,
+                             .q_len = config_.step.q_len};
   modules().schedule.launch(card, "merge_splits", ceil_div(merge.items, kGroupThreads / 64), merge, stream);
 }
 

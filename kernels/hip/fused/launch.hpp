@@ -41,6 +41,7 @@ int row_tiles(const mla_config& config, const Pipeline& pipeline);
 class Launch {
  public:
   using Pipeline = hip::Pipeline;
+  static constexpr uint32_t kFlags = 0;
   static constexpr int64_t kMostCtas = kMostGroups;
   static void prepare(const Path& path, const mla_device_info& device);
   static int lanes_per_cta(const Pipeline& /*pipeline*/) { return 1; }

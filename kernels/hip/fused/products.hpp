@@ -79,12 +79,10 @@ struct HalfProducts {
   }
 };
 
-// Precision `fast`: the cache goes to the MFMAs as it is.
-template <Variant V>
+// Precision `fast`: K goes to the MFMAs as it is. Weights and values stay in fp16, since in fp8 a token that
+// scores 12 below the best would weigh nothing.
 struct Fp8Products {
-  static_assert(kLaneColumns<V> == 8);
   using Fragment = Words2;
-  static constexpr float kPeakExponent = 7;
 
   MLA_DEVICE static Floats4 multiply(Fragment a, Fragment b, Floats4 sums) {
     return mfma_fp8_k32(a, b, sums);
@@ -92,30 +90,9 @@ struct Fp8Products {
   MLA_DEVICE static Fragment key(const uint8_t* row, int column, int step) {
     return load<Words2>(row + column + 32 * step);
   }
-
-  MLA_DEVICE static Fragment weights(Floats4 low, Floats4 high) {
-    return Fragment{floats_to_fp8x4(low), floats_to_fp8x4(high)};
-  }
-
-  MLA_DEVICE static void add_values(const uint8_t* const* rows, int column, Fragment weight, Floats4* sums) {
-    Words2 codes[8];
-    MLA_UNROLL
-    for (int token = 0; token < 8; ++token) codes[token] = key(rows[token], column, 0);
-    MLA_UNROLL
-    for (int c = 0; c < 8; ++c) {
-      // Neighbouring columns share the inner permutes.
-      const auto four_tokens = [&](int token) {
-        const uint32_t interleave = c % 4 < 2 ? 0x05010400 : 0x07030602;
-        return permute(permute(codes[token][c / 4], codes[token + 1][c / 4], interleave),
-                       permute(codes[token + 2][c / 4], codes[token + 3][c / 4], interleave),
-                       c % 2 == 0 ? kLowHalves : kHighHalves);
-      };
-      sums[c] = multiply(Fragment{four_tokens(0), four_tokens(4)}, weight, sums[c]);
-    }
-  }
 };
 
 template <Variant V>
-using Products = std::conditional_t<V.multiplied == Number::kFp8, Fp8Products<V>, HalfProducts<V>>;
+using KeyProducts = std::conditional_t<V.multiplied == Number::kFp8, Fp8Products, HalfProducts<V>>;
 
 }  // namespace mla::hip::MLA_GFX

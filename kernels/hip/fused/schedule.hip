@@ -110,7 +110,8 @@ MLA_DEVICE void merge_rows(const MergeArguments& args) {
   if (item >= args.items) return;
   const int sequence = item / (args.partials.rows * args.panels);
   const int row = item / args.panels - sequence * args.partials.rows;
-  const Segment first = load_uniform(args.firsts + sequence);
+  Segment first = load_uniform(args.firsts + sequence);
+  first.sequence = read_sequence(args.sequences, args.geometry.page_size, args.q_len, sequence);
   if (first.splits > 1 && row < first.sequence.q_len * args.geometry.heads)
     merge_panel(args, first, row, item % args.panels);
 }

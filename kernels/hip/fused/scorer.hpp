@@ -45,8 +45,8 @@ class Scorer {
     Floats4 sums[2] = {};  // two chains, so that an MFMA need not wait for the last
     MLA_UNROLL
     for (int step = 0; step < kSteps; ++step)
-      sums[step % 2] = Products<V>::multiply(Products<V>::key(row, first_column(), step), fragments_[step],
-                                             sums[step % 2]);
+      sums[step % 2] = KeyProducts<V>::multiply(KeyProducts<V>::key(row, first_column(), step),
+                                                fragments_[step], sums[step % 2]);
     tile.scores[wave_index()][thread_index() % kLanes] = (sums[0] + sums[1]) * scale_;
   }
 
@@ -94,7 +94,7 @@ class Scorer {
   }
 
   Words4 stored_[kSteps];
-  typename Products<V>::Fragment fragments_[kSteps];
+  typename KeyProducts<V>::Fragment fragments_[kSteps];
   float scale_ = 0;
 };
 

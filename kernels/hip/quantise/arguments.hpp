@@ -1,5 +1,6 @@
 #pragma once
 
+#include "kernels/common/padding.hpp"
 #include "mla/quantise.h"
 
 namespace mla::hip {
@@ -13,6 +14,11 @@ struct QuantiseArguments {
 struct AppendArguments {
   mla_append_args job;
   int32_t blocks;  // of the wider of K and V
+  int32_t groups;
+};
+
+struct PaddingArguments {
+  Padding padding;
   int32_t groups;
 };
 

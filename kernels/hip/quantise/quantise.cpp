@@ -48,4 +48,12 @@ void enqueue_append(const mla_append_args& args, void* stream) {
   rows_module().launch(card_at(args.device_index), "append_encode", arguments.groups, arguments, stream);
 }
 
+void load_padding(int device_index) { rows_module().function(card_at(device_index), "clear_padding"); }
+
+void enqueue_padding(int device_index, const Padding& padding, void* stream) {
+  constexpr int64_t kHeadThreads = 64;
+  const PaddingArguments arguments{padding, groups_for(kHeadThreads * padding.rows * padding.heads, 256)};
+  rows_module().launch(card_at(device_index), "clear_padding", arguments.groups, arguments, stream);
+}
+
 }  // namespace mla::hip

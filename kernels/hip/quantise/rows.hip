@@ -1,5 +1,5 @@
-// mla_quantise and mla_append. They use the portable codecs, so that both targets write both kinds of fp8,
-// and give the CPU's bits.
+// mla_quantise, mla_append and the clearing of padded rows. The codecs are the portable ones, so that both
+// targets write both kinds of fp8, and give the CPU's bits.
 #include "kernels/cpu/quantise/rows.hpp"
 #include "kernels/hip/device/numbers.hpp"
 #include "kernels/hip/quantise/arguments.hpp"
@@ -80,6 +80,12 @@ MLA_DEVICE void encode_tokens(const AppendArguments& args) {
   });
 }
 
+MLA_DEVICE void clear_rows(const PaddingArguments& args) {
+  args.padding.clear(group_index() * kWaves + wave_index(), args.groups * kWaves, thread_index() % kLanes,
+                     kLanes);
+}
+
+MLA_KERNEL(clear_padding, PaddingArguments, clear_rows)
 MLA_KERNEL(append_encode, AppendArguments, encode_tokens)
 MLA_KERNEL(quantise_search, QuantiseArguments, find_largest)
 MLA_KERNEL(quantise_encode, QuantiseArguments, encode_rows)

@@ -2,6 +2,7 @@
 #pragma once
 
 #include "kernels/cuda/fused/softmax.cuh"
+#include "kernels/cuda/fused/start.cuh"
 #include "kernels/cuda/fused/wide/shape.cuh"
 
 namespace mla::fused::wide {
@@ -22,23 +23,24 @@ class ScoreWarps {
 
   // The segment is read again after its tiles, which is cheaper than the registers to keep it in.
   __device__ void run(bool /*is_helper*/) {
-    for_each_segment(args_, [&](const Segment& segment, RowTile /*rows*/, int index) {
-      const int end = segment.token_end;
-      const int open_begin = first_visible(segment.sequence.kv_len - 1, args_.window);
-      const int open_end = min(end, segment.sequence.position_of(0) + 1);
-      take_query();
-      references_[0] = references_[1] = kNoReference;
-      sums_[0] = sums_[1] = 0;
-      for (int begin = segment.token_begin; begin < end; begin += S::kTokens) {
-        Scores scores;
-        multiply(scores);
-        scale(scores);
-        if (begin < open_begin || begin + S::kTokens > open_end)
-          mask(scores, begin, args_.schedule.plan[index]);
-        send_weights(scores);
-      }
-      send_destinations(args_.schedule.plan[index]);
-    });
+    walk_plan<S::kScoreWarpsCheckPlan, S::kScoreThreads>(
+        args_, threadIdx.x % kGroupThreads, [&](const Segment& segment, RowTile /*rows*/, int index) {
+          const int end = segment.token_end;
+          const int open_begin = first_visible(segment.sequence.kv_len - 1, args_.window);
+          const int open_end = min(end, segment.sequence.position_of(0) + 1);
+          take_query();
+          references_[0] = references_[1] = kNoReference;
+          sums_[0] = sums_[1] = 0;
+          for (int begin = segment.token_begin; begin < end; begin += S::kTokens) {
+            Scores scores;
+            multiply(scores);
+            scale(scores);
+            if (begin < open_begin || begin + S::kTokens > open_end)
+              mask(scores, begin, args_.schedule.plan[index]);
+            send_weights(scores);
+          }
+          send_destinations(args_.schedule.plan[index]);
+        });
   }
 
  private:
@@ -121,12 +123,20 @@ class ScoreWarps {
   __device__ void send_weights(Scores& scores) {
 #pragma unroll
     for (int half = 0; half < 2; ++half) {
-      float peak = -INFINITY;
+      float peaks[2] = {-INFINITY, -INFINITY};  // of the tile's earlier and later tokens
 #pragma unroll
-      for (int i = 0; i < S::kTokens / 4; ++i) peak = fmaxf(peak, scores[i / 2][2 * half + i % 2]);
+      for (int i = 0; i < S::kTokens / 4; ++i)
+        peaks[i / (S::kTokens / 8)] = fmaxf(peaks[i / (S::kTokens / 8)], scores[i / 2][2 * half + i % 2]);
+      float peak = fmaxf(peaks[0], peaks[1]);
       peak = fmaxf(peak, __shfl_xor_sync(ptx::kAllLanes, peak, 1));
       peak = fmaxf(peak, __shfl_xor_sync(ptx::kAllLanes, peak, 2));
-      const float rescale = outgrows(peak, references_[half]) ? raise_reference(references_[half], peak) : 1;
+      const bool outgrown = outgrows(peak, references_[half]);
+      float low = fminf(peaks[0], peaks[1]);
+      if (!S::kBf16 && __any_sync(ptx::kAllLanes, outgrown)) {
+        low = fminf(low, __shfl_xor_sync(ptx::kAllLanes, low, 1));
+        low = fminf(low, __shfl_xor_sync(ptx::kAllLanes, low, 2));
+      }
+      const float rescale = outgrown ? raise_reference<S::kBf16>(references_[half], peak, low) : 1;
       if (threadIdx.x % 4 == 0) shared_.rescales[stage_.index][first_own_row() + 8 * half] = rescale;
       sums_[half] *= rescale;
     }

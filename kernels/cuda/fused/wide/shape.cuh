@@ -25,6 +25,7 @@ struct Shape {
   static constexpr int kHeldQueryColumns = 320;
   static constexpr bool kBf16 = Format == MLA_KV_BF16;
   static constexpr bool kQueryInRing = true;
+  static constexpr bool kScoreWarpsCheckPlan = true;
   static constexpr Mergers kMergers = Mergers::kValueWarps;
   using Tile = TileLayout<16, kTokens, kQkDim>;
 
@@ -48,7 +49,7 @@ struct Shape {
     ptx::PhaseBarrier destinations_empty;
     MergeAgenda agenda;
     float rescales[kStages][kRows];
-    Destinations<kRows, kValuePanels> destinations;
+    Destinations<kRows, kValuePanels, Format> destinations;
     alignas(1024) uint16_t query_rest[kRows * (kQkDim - kHeldQueryColumns)];
 
     __device__ void init_barriers(int lane) {

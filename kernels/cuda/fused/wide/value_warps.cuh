@@ -1,6 +1,7 @@
 // Two warpgroups, each with half the columns of the output.
 #pragma once
 
+#include "kernels/cuda/fused/start.cuh"
 #include "kernels/cuda/fused/wide/shape.cuh"
 
 namespace mla::fused::wide {
@@ -22,16 +23,17 @@ class ValueWarps {
         first_panel_(__shfl_sync(ptx::kAllLanes, thread / kGroupThreads * kPanels, 0)) {}
 
   __device__ void run() {
-    for_each_segment(args_, [&](const Segment& segment, RowTile /*rows*/, int /*index*/) {
-      int left = segment.token_end - segment.token_begin;
-      shared_.tile_scored[stage_.index].wait(stage_.parity);  // Q
-      release_stage();
+    walk_plan<!S::kScoreWarpsCheckPlan, S::kValueThreads>(
+        args_, thread_, [&](const Segment& segment, RowTile /*rows*/, int /*index*/) {
+          int left = segment.token_end - segment.token_begin;
+          shared_.tile_scored[stage_.index].wait(stage_.parity);  // Q
+          release_stage();
 #pragma unroll
-      for (int i = 0; i < kParts * kPartGroups * 4; ++i)
-        sums_[i / 4 / kPartGroups][i / 4 % kPartGroups][i % 4] = 0;
-      for (; left > 0; left -= S::kTokens) add_tile();
-      finish();
-    });
+          for (int i = 0; i < kParts * kPartGroups * 4; ++i)
+            sums_[i / 4 / kPartGroups][i / 4 % kPartGroups][i % 4] = 0;
+          for (; left > 0; left -= S::kTokens) add_tile();
+          finish();
+        });
   }
 
  private:
@@ -69,32 +71,60 @@ class ValueWarps {
     release_stage();
   }
 
-  // Four lanes share 32 columns of a row in pairs, and trade them until each has a packet. Q, the cache and
-  // partial results all have one type here.
+  // Q and the cache have one type here.
   __device__ void finish() {
     shared_.destinations_full.wait(segment_parity_);
+    if (S::kBf16 && shared_.destinations.packing == Packing::kFp16WithRange) {
+      write<Packing::kFp16WithRange>();
+    } else {
+      write<S::kBf16 ? Packing::kBf16 : Packing::kFp16>();
+    }
+    shared_.destinations_empty.arrive();
+    segment_parity_ ^= 1;
+  }
+
+  // The same for the four lanes that share a row.
+  __device__ RangePair find_ranges() const {
+    const auto bound = [&](int half) {
+      return bound_of<2 * kParts * kPartGroups>(
+                 [&](int i) { return sums_[i / 2 / kPartGroups][i / 2 % kPartGroups][2 * half + i % 2]; }) *
+             shared_.destinations.factors[first_own_row() + 8 * half];
+    };
+    RangePair ranges(bound(0), bound(1));
+    ranges.widen_to_lane(1);
+    ranges.widen_to_lane(2);
+    return ranges;
+  }
+
+  // Four lanes share 32 columns of a row in pairs, and trade them until each has a packet.
+  template <Packing How>
+  __device__ void write() const {
+    constexpr bool kRanged = How == Packing::kFp16WithRange;
     const auto& destinations = shared_.destinations;
+    RangePair ranges;
+    if constexpr (kRanged) ranges = find_ranges();
 #pragma unroll
     for (int half = 0; half < 2; ++half) {
       uint4* row = destinations.rows[first_own_row() + 8 * half];
-      const float factor = destinations.factors[first_own_row() + 8 * half];
+      float factor = destinations.factors[first_own_row() + 8 * half];
+      if constexpr (kRanged) factor = ranges[half].fitted(factor);
 #pragma unroll
       for (int group = 0; group < kParts * kPartGroups; group += 4) {
         uint32_t words[4];
 #pragma unroll
         for (int i = 0; i < 4; ++i) {
           const float* pair = &sums_[group / kPartGroups][group % kPartGroups + i][2 * half];
-          words[i] = ptx::pack_pair(S::kBf16, pair[0] * factor, pair[1] * factor);
+          words[i] = ptx::pack_pair(How == Packing::kBf16, pair[0] * factor, pair[1] * factor);
         }
         exchange_words(words, 1, 1);
         exchange_words(words, 2, 2);
         const int packet = (first_panel_ + group / kUnitPackets) * destinations.panel_stride +
                            group % kUnitPackets + thread_ % 4;
-        if (row != nullptr) ptx::store_coherent(row + packet, uint4{words[0], words[1], words[2], words[3]});
+        uint4 packed{words[0], words[1], words[2], words[3]};
+        if constexpr (kRanged) packed = ranges[half].mark(packed);
+        if (row != nullptr) ptx::store_coherent(row + packet, packed);
       }
     }
-    shared_.destinations_empty.arrive();
-    segment_parity_ ^= 1;
   }
 
   const Arguments& args_;
