@@ -4,6 +4,9 @@
 // Among thousands of random tokens, a lost one changes nothing. So tokens at every kind of edge are planted:
 // each scores about as high as the best random token for one query row of its KV head, and has a value of
 // its own.
+//
+// A model's first token is a sink: it scores far above the rest and has almost no value, so the result is
+// made of weights that fp16 barely holds. The first row of the first sequence has such a token.
 #pragma once
 
 #include "harness/inputs/random.hpp"
@@ -13,6 +16,8 @@ namespace mla {
 
 inline constexpr int kNormalCount = 4096;
 inline constexpr float kLargestValue = 16;
+// The root mean square of a sink's value. With less, an fp16 output could not hold the result.
+inline constexpr float kSinkValue = 0x1p-17F;
 
 struct RowPlace {
   int sequence;
@@ -27,6 +32,8 @@ struct Generator {
   uint64_t seed;
   const float* normals;  // kNormalCount quantiles of the standard normal, rounded to bf16
   float planted_dot;     // q . k of a planted token
+  float sink_dot;        // likewise of the sink, or 0 for none
+  float sink_column;     // the one column of its value that is not 0
   float key_scale;       // per tensor, or 1
   float value_scale;
 
@@ -53,6 +60,7 @@ struct Generator {
                            uint8_t* scales) const {
     const auto read = [&](int block, float* values) {
       if (side == Side::kKey) return key_block(place, block, values);
+      if (is_sink(place)) return sink_value_block(block, values);
       normal_block(row_seed(2, place), block, values);
     };
     encode_row(row_format(geometry, side), read, scale_of(side), first, last, codes, scales);
@@ -62,11 +70,12 @@ struct Generator {
 
   MLA_PORTABLE void key_block(const RowPlace& place, int block, float* values) const {
     const uint64_t token = row_seed(1, place);
-    const Target target = target_of(place.kv_len, place.position, token);
+    const bool sink = is_sink(place);
+    if (sink && block < first_scoring_block()) return sink_value_block(block, values);
+    const Target target = sink ? Target{0} : target_of(place.kv_len, place.position, token);
     if (target.query < 0) return normal_block(token, block, values);
     const int sequence = place.sequence;
-    const int group = group_size(geometry);
-    const int head = place.kv_head * group + static_cast<int>((token >> 8) % static_cast<uint32_t>(group));
+    const int head = sink ? 0 : planted_head(place, target.query, token);
     if (block < first_scoring_block()) {
       // Random, but at right angles to the target's Q, so that it adds nothing to the score.
       query_block(sequence, target.query, head, block, values);
@@ -78,7 +87,7 @@ struct Generator {
       }
       return;
     }
-    const float gain = planted_dot / scoring_norm(sequence, target.query, head);
+    const float gain = (sink ? sink_dot : planted_dot) / scoring_norm(sequence, target.query, head);
     float excluded[kBlock] = {};
     if (target.excluded >= 0) query_block(sequence, target.excluded, head, block, excluded);
     query_block(sequence, target.query, head, block, values);
@@ -101,6 +110,25 @@ struct Generator {
   MLA_PORTABLE uint64_t row_seed(int stream, const RowPlace& place) const {
     return mix(mix(mix(seed, stream), place.sequence),
                int64_t{place.position} * geometry.kv_heads + place.kv_head);
+  }
+
+  // The first token is no sink where it is planted as a new token or at the edge of a window.
+  MLA_PORTABLE bool has_sink(const RowPlace& place) const {
+    return sink_dot > 0 && place.sequence == 0 && place.kv_head == 0 && place.kv_len > q_len &&
+           (geometry.window == 0 || place.kv_len < geometry.window);
+  }
+  MLA_PORTABLE bool is_sink(const RowPlace& place) const { return place.position == 0 && has_sink(place); }
+
+  MLA_PORTABLE void sink_value_block(int block, float* values) const {
+    for (int i = 0; i < kBlock; ++i) values[i] = block == 0 && i == 0 ? sink_column : 0;
+  }
+
+  // It is not the sink's head, unless there is no other.
+  MLA_PORTABLE int planted_head(const RowPlace& place, int query, uint64_t token) const {
+    const int group = group_size(geometry);
+    const int spared = group > 1 && query == 0 && has_sink(place) ? 1 : 0;
+    return place.kv_head * group + spared +
+           static_cast<int>((token >> 8) % static_cast<uint32_t>(group - spared));
   }
 
   MLA_PORTABLE Target target_of(int kv_len, int position, uint64_t token) const {

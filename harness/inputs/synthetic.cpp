@@ -6,6 +6,21 @@
 #include <set>
 
 namespace mla {
+namespace {
+
+// Precision `fast` has no sink: rounding Q moves so high a score, and with it the whole row, beyond its gate.
+double sink_dot_of(const Problem& problem, double planted_dot) {
+  const mla_geometry& geometry = problem.geometry;
+  if (geometry.precision == MLA_PRECISION_FAST) return 0;
+  // Where planted tokens share its row, each must still count for more than the sink's value.
+  if (group_size(geometry) == 1) return planted_dot + 11 / problem.sm_scale;
+  // It is 17 above the score of the root mean square weight.
+  const double deviation = std::sqrt(geometry.qk_dim) * problem.sm_scale;
+  const double typical = deviation * std::min(deviation, std::sqrt(2 * std::log(problem.kv_len)));
+  return (typical + 17) / problem.sm_scale;
+}
+
+}  // namespace
 
 const std::vector<float>& normal_quantiles() {
   static const std::vector<float> quantiles = [] {
@@ -33,6 +48,8 @@ Generator make_generator(const Problem& problem, uint64_t seed) {
   const double dot = std::sqrt(2 * std::log(seen) * geometry.qk_dim) + 1 / problem.sm_scale;
   const int scoring_columns = geometry.qk_dim - generator.first_scoring_block() * kBlock;
   generator.planted_dot = static_cast<float>(std::min(dot, 3.0 * scoring_columns));
+  generator.sink_dot = static_cast<float>(sink_dot_of(problem, generator.planted_dot));
+  generator.sink_column = kSinkValue * std::sqrt(static_cast<float>(geometry.v_dim));
   const bool scaled = format_of(geometry.kv_format).scaling == Scaling::kPerTensor;
   generator.key_scale = scaled ? tensor_scale(geometry.kv_format, kLargestValue) : 1;
   // Unlike K's, so that a kernel cannot mix the two up. It still holds every normal value.
