@@ -6,7 +6,6 @@ python decode.py table.json
 """
 
 import argparse
-import os
 import sys
 
 import torch
@@ -22,8 +21,6 @@ parser.add_argument("--device", default="cuda" if torch.cuda.is_available() else
 arguments = parser.parse_args()
 torch.set_default_device(arguments.device)
 torch.manual_seed(0)
-# A CPU table holds for the thread count that it was tuned with, and PyTorch may start with fewer.
-torch.set_num_threads(int(os.environ.get("OMP_NUM_THREADS", len(os.sched_getaffinity(0)))))
 
 pages = BATCH * KV_LEN // PAGE_SIZE
 cache, cache_scale = mla_tune.quantise(torch.randn(pages, PAGE_SIZE, QK_DIM).bfloat16(), "fp8")

@@ -20,12 +20,13 @@ from typing import Any
 from mla_tune._files import library_path
 from mla_tune.errors import InvalidArgumentError, MlaError, NoRouteError, UnsupportedError
 
-API_VERSION = 1
+API_VERSION = 2
 MAX_Q_LEN = 8
 MAX_HEADS = 1024
 QUANTISE_SCRATCH_BYTES = 2048
 STRICT = 1
 BATCH_INVARIANT = 2
+PADDED_ROWS = 4
 HIP = 2  # the backend; BACKENDS has those that PyTorch names
 
 # In the order of their values.
@@ -79,6 +80,7 @@ class Tensors(Structure):
         ("out", Rows),
         ("lse", c_void_p),
         ("sm_scale", c_float),
+        ("rows", c_int32),
     )
 
 

@@ -21,7 +21,8 @@ class Batch(NamedTuple):
         sequences = _abi.Sequences()
         if self.kv_indptr is None:
             check("block_table", self.page_ids, device, INDEX_DTYPES, (size, "pages"))
-            sequences.table_width = self.page_ids.stride(0) if size > 1 else self.page_ids.shape[1]
+            pages = self.page_ids.shape[1]
+            sequences.table_width = self.page_ids.stride(0) if size > 1 and pages > 0 else pages
         else:
             check("kv_indices", self.page_ids, device, INDEX_DTYPES, ("pages",))
             check("kv_indptr", self.kv_indptr, device, INDEX_DTYPES, (size + 1,))
@@ -36,6 +37,10 @@ class Batch(NamedTuple):
             check("qo_indptr", self.qo_indptr, device, (torch.int32,), (size + 1,))
             sequences.qo_indptr = self.qo_indptr.data_ptr()
         return sequences
+
+    def table_capacity(self, page_size: int) -> int:
+        """The tokens that a row of the block table holds, or the least capacity that libmla takes."""
+        return max(self.page_ids.shape[-1] * page_size, 1)
 
     # The next two read the tensors, which would stall a GPU. On the CPU they turn a crash into an error.
 

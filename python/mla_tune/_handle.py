@@ -1,17 +1,18 @@
 """mla_attention and its calls, on tensors."""
 
 import ctypes
+import warnings
 import weakref
 from typing import NamedTuple
 
 import torch
 from torch import Tensor
 
-from mla_tune import _abi, _layouts
+from mla_tune import _abi, _layouts, _streams
 from mla_tune._batch import Batch
 from mla_tune._layouts import Cache, address_and_strides, check
 from mla_tune.errors import InvalidArgumentError
-from mla_tune.routes import Geometry, Step, Table
+from mla_tune.routes import Geometry, Step, Table, read_route
 
 
 class Layer(NamedTuple):
@@ -36,6 +37,11 @@ class Workspace(NamedTuple):
             )
         )
 
+    def record_stream(self, stream: torch.cuda.Stream) -> None:
+        """PyTorch reuses freed memory without waiting for any stream but the one that allocated it."""
+        for part in self:
+            part.record_stream(stream)
+
     def struct(self) -> _abi.Workspace:
         return _abi.Workspace(
             self.state.data_ptr(), self.state.numel(), self.scratch.data_ptr(), self.scratch.numel()
@@ -58,7 +64,7 @@ class Handle:
             backend=_layouts.backend_of(device),
             device_index=device.index or 0,
             table=None if table is None else table._pointer,
-            flags=flags,
+            flags=flags | _abi.PADDED_ROWS,
             mode=_abi.value_of("mode", mode, _abi.MODES),
         )
         struct = geometry._struct()
@@ -67,6 +73,11 @@ class Handle:
         self._latest: tuple[Step, _abi.Plan] | None = None
         _abi.library().mla_attention_create(struct, options, self._pointer)
         weakref.finalize(self, _abi.library().mla_attention_destroy, self._pointer)
+
+    def warn_of_foreign_table(self, stacklevel: int) -> None:
+        reason = read_route(self.choose(Step(1, 1, 1)).route).reason
+        if reason.startswith("the table was measured on another device ("):
+            warnings.warn(f"{reason}, so untuned kernels will run", RuntimeWarning, stacklevel + 1)
 
     def worst_workspace(self, limits: Step) -> _abi.WorkspaceSize:
         size = _abi.WorkspaceSize()
@@ -85,11 +96,7 @@ class Handle:
         sequences = batch.struct(step.batch, self.device)
         if self.device.type == "cpu":
             batch.check_lengths(step, self.geometry.page_size)
-        stream = _layouts.stream_of(self.device)
-        if stream is not None:
-            # PyTorch reuses freed memory without waiting for any stream but the one that allocated it.
-            for part in workspace:
-                part.record_stream(torch.cuda.current_stream(self.device))
+        stream = _streams.stream_of(self.device)
         plan = _abi.Plan()
         _abi.library().mla_plan(
             self._pointer, _abi.filled(_abi.Step, step), sequences, workspace.struct(), stream, plan
@@ -104,9 +111,10 @@ class Handle:
         tensors = _abi.Tensors(sm_scale=layer.sm_scale)
         self._describe_query(layer, step.batch * step.q_len if batch.qo_indptr is None else "tokens", tensors)
         layer.cache.describe(geometry, self.device, tensors)
-        rows = layer.q.shape[:2]
+        rows, pages = layer.q.shape[:2], layer.cache.cache.shape[0]
         if self.device.type == "cpu":
-            batch.check_addresses(geometry, step.q_len, len(layer.cache.cache), rows[0])
+            batch.check_lengths(step, geometry.page_size)  # They may have changed since the plan.
+            batch.check_addresses(geometry, step.q_len, pages, rows[0])
         if out is None:
             out = layer.q.new_empty((*rows, geometry.v_dim))
         else:
@@ -114,8 +122,12 @@ class Handle:
         lse = layer.q.new_empty(rows, dtype=torch.float32)
         tensors.out = address_and_strides(out)
         tensors.lse = lse.data_ptr()
-        if rows[0] > 0:
-            stream = _layouts.stream_of(self.device)
+        tensors.rows = rows[0]
+        if pages == 0:  # Every sequence is empty, and the cache has no address to give libmla.
+            out.zero_()
+            lse.fill_(-torch.inf)
+        elif rows[0] > 0:
+            stream = _streams.stream_of(self.device)
             _abi.library().mla_run(self.choose(step), sequences, tensors, workspace.struct(), stream)
         return out, lse
 

@@ -40,14 +40,6 @@ def backend_of(device: torch.device) -> int:
     return _abi.value_of("the device", device.type, _abi.BACKENDS)
 
 
-def stream_of(device: torch.device) -> int | None:
-    return torch.cuda.current_stream(device).cuda_stream if device.type == "cuda" else None
-
-
-def is_capturing(device: torch.device) -> bool:
-    return device.type == "cuda" and torch.cuda.is_current_stream_capturing()
-
-
 def check(
     name: str,
     tensor: Tensor,

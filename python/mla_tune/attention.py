@@ -14,8 +14,9 @@ from torch import Tensor
 
 from mla_tune import _abi
 from mla_tune._batch import Batch
-from mla_tune._handle import Handle, Layer, Workspace
+from mla_tune._handle import Handle, Layer
 from mla_tune._layouts import Cache
+from mla_tune._planner import Planner
 from mla_tune.errors import InvalidArgumentError, MlaError
 from mla_tune.routes import Geometry, Route, Step, TableSource, as_table, read_route
 
@@ -25,7 +26,7 @@ _keys = itertools.count()
 
 
 class Attention:
-    """Decode attention for one geometry on one device. It owns a workspace, so use one for each stream.
+    """Decode attention for one geometry on one device. It holds one plan, the latest.
 
     `table` is a Table or its path; by default the one built in for the device. `strict` raises NoRouteError
     where the table would not decide a step. With `batch_invariant`, a sequence's bits do not depend on its
@@ -49,9 +50,13 @@ class Attention:
         self.device = torch.empty(0, device=device).device  # as tensors spell it
         flags = (_abi.STRICT if strict else 0) | (_abi.BATCH_INVARIANT if batch_invariant else 0)
         self._handle = Handle(geometry, self.device, as_table(table), flags, mode)
-        self._limits = Step(max_batch, max_q_len, kv_capacity)
-        self._workspace = Workspace.allocate(self._handle.worst_workspace(self._limits), self.device)
-        self._planned: tuple[Step, Batch] | None = None
+        if not strict:  # A strict plan raises instead.
+            self._handle.warn_of_foreign_table(stacklevel=2)
+        self._kv_capacity = kv_capacity
+        self._planner = Planner(self._handle, Step(max_batch, max_q_len, kv_capacity))
+        # Compiled code is specialised on the numbers that it reads, so it sees a plan only as tensors.
+        self._planned: tuple[Tensor, Batch] | None = None
+        self._order = torch.zeros(1, dtype=torch.uint8, device=self.device)
         self._key = next(_keys)
         _instances[self._key] = self
 
@@ -61,7 +66,8 @@ class Attention:
     @property
     def route(self) -> Route:
         """What serves the latest plan, and why."""
-        return read_route(self._handle.choose(self._latest_plan()[0]).route)
+        self._latest_plan()
+        return read_route(self._handle.choose(self._planner.step).route)
 
     def plan(
         self,
@@ -76,26 +82,29 @@ class Attention:
         total_kv_len: int = 0,
         kv_capacity: int | None = None,
     ) -> None:
-        """Prepares a step. Call it again whenever the lengths change, or capture it with the runs.
+        """Prepares a step. Runs read the tensors as they are then, and the plan balances their work.
 
         Give `kv_lens` and `block_table`; or `kv_indptr` and `kv_indices`, with `kv_lens` unless every page is
         full. Each sequence has `q_len` new tokens, or with `qo_indptr` at most that many. The hints
         `max_kv_len` and `total_kv_len` affect only the speed; without them the route suits any length.
         """
-        capacity = self._limits.kv_capacity if kv_capacity is None else kv_capacity
+        capacity = self._kv_capacity if kv_capacity is None else kv_capacity or 1
         if block_table is not None and kv_lens is not None and kv_indptr is None and kv_indices is None:
             batch, size = Batch(block_table, kv_lens, None, qo_indptr), kv_lens.numel()
-            capacity = min(capacity, block_table.shape[-1] * self.geometry.page_size)
+            capacity = min(capacity, batch.table_capacity(self.geometry.page_size))
         elif block_table is None and kv_indptr is not None and kv_indices is not None:
             batch, size = Batch(kv_indices, kv_lens, kv_indptr, qo_indptr), kv_indptr.numel() - 1
         else:
             raise InvalidArgumentError("give kv_lens and block_table, or kv_indptr and kv_indices")
         step = Step(size, q_len, capacity, max_kv_len, total_kv_len)
         if torch.compiler.is_compiling():
-            _plan_op(self._key, self._workspace.state, list(step), *batch)
-        else:
-            self._plan(step, batch, self._workspace)
-        self._planned = (step, batch)
+            bounds = self._order.new_empty((0, size, q_len, capacity))
+            _plan_op(self._key, self._order, bounds, list(step), *batch)
+            self._planned = (bounds, batch)
+            return
+        with self._planner.lock:
+            self._planner.plan(step, batch)
+            self._planned = (self._order.new_empty((0, size, q_len, capacity)), batch)
 
     def run(
         self,
@@ -118,14 +127,15 @@ class Attention:
         For GQA, `cache` is K and `v_cache` is V, both [pages, page_size, kv_heads, row], and `v_scale` is V's
         scale. The scales of int4_fp8 are fp32 [pages, page_size, kv_heads]. Any tensor may be a strided view.
         """
-        step, batch = self._latest_plan()
         stored = Cache(cache, cache_scale, v_cache, v_scale)
         if not torch.compiler.is_compiling():
-            return self._handle.run(step, batch, self._workspace, Layer(q, q_rope, stored, sm_scale), out)
+            with self._planner.lock:
+                return self._planner.run(*self._latest_plan(), Layer(q, q_rope, stored, sm_scale), out)
+        bounds, batch = self._latest_plan()
         result, lse = _run_op(
             self._key,
-            self._workspace.state,
-            list(step),
+            self._order,
+            bounds,
             *batch,
             q,
             q_rope,
@@ -135,41 +145,35 @@ class Attention:
         )
         return (result if out is None else out.copy_(result)), lse
 
-    def _plan(self, step: Step, batch: Batch, workspace: Workspace) -> None:
-        for name, value, limit in zip(("batch", "q_len", "kv_capacity"), step, self._limits, strict=False):
-            if value > limit:
-                raise InvalidArgumentError(
-                    f"{name} is {value}, and this Attention was made for at most {limit}"
-                )
-        self._handle.plan(step, batch, workspace)
-
-    def _latest_plan(self) -> tuple[Step, Batch]:
+    def _latest_plan(self) -> tuple[Tensor, Batch]:
         if self._planned is None:
             raise MlaError("nothing is planned; call plan first")
         return self._planned
 
 
-# The state is an argument so that the compiler keeps each run after its plan. A run leaves it as it was.
-@torch.library.custom_op("mla_tune::plan", mutates_args=("state",))
+# Plans claim to write `order` and runs to read it, so that the compiler keeps each run after its plan.
+@torch.library.custom_op("mla_tune::plan", mutates_args=("order",))
 def _plan_op(
     key: int,
-    state: Tensor,
+    order: Tensor,
+    bounds: Tensor,
     step: Sequence[int],
     page_ids: Tensor,
     kv_lens: Tensor | None,
     kv_indptr: Tensor | None,
     qo_indptr: Tensor | None,
 ) -> None:
-    attention = _instances[key]
-    batch = Batch(page_ids, kv_lens, kv_indptr, qo_indptr)
-    attention._plan(Step(*step), batch, Workspace(state, attention._workspace.scratch))
+    planner = _instances[key]._planner
+    with planner.lock:
+        planner.plan(Step(*step), Batch(page_ids, kv_lens, kv_indptr, qo_indptr))
+        planner.sign(bounds)
 
 
 @torch.library.custom_op("mla_tune::run", mutates_args=())
 def _run_op(
     key: int,
-    state: Tensor,
-    step: Sequence[int],
+    order: Tensor,
+    bounds: Tensor,
     page_ids: Tensor,
     kv_lens: Tensor | None,
     kv_indptr: Tensor | None,
@@ -183,17 +187,18 @@ def _run_op(
     sm_scale: float,
     v_dim: int,
 ) -> tuple[Tensor, Tensor]:
-    attention = _instances[key]
+    planner = _instances[key]._planner
     batch = Batch(page_ids, kv_lens, kv_indptr, qo_indptr)
     layer = Layer(q, q_rope, Cache(cache, cache_scale, v_cache, v_scale), sm_scale)
-    return attention._handle.run(Step(*step), batch, Workspace(state, attention._workspace.scratch), layer)
+    with planner.lock:
+        return planner.run(bounds, batch, layer)
 
 
 @_run_op.register_fake
 def _run_shapes(
     key: int,
-    state: Tensor,
-    step: Sequence[int],
+    order: Tensor,
+    bounds: Tensor,
     page_ids: Tensor,
     kv_lens: Tensor | None,
     kv_indptr: Tensor | None,

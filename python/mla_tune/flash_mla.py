@@ -2,13 +2,14 @@
 
 import functools
 import math
+import threading
 from dataclasses import dataclass, field
 from typing import Any, NamedTuple
 
 import torch
 from torch import Tensor
 
-from mla_tune import _abi, _layouts
+from mla_tune import _abi, _layouts, _streams
 from mla_tune._batch import Batch
 from mla_tune._handle import Handle, Layer, Workspace
 from mla_tune._layouts import check
@@ -19,25 +20,27 @@ _table: Table | None = None
 
 
 class _Planned(NamedTuple):
+    """A call takes over the plan of an earlier one if all of these are the same."""
+
     handle: Handle
     step: Step
     lengths_address: int
-    capturing: bool
+    thread: int  # Neither two threads nor two streams can share a workspace.
+    stream: int | None
+    capture: int | None  # Each graph must hold its own plan.
 
 
 @dataclass
 class FlashMLASchedMeta:
-    """Carries a step's plan from its first layer to the others. Take a new one when lengths change."""
+    """Carries a step's plan from its first layer to the others. An old plan is right, but may be slower."""
 
     _plan: tuple[_Planned, Workspace] | None = field(default=None, repr=False)
 
     @property
     def route(self) -> Route | None:
         """What served the latest eager call, and why."""
-        if self._plan is None:
-            return None
-        planned = self._plan[0]
-        return read_route(planned.handle.choose(planned.step).route)
+        plan = self._plan
+        return None if plan is None else read_route(plan[0].handle.choose(plan[0].step).route)
 
 
 def use_table(table: TableSource) -> None:
@@ -104,7 +107,9 @@ def flash_mla_with_kvcache(
 
 @functools.cache
 def _handle_for(geometry: Geometry, device: torch.device, table: Table | None) -> Handle:
-    return Handle(geometry, device, table)
+    handle = Handle(geometry, device, table)
+    handle.warn_of_foreign_table(stacklevel=5)
+    return handle
 
 
 def _decode(
@@ -154,7 +159,7 @@ def _attend(
     page_size = cache.shape[1]
     geometry = Geometry(heads=shaped.shape[2], qk_dim=dim, v_dim=v_dim, kv_format=dtype, page_size=page_size)
     handle = _handle_for(geometry, q.device, _table)
-    step = Step(shaped.shape[0], shaped.shape[1], batch.page_ids.shape[1] * page_size)
+    step = Step(shaped.shape[0], shaped.shape[1], batch.table_capacity(page_size))
     layer = Layer(shaped.flatten(0, 1), None, _layouts.Cache(cache), scale)
     out, lse = handle.run(step, batch, _planned_workspace(handle, step, batch, meta), layer)
     return out.view(size, q_len, heads, v_dim), lse.view(size, q_len, heads)
@@ -169,13 +174,15 @@ def _sequence_per_query(batch: Batch, q_len: int, causal: bool) -> Batch:
 
 def _planned_workspace(handle: Handle, step: Step, batch: Batch, meta: FlashMLASchedMeta) -> Workspace:
     assert batch.kv_lens is not None
-    # A graph must hold its own plan, even where the metadata was used to warm up.
-    planned = _Planned(handle, step, batch.kv_lens.data_ptr(), _layouts.is_capturing(handle.device))
-    if meta._plan is None or meta._plan[0] != planned:
-        workspace = Workspace.allocate(handle.choose(step).workspace, handle.device)
-        handle.plan(step, batch, workspace)
-        meta._plan = (planned, workspace)
-    return meta._plan[1]
+    device = handle.device
+    place = (threading.get_ident(), _streams.stream_of(device), _streams.capture_of(device))
+    planned = _Planned(handle, step, batch.kv_lens.data_ptr(), *place)
+    plan = meta._plan  # read once, as another thread may replace it
+    if plan is None or plan[0] != planned:
+        plan = (planned, Workspace.allocate(handle.choose(step).workspace, device))
+        handle.plan(step, batch, plan[1])
+        meta._plan = plan
+    return plan[1]
 
 
 @torch.library.custom_op("mla_tune::flash_decode", mutates_args=())

@@ -6,7 +6,7 @@ from typing import Any
 import torch
 from torch import Tensor
 
-from mla_tune import _abi, _layouts
+from mla_tune import _abi, _layouts, _streams
 from mla_tune._layouts import check
 from mla_tune.errors import InvalidArgumentError
 from mla_tune.routes import Geometry
@@ -118,7 +118,7 @@ def _append(
     _describe_source(args, k, kv_format, slots)
     geometry = Geometry(op="gqa", heads=kv_heads, kv_format=kv_format, **sizes)
     _layouts.Cache(cache, cache_scale, v_cache, v_scale).describe(geometry, k.device, args)
-    _abi.library().mla_append(args, _layouts.stream_of(k.device))
+    _abi.library().mla_append(args, _streams.stream_of(k.device))
 
 
 def _write(
@@ -149,7 +149,7 @@ def _write(
     if find_scale:
         scratch = rows.new_empty(_abi.QUANTISE_SCRATCH_BYTES, dtype=torch.uint8)
         args.scratch = scratch.data_ptr()
-    _abi.library().mla_quantise(args, _layouts.stream_of(device))
+    _abi.library().mla_quantise(args, _streams.stream_of(device))
 
 
 _write_op = torch.library.custom_op("mla_tune::quantise_into", _write, mutates_args=("cache", "scale"))

@@ -1,4 +1,3 @@
-import os
 import subprocess
 import sys
 from pathlib import Path
@@ -6,9 +5,7 @@ from pathlib import Path
 import pytest
 import torch
 
-# A CPU table holds for the thread count that it was tuned with, and PyTorch may start with fewer.
-torch.set_num_threads(int(os.environ.get("OMP_NUM_THREADS", len(os.sched_getaffinity(0)))))
-
+H100_TABLE = Path(__file__).parents[2] / "results" / "h100.json"
 NEEDS_GPU = pytest.mark.skipif(not torch.cuda.is_available(), reason="PyTorch sees no GPU")
 
 

@@ -7,7 +7,7 @@ import torch
 from torch import Tensor
 
 import mla_tune
-from conftest import NEEDS_GPU
+from conftest import H100_TABLE, NEEDS_GPU
 from mla_tune import Attention, Geometry, InvalidArgumentError
 from reference import SM_SCALE, Results, assert_matches, attend, decode_mxfp4, ints, normal, offsets, paged
 
@@ -64,6 +64,50 @@ def test_an_empty_batch_gives_empty_results(device: str) -> None:
     assert (out.shape, lse.shape, attention.route.kernel) == ((0, 16, 512), (0, 16), None)
 
 
+@pytest.mark.parametrize("pages", [0, 2])
+@pytest.mark.parametrize("form", ["kv_indices", "block_table"])
+def test_empty_sequences_need_no_pages(device: str, form: str, pages: int) -> None:
+    attention, nothing = attention_for(device), ints(device, [])
+    if form == "kv_indices":
+        attention.plan(kv_indptr=ints(device, [0] * 4), kv_indices=nothing)
+    else:
+        attention.plan(kv_lens=ints(device, [0] * 3), block_table=nothing.view(3, 0))
+    q, cache = normal(device, 3, 16, 576), normal(device, pages, 64, 576)
+    out, lse = attention.run(q, cache, sm_scale=SM_SCALE, out=q.new_ones(3, 16, 512))
+    assert not out.any()
+    assert lse.isneginf().all()
+
+
+@pytest.mark.parametrize(("q_lens", "rows"), [([1, 2], 4), ([1, 2], 8), ([4, 4], 21), ([0, 0], 2), ([], 3)])
+def test_rows_past_the_last_sequence_are_zeros(device: str, q_lens: list[int], rows: int) -> None:
+    data, q, used = paged(device, [700, 30]), normal(device, rows, 16, 576), sum(q_lens)
+    attention = attention_for(device)
+    attention.plan(
+        kv_lens=data.kv_lens[: len(q_lens)],
+        block_table=data.block_table[: len(q_lens)],
+        qo_indptr=offsets(device, q_lens),
+        q_len=4,
+    )
+    memory = q.new_ones(rows + 8, 16, 512)
+    out, lse = attention.run(q, data.cache, sm_scale=SM_SCALE, out=memory[:rows])
+    if used:
+        assert_matches((out[:used], lse[:used]), attend(q[:used], data, q_lens))
+    assert not out[used:].any()
+    assert lse[used:].isneginf().all()
+    assert (memory[rows:] == 1).all()
+
+
+def test_a_table_of_another_device_warns_once() -> None:
+    data, q = paged("cpu", [100]), normal("cpu", 1, 16, 576)
+    with pytest.warns(RuntimeWarning, match=r"another device \(cuda/.*H100.*, not cpu/") as caught:  # noqa: PT031
+        attention = attention_for("cpu", table=H100_TABLE)
+        for hint in (100, 200):
+            attention.plan(kv_lens=data.kv_lens, block_table=data.block_table, max_kv_len=hint)
+            assert_matches(attention.run(q, data.cache, sm_scale=SM_SCALE), attend(q, data, [1]))
+    assert [warning.filename for warning in caught] == [__file__]
+
+
+@pytest.mark.filterwarnings("error")
 def test_routes_say_how_they_were_found(device: str, table: Path) -> None:
     data = paged(device, [256])
     attention = attention_for(device, table=table)
@@ -159,18 +203,6 @@ def test_compiles_as_one_graph(device: str) -> None:
         cache, scale = mla_tune.quantise(data.cache, "fp8")
         expected = attend(q, data._replace(cache=cache.float() * scale), [1] * len(lengths))
         assert_matches(step(q, *data), expected)
-
-
-def test_a_compiled_layer_follows_eager_plans(device: str) -> None:
-    attention = attention_for(device)
-    data, q = paged(device, [700, 700]), normal(device, 2, 16, 576)
-    layer = torch.compile(
-        lambda: attention.run(q, data.cache, sm_scale=SM_SCALE), fullgraph=True, backend="aot_eager"
-    )
-    for lengths in ([1, 64], [700, 65], [3, 500]):
-        data = data._replace(kv_lens=ints(device, lengths))
-        attention.plan(kv_lens=data.kv_lens, block_table=data.block_table, max_kv_len=max(lengths))
-        assert_matches(layer(), attend(q, data, [1, 1]))
 
 
 @NEEDS_GPU

@@ -5,7 +5,7 @@ import pytest
 import torch
 from torch import Tensor
 
-from conftest import NEEDS_GPU
+from conftest import H100_TABLE, NEEDS_GPU
 from mla_tune import UnsupportedError, flash_mla, flash_mla_with_kvcache, get_mla_metadata
 from reference import Paged, Results, assert_matches, attend, ints, normal, paged
 
@@ -70,6 +70,25 @@ def test_follows_a_given_table(device: str, table: Path) -> None:
     finally:
         flash_mla.use_table(None)
     assert metadata[0].route.match != "fallback"
+
+
+def test_a_table_of_another_device_warns_once() -> None:
+    data, q = paged("cpu", [200]), normal("cpu", 1, 1, 16, 576)
+    flash_mla.use_table(H100_TABLE)
+    try:
+        with pytest.warns(RuntimeWarning, match="another device") as caught:
+            results = [decode(q, data, get_mla_metadata()) for _ in range(2)]
+    finally:
+        flash_mla.use_table(None)
+    assert_matches(results[1], expected_of(q, data))
+    assert [warning.filename for warning in caught] == [__file__]
+
+
+def test_empty_sequences_need_no_pages(device: str) -> None:
+    data = paged(device, [64])._replace(block_table=ints(device, [[], []]), kv_lens=ints(device, [0, 0]))
+    out, lse = decode(normal(device, 2, 1, 16, 576), data, get_mla_metadata())
+    assert not out.any()
+    assert lse.isposinf().all()
 
 
 def test_compiles_as_one_graph(device: str) -> None:

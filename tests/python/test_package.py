@@ -52,7 +52,8 @@ def test_the_structs_are_those_of_the_headers() -> None:
         "mla_quantise_args": _abi.QuantiseArgs,
         "mla_append_args": _abi.AppendArgs,
     }
-    constants = ("API_VERSION", "MAX_Q_LEN", "QUANTISE_SCRATCH_BYTES", "STRICT", "BATCH_INVARIANT")
+    flags = ("STRICT", "BATCH_INVARIANT", "PADDED_ROWS")
+    constants = ("API_VERSION", "MAX_Q_LEN", "QUANTISE_SCRATCH_BYTES", *flags)
     facts = [f"MLA_{name} == {getattr(_abi, name)}" for name in constants]
     for name, struct in structs.items():
         facts.append(f"sizeof({name}) == {ctypes.sizeof(struct)}")

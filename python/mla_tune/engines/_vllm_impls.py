@@ -174,7 +174,7 @@ def _attend(
     assert batch.kv_lens is not None
     size = len(batch.kv_lens)
     # No hints of length, so that eager steps and graphs take the same route: the one for any length.
-    step = Step(size, max(q_len, 1), batch.page_ids.shape[1] * geometry.page_size)
+    step = Step(size, max(q_len, 1), batch.table_capacity(geometry.page_size))
     # Draft models keep their metadata over several forward passes.
     sources = (metadata, get_forward_context() if is_forward_context_available() else None)
     hook: Hook = impl.mla_tune_hook

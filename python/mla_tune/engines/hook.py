@@ -2,6 +2,7 @@
 
 import logging
 import os
+import threading
 from collections import Counter
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass, field
@@ -10,7 +11,7 @@ from typing import TypeVar
 import torch
 from torch import Tensor
 
-from mla_tune import _abi, _layouts
+from mla_tune import _abi, _layouts, _streams
 from mla_tune._batch import Batch
 from mla_tune._handle import Handle, Layer, Workspace
 from mla_tune.errors import InvalidArgumentError, UnsupportedError
@@ -40,11 +41,18 @@ def dtype_name(dtype: torch.dtype) -> str:
 class _Plan:
     sources: Sequence[object]  # held, so that no other object takes their identity
     sizes: object
-    capturing: bool
+    place: tuple[int | None, int | None]  # the stream, and the capture
     step: Step
     batch: Batch
     workspace: Workspace
     layers: set[int] = field(default_factory=set)
+
+
+class _Plans(threading.local):
+    """Threads that share a model are at different steps."""
+
+    def __init__(self) -> None:
+        self.latest: dict[Handle, _Plan] = {}
 
 
 class Hook:
@@ -57,7 +65,7 @@ class Hook:
         self.error: Exception | None = None  # after which every call is passed on
         self._table = as_table(table)
         self._handles: dict[tuple[Geometry, torch.device], Handle | str] = {}
-        self._plans: dict[Handle, _Plan] = {}
+        self._plans = _Plans()
 
     def serve(self, ours: Callable[[], Result], stock: Callable[[], Result]) -> Result:
         if self.error is not None:
@@ -96,17 +104,17 @@ class Hook:
         Engines also change lengths in place, so a module's second call starts a new step too.
         """
         handle = self._handle_for(geometry, layer.q.device)
-        capturing = _layouts.is_capturing(handle.device)
-        plan = self._plans.get(handle)
+        place = (_streams.stream_of(handle.device), _streams.capture_of(handle.device))
+        plan = self._plans.latest.get(handle)
         if (
             plan is None
             or id(module) in plan.layers
-            or (plan.sizes, plan.capturing) != (sizes, capturing)
+            or (plan.sizes, plan.place) != (sizes, place)
             or any(old is not new for old, new in zip(plan.sources, sources, strict=True))
         ):
             step, batch = describe_step()
             workspace = self._plan(handle, step, batch)
-            plan = self._plans[handle] = _Plan(sources, sizes, capturing, step, batch, workspace)
+            plan = self._plans.latest[handle] = _Plan(sources, sizes, place, step, batch, workspace)
         plan.layers.add(id(module))
         return handle.run(plan.step, plan.batch, plan.workspace, layer, out)
 
@@ -124,7 +132,7 @@ class Hook:
     def _handle_for(self, geometry: Geometry, device: torch.device) -> Handle:
         if (geometry, device) not in self._handles:
             decline_if(device.type not in _abi.BACKENDS, f"there are no kernels for the device {device.type}")
-            decline_if(_layouts.is_capturing(device), "a graph was captured without a call to warm up")
+            decline_if(_streams.is_capturing(device), "a graph was captured without a call to warm up")
             try:
                 self._handles[geometry, device] = Handle(geometry, device, self._table)
             except (UnsupportedError, InvalidArgumentError) as refusal:

@@ -15,7 +15,7 @@ import torch
 from torch import Tensor
 from transformers import AttentionInterface, AttentionMaskInterface, PreTrainedModel
 
-from mla_tune import _abi, _layouts
+from mla_tune import _abi, _layouts, _streams
 from mla_tune._batch import Batch
 from mla_tune._handle import Layer
 from mla_tune.engines.hook import Hook, decline_if, dtype_name
@@ -119,7 +119,7 @@ def _decode(
             columns, lengths = _shown_tokens(attention_mask, (size, 1, q_len, length), geometry.window)
         table = columns + torch.arange(size, device=q.device)[:, None] * pitch
         # A graph's lengths change after it is captured.
-        hint = 0 if _layouts.is_capturing(q.device) else length
+        hint = 0 if _streams.is_capturing(q.device) else length
         return Step(size, q_len, length, hint), Batch(table, lengths)
 
     out, _ = hook.attend(
@@ -170,7 +170,7 @@ def _shown_tokens(mask: Tensor, shape: tuple[int, int, int, int], window: int) -
     # Any boolean mask suits one query. The others are read back, once a step.
     must_read = q_len > 1 or mask.dtype != torch.bool
     decline_if(
-        must_read and _layouts.is_capturing(mask.device), "a mask that cannot be checked inside a graph"
+        must_read and _streams.is_capturing(mask.device), "a mask that cannot be checked inside a graph"
     )
     shown = mask[:, 0].expand(size, -1, -1)
     if mask.dtype != torch.bool:

@@ -1,0 +1,80 @@
+"""The latest plan of an Attention, kept right across threads, streams and graphs."""
+
+import threading
+
+import torch
+from torch import Tensor
+
+from mla_tune import _streams
+from mla_tune._batch import Batch
+from mla_tune._handle import Handle, Layer, Workspace
+from mla_tune.errors import InvalidArgumentError, MlaError
+from mla_tune.routes import Step
+
+
+class Planner:
+    """Hold `lock` around each call.
+
+    `bounds` is an empty tensor that stands for a plan; its shape is [0, batch, q_len, kv_capacity].
+    """
+
+    def __init__(self, handle: Handle, limits: Step) -> None:
+        self.lock = threading.Lock()
+        self.step = limits  # of the latest plan, once there is one
+        self._handle, self._limits = handle, limits
+        self._workspace = Workspace.allocate(handle.worst_workspace(limits), handle.device)
+        # A replay plans again at a time that we do not see, so graphs have a state of their own.
+        self._graph_workspace = self._workspace._replace(state=torch.empty_like(self._workspace.state))
+        self._prepared: tuple[Step, int | None] | None = None  # the latest step set up, and in which capture
+        self._thread: threading.Thread | None = None  # that made the latest plan
+        self._several_threads_plan = False
+        self._stream: torch.cuda.Stream | None = None  # that used the workspace last
+
+    def plan(self, step: Step, batch: Batch) -> None:
+        for name, value, limit in zip(("batch", "q_len", "kv_capacity"), step, self._limits, strict=False):
+            if value > limit:
+                raise InvalidArgumentError(
+                    f"{name} is {value}, and this Attention was made for at most {limit}"
+                )
+        capture, workspace = self._take_workspace()
+        self._handle.plan(step, batch, workspace)
+        thread = threading.current_thread()
+        self._several_threads_plan |= self._thread not in (None, thread)
+        self.step, self._prepared, self._thread = step, (step, capture), thread
+
+    def sign(self, bounds: Tensor) -> None:
+        """Compiled code stores a plan's tensors outside the lock, perhaps over those of a later plan."""
+        vars(bounds)["planned_by"] = self._thread
+
+    def run(
+        self, bounds: Tensor, batch: Batch, layer: Layer, out: Tensor | None = None
+    ) -> tuple[Tensor, Tensor]:
+        if self._several_threads_plan:
+            thread = threading.current_thread()
+            if self._thread is not thread or getattr(bounds, "planned_by", thread) is not thread:
+                raise MlaError(
+                    "several threads plan on this Attention, and the latest plan is another thread's; "
+                    "give each its own Attention"
+                )
+        step = self.step
+        if step[:3] != bounds.shape[1:]:  # The compiler has moved this run past the next plan.
+            step = Step(*bounds.shape[1:])
+        capture, workspace = self._take_workspace()
+        if self._prepared != (step, capture):  # Each graph holds its own plan, which no later one can spoil.
+            self._handle.plan(step, batch, workspace)
+            self._prepared = (step, capture)
+        return self._handle.run(step, batch, workspace, layer, out)
+
+    def _take_workspace(self) -> tuple[int | None, Workspace]:
+        """Also gives the capture. A stream waits, on the device, for the one that had it before."""
+        device = self._handle.device
+        capture = _streams.capture_of(device)
+        if capture is not None:
+            return capture, self._graph_workspace
+        previous = self._stream
+        if device.type == "cuda" and (previous is None or previous.cuda_stream != _streams.stream_of(device)):
+            self._stream = torch.cuda.current_stream(device)
+            self._workspace.record_stream(self._stream)
+            if previous is not None:
+                self._stream.wait_stream(previous)
+        return None, self._workspace
