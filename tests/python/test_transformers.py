@@ -1,6 +1,8 @@
 """The hook against the same model without it."""
 
+import copy
 import logging
+from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
 from typing import Any
 
@@ -114,8 +116,56 @@ def test_masks_that_we_cannot_follow_pass_on(mask: Tensor, reason: str) -> None:
     module, functions = model.model.layers[0].self_attn, transformers.AttentionInterface()
     tensors = [torch.randn(1, *shape, 64).half() for shape in ((4, mask.shape[2]), (2, 6), (2, 6))]
     out, _ = functions[model.config._attn_implementation](module, *tensors, mask)
+    model.set_attn_implementation("sdpa")
     assert torch.equal(out, functions["sdpa"](module, *tensors, mask)[0])
     assert hook.passed == {reason: 1}
+
+
+def test_a_window_or_a_cap_that_the_stock_function_ignores_is_ignored() -> None:
+    model = tiny("cpu", stock="eager")
+    module = model.model.layers[0].self_attn
+    stock = transformers.models.llama.modeling_llama.eager_attention_forward
+    tensors = [torch.randn(1, *shape, 64).half() for shape in ((4, 1), (2, 12), (2, 12))]
+    hook = attach(model)
+    hooked = transformers.AttentionInterface().get_interface("eager", stock)
+    for options in ({"sliding_window": 3}, {"softcap": 0.1}):
+        out, expected = (
+            attend(module, *tensors, None, scaling=0.125, **options)[0] for attend in (hooked, stock)
+        )
+        torch.testing.assert_close(out, expected, atol=0.005, rtol=0)
+    assert hook.calls == 1
+
+
+@pytest.mark.parametrize("stock", ["sdpa", "eager"])
+def test_only_the_attached_model_is_hooked_until_it_is_undone(stock: str) -> None:
+    model = tiny("cpu", stock=stock)
+    same_config = type(model)(model.config).half().eval()
+    hook = attach(model)
+    assert model.config._attn_implementation == stock
+    for other in (same_config, copy.deepcopy(model)):
+        decode(other, [1])
+    assert (hook.calls, hook.passed) == (0, {})
+    decode(model, [1])
+    model.set_attn_implementation(stock)
+    decode(model, [1])
+    assert (hook.calls, hook.passed) == (LAYERS, {"prefill": LAYERS})
+
+
+def test_threads_that_share_a_model_share_no_workspace(monkeypatch: Any) -> None:
+    model = tiny("cpu")
+    attach(model)
+    tensors = [torch.randn(1, *shape, 64).half() for shape in ((4, 1), (2, 6), (2, 6))]
+    workspaces, run = [], Handle.run
+    monkeypatch.setattr(
+        Handle, "run", lambda *arguments: (workspaces.append(arguments[3]), run(*arguments))[1]
+    )
+    attend = transformers.AttentionInterface()[model.config._attn_implementation]
+    first, second = (layer.self_attn for layer in model.model.layers)
+    attend(first, *tensors, None)
+    with ThreadPoolExecutor(1) as pool:
+        pool.submit(attend, second, *tensors, None).result()
+    attend(second, *tensors, None)
+    assert workspaces[0] is workspaces[2] is not workspaces[1]
 
 
 def test_an_error_falls_back_for_good_unless_we_are_required(monkeypatch: Any, caplog: Any) -> None:
@@ -137,14 +187,16 @@ def test_an_error_falls_back_for_good_unless_we_are_required(monkeypatch: Any, c
         decode(model, [1])
 
 
-def test_compiling_breaks_no_graph() -> None:
-    model = tiny("cpu", num_hidden_layers=1)
+@pytest.mark.parametrize("stock", ["sdpa", "eager"])
+def test_compiling_breaks_no_graph(stock: str) -> None:
+    model, bystander = (tiny("cpu", stock=stock, num_hidden_layers=1) for _ in range(2))
     hook = attach(model)
-    with torch.no_grad():
-        torch.compile(model, fullgraph=True, backend="eager")(
-            torch.ones(1, 1, dtype=torch.long), use_cache=False
-        )
-    assert list(hook.passed) == ["the model runs under torch.compile"]
+    for each, passed in ((bystander, []), (model, ["the model runs under torch.compile"])):
+        with torch.no_grad():
+            torch.compile(each, fullgraph=True, backend="eager")(
+                torch.ones(1, 1, dtype=torch.long), use_cache=False
+            )
+        assert list(hook.passed) == passed
 
 
 def test_what_cannot_be_hooked_is_refused(tmp_path: Path, monkeypatch: Any) -> None:

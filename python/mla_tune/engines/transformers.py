@@ -5,15 +5,14 @@ token, so the geometry stays the same, and a mask becomes a list of the tokens t
 """
 
 import functools
-import itertools
+import inspect
 import os
-import sys
 from collections.abc import Callable
 from typing import Any
 
 import torch
 from torch import Tensor
-from transformers import AttentionInterface, AttentionMaskInterface, PreTrainedModel
+from transformers import AttentionInterface, PreTrainedModel
 
 from mla_tune import _abi, _layouts, _streams
 from mla_tune._batch import Batch
@@ -22,11 +21,25 @@ from mla_tune.engines.hook import Hook, decline_if, dtype_name
 from mla_tune.errors import UnsupportedError
 from mla_tune.routes import Geometry, Step, TableSource
 
-_PREFIX = "mla_tune_"
-_numbers = itertools.count()
-
 # Tensors that models hand to every attention function, and that neither stock function reads.
 _UNUSED = {"position_ids", "cache_position"}
+
+
+class _Attachment:
+    """Marks the modules of an attached model, as their `_mla_tune`."""
+
+    def __init__(self, hook: Hook) -> None:
+        def note_compiled() -> bool:
+            hook.note_passed("the model runs under torch.compile")
+            return True
+
+        # It then runs while tracing, and breaks no graph.
+        torch.compiler.assume_constant_result(note_compiled)  # type: ignore[no-untyped-call]
+        self.hook, self.note_compiled = hook, note_compiled
+
+    def __reduce__(self) -> tuple[type[None], tuple[()]]:
+        """A copy of the model is not attached."""
+        return type(None), ()
 
 
 def attach(model: PreTrainedModel, table: TableSource = None) -> Hook:
@@ -35,47 +48,52 @@ def attach(model: PreTrainedModel, table: TableSource = None) -> Hook:
     `table` defaults to MLA_TABLE, and then to the one built in for the device. To undo it, call
     `model.set_attn_implementation`.
     """
-    stock = str(model.config._attn_implementation)
-    stock = stock.rpartition("_")[2] if stock.startswith(_PREFIX) else stock
+    stock = model.config._attn_implementation
     if stock not in ("sdpa", "eager"):
         raise UnsupportedError(f"the model uses {stock}; load it with attn_implementation='sdpa' or 'eager'")
-    hook = Hook(os.environ.get("MLA_TABLE") or None if table is None else table)
-    name = f"{_PREFIX}{next(_numbers)}_{stock}"
-    AttentionInterface.register(name, _attention_function(hook, stock))
-    AttentionMaskInterface.register(name, AttentionMaskInterface()[stock])
-    model.set_attn_implementation(name)
-    if model.config._attn_implementation != name:
+    if not model._can_set_attn_implementation():
         raise UnsupportedError(f"{type(model).__name__} does not use the attention interface")
+    hook = Hook(os.environ.get("MLA_TABLE") or None if table is None else table)
+    _intercept_stock_attention()
+    attachment = _Attachment(hook)
+    for module in model.modules():
+        module._mla_tune = attachment
     return hook
 
 
-def _attention_function(hook: Hook, stock_name: str) -> Callable[..., Any]:
-    sdpa = AttentionInterface()["sdpa"]
+@functools.cache
+def _intercept_stock_attention() -> None:
+    """Models build their masks by the name of their attention, so the hook cannot have a name of its own."""
+    AttentionInterface.register("sdpa", functools.partial(_dispatch, AttentionInterface()["sdpa"]))
+    stock_get, stock_set = AttentionInterface.get_interface, PreTrainedModel.set_attn_implementation
 
-    def note_compiled() -> bool:
-        hook.note_passed("the model runs under torch.compile")
-        return True
+    # "eager" is not registered: each model passes its own function as the default.
+    def get_interface(self: Any, attn_implementation: str, default: Callable[..., Any]) -> Any:
+        return stock_get(self, attn_implementation, functools.partial(_dispatch, default))
 
-    # It then runs while tracing, and breaks no graph.
-    torch.compiler.assume_constant_result(note_compiled)  # type: ignore[no-untyped-call]
+    @functools.wraps(stock_set)
+    def set_attn_implementation(self: Any, *arguments: Any, **options: Any) -> None:
+        stock_set(self, *arguments, **options)
+        for module in self.modules():
+            vars(module).pop("_mla_tune", None)
 
-    def attention(module: torch.nn.Module, *tensors: Any, **options: Any) -> Any:
-        if stock_name == "eager":  # which each model defines for itself
-            stock = sys.modules[type(module).__module__].eager_attention_forward
-        else:
-            stock = sdpa
-        if torch.compiler.is_compiling() and note_compiled():
-            return stock(module, *tensors, **options)
-        return hook.serve(
-            lambda: (_decode(hook, module, *tensors, **options), None),
-            functools.partial(stock, module, *tensors, **options),
-        )
+    AttentionInterface.get_interface = get_interface
+    PreTrainedModel.set_attn_implementation = set_attn_implementation
 
-    return attention
+
+def _dispatch(stock: Callable[..., Any], /, module: Any, *tensors: Any, **options: Any) -> Any:
+    attachment = getattr(module, "_mla_tune", None)
+    if attachment is None or (torch.compiler.is_compiling() and attachment.note_compiled()):
+        return stock(module, *tensors, **options)
+    return attachment.hook.serve(
+        lambda: (_decode(attachment.hook, stock, module, *tensors, **options), None),
+        functools.partial(stock, module, *tensors, **options),
+    )
 
 
 def _decode(
     hook: Hook,
+    stock: Callable[..., Any],
     module: Any,
     query: Tensor,
     key: Tensor,
@@ -92,10 +110,16 @@ def _decode(
     decline_if(q_len > _abi.MAX_Q_LEN or q_len >= length or (q_len > 1 and attention_mask is None), "prefill")
     decline_if(more, "the model passes its options by position")
     _check_options(module, options)
+    decline_if(
+        softcap and not _applies_soft_cap(stock), "a soft cap that the model's own attention leaves out"
+    )
     decline_if(query.requires_grad or key.requires_grad or value.requires_grad, "gradients are wanted")
     decline_if(key.dtype != query.dtype or value.dtype != query.dtype, "Q, K and V differ in dtype")
     decline_if(len(key) != size or len(value) != size, "K and V are not one for each sequence")
     dtype = dtype_name(query.dtype)
+    # The stock functions know a window only by the mask. One query's mask is not checked against it, so the
+    # window stays in the geometry, by which routes are found, only where it can hide nothing.
+    window = sliding_window if sliding_window and (q_len > 1 or length <= sliding_window) else 0
     geometry = Geometry(
         op="gqa",
         heads=heads,
@@ -104,7 +128,7 @@ def _decode(
         v_dim=v_dim,
         kv_format=dtype,
         page_size=1,
-        window=sliding_window or 0,
+        window=window,
         soft_cap=softcap or 0,
     )
     keys, values, pitch = _as_pages(key, value)
@@ -126,6 +150,11 @@ def _decode(
         geometry, module, layer, (attention_mask,), (size, q_len, length, pitch), describe_step
     )
     return out.view(size, q_len, heads, v_dim)
+
+
+@functools.cache
+def _applies_soft_cap(stock: Callable[..., Any]) -> bool:
+    return "softcap" in inspect.signature(stock).parameters
 
 
 def _check_options(module: Any, options: dict[str, Any]) -> None:
