@@ -1,9 +1,10 @@
-"""The ready-made entry `flashinfer`: its paged MLA wrapper on the bf16 cache, planned once for each shape."""
+"""The ready-made entry `flashinfer`: its paged MLA wrapper on the bf16 cache, with its plans kept."""
 
 from typing import Any
 
 import flashinfer  # type: ignore[import-not-found, unused-ignore]
 import torch
+from _plan_keys import plan_key
 from task import input_t, output_t
 
 WORKSPACE_BYTES = 128 << 20
@@ -35,7 +36,7 @@ def plan(data: input_t) -> tuple[Any, int]:
 
 def custom_kernel(data: input_t) -> output_t:
     q, kv_data, _, _, config = data
-    key = (*config.values(), len(kv_data["bf16"]))
+    key = plan_key(data)
     if key not in plans:
         plans[key] = plan(data)
     wrapper, page_size = plans[key]

@@ -1,9 +1,10 @@
-"""The ready-made entry `flashmla`: dense decoding on the bf16 cache, planned once for each shape."""
+"""The ready-made entry `flashmla`: dense decoding on the bf16 cache, planned once for each set of lengths."""
 
 from typing import Any
 
 import flash_mla  # type: ignore[import-not-found, unused-ignore]
 import torch
+from _plan_keys import plan_key
 from task import input_t, output_t
 from torch import Tensor
 
@@ -27,7 +28,7 @@ def plan(kv_indptr: Tensor, config: dict[str, Any]) -> tuple[Tensor, Tensor, Any
 
 def custom_kernel(data: input_t) -> output_t:
     q, kv_data, _, kv_indptr, config = data
-    key = (*config.values(), len(kv_data["bf16"]))
+    key = plan_key(data)
     if key not in plans:
         plans[key] = plan(kv_indptr, config)
     block_table, lengths, metadata = plans[key]

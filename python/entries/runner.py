@@ -55,7 +55,7 @@ def import_entry(path: str) -> Callable[[input_t], Any]:
     module = sys.modules["submission"] = types.ModuleType("submission")
     module.__file__ = path
     sys.argv = [path]
-    sys.path.insert(1, str(Path(path).parent))  # after our `task`
+    sys.path.insert(0, str(Path(path).parent))  # Its own `utils` comes first. Our `task` is already loaded.
     exec(compile(Path(path).read_bytes(), path, "exec"), vars(module))
     check_clocks()
     function: Callable[[input_t], Any] | None = vars(module).get("custom_kernel")

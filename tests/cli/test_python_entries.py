@@ -156,6 +156,25 @@ def an_exported_table_passes(tool, backend):
 
 
 @scenario("cpu")
+def an_entry_may_import_the_contests_helpers(tool, backend):
+    text = (EXAMPLES / "submission.py").read_text() + (
+        "from task import TestSpec\n"
+        "from utils import DeterministicContext, make_match_reference\n"
+        "check_implementation = make_match_reference(custom_kernel, rtol=0.1, atol=0.1)\n"
+    )
+    assert category(run_entry(tool, backend, tool.write(text, "template.py"))) == ("fp8", "exact", "graph")
+
+
+@scenario("cpu")
+def an_entrys_own_utils_come_first(tool, backend):
+    tool.write("WORDS = 'its own'\n", "utils.py")
+    entry = tool.write("import utils\nraise ValueError(utils.WORDS)\n", "own.py")
+    assert rejection_of(tool, run_entry(tool, backend, entry, code=1))["reason"].endswith(
+        "ValueError: its own"
+    )
+
+
+@scenario("cpu")
 def an_exception_names_its_line_and_a_test_shape(tool, backend):
     rejection = rejection_of(tool, run_variant(tool, backend, "raises", suite=TASK, code=1))
     line = (ENTRIES / "variants.py").read_text().splitlines().index("def raises(data):") + 2
