@@ -18,15 +18,10 @@ include(cmake/Dependencies.cmake)
 include(cmake/Layers.cmake)
 
 # In dependency order: a folder uses only those before it.
-add_subdirectory(runtime)
-add_subdirectory(kernels)
-add_subdirectory(dispatch)
-add_subdirectory(harness)
-add_subdirectory(store)
-add_subdirectory(tuning)
-add_subdirectory(reports)
-add_subdirectory(serving)
-add_subdirectory(cli)
+foreach(folder base spec device kernels dispatch workloads harness store tuning leaderboard regression reports
+    serving cli)
+  add_subdirectory(${folder})
+endforeach()
 
 include(cmake/Entries.cmake)
 include(cmake/Install.cmake OPTIONAL)

@@ -3,16 +3,15 @@
 
 #include <random>
 
+#include "base/random.hpp"
+#include "base/text_table.hpp"
 #include "cli/support.hpp"
 #include "dispatch/router.hpp"
 #include "dispatch/table_file.hpp"
-#include "harness/inputs/random.hpp"
 #include "harness/worker/interrupt.hpp"
 #include "harness/worker_bench.hpp"
-#include "reports/problem_names.hpp"
-#include "reports/text_table.hpp"
-#include "tuning/entries/shapes.hpp"
-#include "tuning/field.hpp"
+#include "spec/problem_names.hpp"
+#include "tuning/candidates.hpp"
 #include "tuning/tune.hpp"
 
 namespace mla::cli {
@@ -36,7 +35,7 @@ void declare(Options& options, BenchArguments& arguments) {
 class Routed {
  public:
   Routed(WorkerPool& pool, const RoutingTable* table, const Problem& problem, const BenchOptions& options)
-      : problem_(problem), field_(routed_field(pool, table, problem)), bench_(pool, problem, options) {
+      : problem_(problem), list_(routed_candidates(pool, table, problem)), bench_(pool, problem, options) {
     const mla_device_info& device = pool.device().info;
     if (device.backend != MLA_BACKEND_CPU && options.mode == Mode::kGraph)
       calls_per_sample_ =
@@ -66,10 +65,9 @@ class Routed {
  private:
   Trial measure() {
     constexpr Sampling kSampling{.least = 1, .most = 25, .budget_us = 20e3};
-    if (field_.candidates.empty())
-      return {.status = Status::kUnsupported, .message = "no kernel computes it"};
+    if (list_.candidates.empty()) return {.status = Status::kUnsupported, .message = "no kernel computes it"};
     try {
-      return bench_.measure(field_.candidates.front(),
+      return bench_.measure(list_.candidates.front(),
                             {.validate = !std::exchange(validated_, true), .sampling = kSampling});
     } catch (const Error& error) {
       if (error.status() != MLA_ERROR_OUT_OF_MEMORY) throw;
@@ -78,7 +76,7 @@ class Routed {
   }
 
   Problem problem_;
-  Field field_;
+  CandidateList list_;
   WorkerBench bench_;
   int calls_per_sample_ = 1;
   bool validated_ = false;

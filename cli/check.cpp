@@ -1,10 +1,10 @@
+#include "base/text_table.hpp"
 #include "cli/commands.hpp"
 #include "cli/support.hpp"
 #include "cli/untimed.hpp"
 #include "harness/worker/interrupt.hpp"
 #include "harness/worker_bench.hpp"
-#include "reports/text_table.hpp"
-#include "tuning/shapes/suite.hpp"
+#include "tuning/kernel_choices.hpp"
 
 namespace mla::cli {
 namespace {

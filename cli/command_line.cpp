@@ -3,8 +3,8 @@
 #include <CLI/CLI.hpp>
 #include <algorithm>
 
-#include "runtime/error.hpp"
-#include "tuning/shapes/suggestion.hpp"
+#include "base/error.hpp"
+#include "workloads/shapes/suggestion.hpp"
 
 namespace mla::cli {
 namespace {

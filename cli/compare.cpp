@@ -1,15 +1,15 @@
 #include <random>
 
+#include "base/files.hpp"
+#include "base/random.hpp"
 #include "cli/commands.hpp"
 #include "cli/progress_line.hpp"
 #include "cli/support.hpp"
 #include "dispatch/table_file.hpp"
-#include "harness/inputs/random.hpp"
 #include "harness/worker/interrupt.hpp"
-#include "reports/compare/baseline_file.hpp"
-#include "reports/compare/forms.hpp"
-#include "reports/compare/worker_build.hpp"
-#include "runtime/files.hpp"
+#include "regression/baseline_file.hpp"
+#include "regression/forms.hpp"
+#include "regression/worker_build.hpp"
 
 namespace mla::cli {
 namespace {

@@ -1,6 +1,7 @@
 #include <sys/utsname.h>
 #include <unistd.h>
 
+#include "base/text_table.hpp"
 #include "cli/commands.hpp"
 #include "cli/support.hpp"
 #include "harness/backends.hpp"
@@ -8,7 +9,6 @@
 #include "kernels/catalog.hpp"
 #include "kernels/cpu/vectors/vectors.hpp"
 #include "kernels/hip/self_test/self_test.hpp"
-#include "reports/text_table.hpp"
 
 namespace mla::cli {
 namespace {

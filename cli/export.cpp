@@ -1,12 +1,12 @@
 #include "cli/commands.hpp"
 #include "cli/support.hpp"
 #include "dispatch/table_file.hpp"
-#include "reports/compare/baseline_file.hpp"
+#include "regression/baseline_file.hpp"
 #include "reports/export_gbench.hpp"
 #include "reports/export_submission.hpp"
 #include "reports/exports.hpp"
 #include "store/shards.hpp"
-#include "tuning/field.hpp"
+#include "tuning/candidates.hpp"
 
 namespace mla::cli {
 namespace {

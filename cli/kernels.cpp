@@ -1,7 +1,7 @@
+#include "base/text_table.hpp"
 #include "cli/commands.hpp"
 #include "cli/support.hpp"
 #include "cli/untimed.hpp"
-#include "reports/text_table.hpp"
 
 namespace mla::cli {
 namespace {
@@ -15,6 +15,7 @@ ExitCode run_kernels(const DeviceArguments& arguments, const Invocation& invocat
     text += fmt::format("\n{} ({}, {}){}\n", kernel.name, kBackends.of(kernel.backend),
                         kPrecisions.of(kernel.precision),
                         kernel.unavailable.empty() ? "" : " cannot run: " + printable(kernel.unavailable));
+    text += fmt::format("  computes: {}\n", fmt::join(kernel.features, " "));
     for (const ParamInfo& param : kernel.params) {
       text += fmt::format("  {:<12} {:<16} {}\n", param.name, fmt::format("{} to {}", param.min, param.max),
                           printable(param.help));

@@ -1,8 +1,8 @@
-#include "reports/leaderboard.hpp"
+#include "leaderboard/boards.hpp"
 
 #include "cli/commands.hpp"
 #include "cli/support.hpp"
-#include "tuning/shapes/suite.hpp"
+#include "workloads/shapes/suite.hpp"
 
 namespace mla::cli {
 namespace {

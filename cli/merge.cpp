@@ -1,8 +1,8 @@
 #include "store/merge.hpp"
 
+#include "base/text_table.hpp"
 #include "cli/commands.hpp"
 #include "cli/support.hpp"
-#include "reports/text_table.hpp"
 #include "store/provenance.hpp"
 #include "store/shards.hpp"
 #include "tuning/stored_fit.hpp"

@@ -5,7 +5,7 @@
 #include <cstdio>
 #include <set>
 
-#include "runtime/error.hpp"
+#include "base/error.hpp"
 
 namespace mla::cli {
 

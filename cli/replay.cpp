@@ -3,6 +3,7 @@
 #include <algorithm>
 #include <ranges>
 
+#include "base/files.hpp"
 #include "cli/commands.hpp"
 #include "cli/device_at_hand.hpp"
 #include "cli/progress_line.hpp"
@@ -10,7 +11,6 @@
 #include "cli/trace_options.hpp"
 #include "dispatch/table_file.hpp"
 #include "harness/worker/interrupt.hpp"
-#include "runtime/files.hpp"
 #include "serving/memory/estimate.hpp"
 #include "serving/replay/summary.hpp"
 #include "tuning/stored_fit.hpp"

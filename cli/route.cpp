@@ -1,10 +1,9 @@
+#include "base/text_table.hpp"
 #include "cli/commands.hpp"
 #include "cli/support.hpp"
 #include "dispatch/router.hpp"
 #include "harness/backends.hpp"
-#include "kernels/formats/format.hpp"
-#include "reports/text_table.hpp"
-#include "runtime/spelling.hpp"
+#include "spec/fields.hpp"
 
 namespace mla::cli {
 namespace {
@@ -28,10 +27,9 @@ void declare_route(Options& options, RouteArguments& arguments) {
   options.add("--kv-len", arguments.kv_len, "The longest sequence's length, or `any`").required();
   options.add("--q-len", arguments.q_len, "New tokens of a sequence").showing_default();
   options.add("--mean-kv-len", arguments.mean_kv_len, "The mean length, for a ragged batch");
-  for (const std::string field : {"op", "heads", "kv_heads", "qk_dim", "v_dim", "q_dtype", "kv_format",
-                                  "page_size", "window", "soft_cap", "precision"}) {
-    options.add(option_for(field), arguments.geometry[field], "Narrows the table's workloads by " + field);
-  }
+  for (const Field& field : geometry_fields())
+    options.add(option_for(field.name), arguments.geometry[field.name],
+                field.help + std::string("; narrows the table's workloads"));
   options.add("--head-dim", arguments.head_dim, "Sets --qk-dim and --v-dim");
   add_table_options(options, arguments);
 }
@@ -59,29 +57,20 @@ std::map<std::string, std::string> given_geometry(const RouteArguments& argument
   return given;
 }
 
-mla_geometry narrowed(const mla_geometry& geometry, const std::map<std::string, std::string>& given) {
-  Json fields = geometry_json(geometry);
-  for (const auto& [name, text] : given) {
-    if (text.empty()) continue;
-    Json& field = fields.at(name);
-    if (field.is_number_float()) {
-      field = Json::parse(text, nullptr, false);
-      if (!field.is_number()) reject("{} is '{}'; write a number", name, text);
-    } else {
-      field = field.is_string() ? Json(canonical_value(text)) : Json(parse_count(text));
-    }
+mla_geometry narrowed(mla_geometry geometry, const std::map<std::string, std::string>& given) {
+  for (const Field& field : geometry_fields()) {
+    if (!given.at(field.name).empty()) field.set(geometry, field.parse(given.at(field.name)));
   }
-  return geometry_from_json(fields);
+  return geometry;
 }
 
 std::vector<std::string> options_that_tell_apart(const std::vector<mla_geometry>& geometries) {
   std::vector<std::string> names;
-  const Json first = geometry_json(geometries.front());
-  for (const auto& field : first.items()) {
+  for (const Field& field : geometry_fields()) {
     const auto differs = [&](const mla_geometry& other) {
-      return geometry_json(other).at(field.key()) != field.value();
+      return field.get(other) != field.get(geometries.front());
     };
-    if (std::ranges::any_of(geometries, differs)) names.push_back(option_for(field.key()));
+    if (std::ranges::any_of(geometries, differs)) names.push_back(option_for(field.name));
   }
   return names;
 }

@@ -1,8 +1,9 @@
+#include "base/text_table.hpp"
 #include "cli/commands.hpp"
 #include "cli/suite_options.hpp"
 #include "cli/support.hpp"
 #include "kernels/catalog.hpp"
-#include "reports/text_table.hpp"
+#include "tuning/kernel_choices.hpp"
 
 namespace mla::cli {
 namespace {
@@ -29,7 +30,7 @@ ExitCode run_shapes(const ShapesArguments& arguments, const Invocation& invocati
   if (invocation.json) {
     std::string text;  // One problem a line, which is far smaller than a tree of them all.
     for (const Task& task : suite.tasks)
-      text += (text.empty() ? "[\n  " : ",\n  ") + json_text(problem_json(task.problem));
+      text += (text.empty() ? "[\n  " : ",\n  ") + json_text(problem_json(task.problem, Detail::kAll));
     print(text + "\n]\n");
     return kDone;
   }

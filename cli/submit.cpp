@@ -1,4 +1,4 @@
-#include "tuning/entries/submit.hpp"
+#include "leaderboard/submit.hpp"
 
 #include <cstdlib>
 
@@ -7,9 +7,9 @@
 #include "cli/suite_options.hpp"
 #include "cli/support.hpp"
 #include "harness/worker/interrupt.hpp"
-#include "reports/leaderboard.hpp"
-#include "reports/submission_summary.hpp"
-#include "tuning/entries/shapes.hpp"
+#include "leaderboard/boards.hpp"
+#include "leaderboard/shapes.hpp"
+#include "leaderboard/submission_summary.hpp"
 
 namespace mla::cli {
 namespace {

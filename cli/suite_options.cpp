@@ -4,8 +4,8 @@
 #include <ranges>
 
 #include "cli/support.hpp"
-#include "tuning/models/model_config.hpp"
-#include "tuning/shapes/model_suite.hpp"
+#include "workloads/models/model_config.hpp"
+#include "workloads/shapes/model_suite.hpp"
 
 namespace mla::cli {
 namespace {

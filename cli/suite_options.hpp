@@ -2,7 +2,7 @@
 #pragma once
 
 #include "cli/command_line.hpp"
-#include "tuning/shapes/suite.hpp"
+#include "workloads/shapes/suite.hpp"
 
 namespace mla::cli {
 

@@ -9,13 +9,13 @@
 #include <cstdio>
 #include <cstring>
 
+#include "base/files.hpp"
+#include "base/text_table.hpp"
 #include "dispatch/table_file.hpp"
 #include "harness/backends.hpp"
 #include "harness/worker/interrupt.hpp"
-#include "harness/worker/server.hpp"
-#include "reports/text_table.hpp"
-#include "runtime/files.hpp"
-#include "runtime/spelling.hpp"
+#include "leaderboard/worker/requests.hpp"
+#include "spec/spelling.hpp"
 #include "store/current.hpp"
 #include "store/schema.hpp"
 #include "tuning/stored_fit.hpp"
@@ -132,7 +132,7 @@ void write_output(const std::string& out, const std::string& text, const std::st
 
 int run_main(int count, char** values, const std::function<ExitCode(std::vector<std::string> words)>& body) {
   std::vector<std::string> words(values + 1, values + count);
-  if (words.size() == 1 && words[0] == kWorkerArgument) return serve_as_worker();
+  if (words.size() == 1 && words[0] == kWorkerArgument) return serve_as_worker(entry_requests());
 
   // The next file or socket would take a closed stream's number, and be sent the progress lines.
   for (const int stream : {STDIN_FILENO, STDOUT_FILENO, STDERR_FILENO}) {

@@ -4,8 +4,8 @@
 
 #include <ranges>
 
-#include "harness/inputs/random.hpp"
-#include "tuning/shapes/suite.hpp"
+#include "base/random.hpp"
+#include "workloads/shapes/suite.hpp"
 
 namespace mla::cli {
 namespace {

@@ -2,7 +2,7 @@
 #pragma once
 
 #include "cli/command_line.hpp"
-#include "tuning/traces/trace.hpp"
+#include "workloads/traces/trace.hpp"
 
 namespace mla::cli {
 

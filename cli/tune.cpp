@@ -12,7 +12,6 @@
 #include "reports/tune_summary.hpp"
 #include "store/entries.hpp"
 #include "store/renewals.hpp"
-#include "tuning/entries/shapes.hpp"
 
 namespace mla::cli {
 namespace {

@@ -1,4 +1,4 @@
-mla_layer(dispatch USES mla_kernels nlohmann_json::nlohmann_json)
+mla_layer(dispatch USES mla_kernels)
 
 # Each table in results/ becomes the default for the device that it was measured on.
 file(GLOB tables CONFIGURE_DEPENDS ${PROJECT_SOURCE_DIR}/results/*.json)
@@ -13,7 +13,7 @@ endforeach()
 configure_file(shipped_tables.cpp.in shipped_tables.cpp @ONLY)
 target_sources(mla_dispatch PRIVATE ${CMAKE_CURRENT_BINARY_DIR}/shipped_tables.cpp)
 
-# libmla is this layer, whose api/ folder is the C interface, and the two layers under it.
+# libmla is this layer, whose api/ folder is the C interface, and the layers under it.
 set_source_files_properties(api/library.cpp PROPERTIES COMPILE_DEFINITIONS MLA_RELEASE="${PROJECT_VERSION}")
 set(exports ${CMAKE_CURRENT_SOURCE_DIR}/api/exports.map)
 
@@ -21,10 +21,11 @@ add_library(mla SHARED $<TARGET_OBJECTS:mla_dispatch>)
 target_include_directories(mla INTERFACE ${PROJECT_SOURCE_DIR}/include)
 target_link_libraries(mla PRIVATE mla_kernels)
 target_link_options(mla PRIVATE LINKER:--version-script=${exports})
-set_target_properties(mla PROPERTIES SOVERSION 1 LINKER_LANGUAGE CXX LINK_DEPENDS ${exports})
+set_target_properties(mla PROPERTIES SOVERSION 2 LINKER_LANGUAGE CXX LINK_DEPENDS ${exports})
 
 # For installing. cmake/Install.cmake lists the outside libraries that it needs.
 add_library(mla_static STATIC
-  $<TARGET_OBJECTS:mla_dispatch> $<TARGET_OBJECTS:mla_kernels> $<TARGET_OBJECTS:mla_runtime>)
+  $<TARGET_OBJECTS:mla_dispatch> $<TARGET_OBJECTS:mla_kernels> $<TARGET_OBJECTS:mla_device>
+  $<TARGET_OBJECTS:mla_spec> $<TARGET_OBJECTS:mla_base>)
 set_target_properties(mla_static PROPERTIES
   OUTPUT_NAME mla LINKER_LANGUAGE CXX ARCHIVE_OUTPUT_DIRECTORY ${PROJECT_BINARY_DIR})

@@ -1,10 +1,5 @@
 #include "dispatch/json.hpp"
 
-#include <algorithm>
-#include <charconv>
-
-#include "dispatch/json_bounds.hpp"
-
 namespace mla {
 namespace {
 
@@ -20,62 +15,6 @@ int64_t bytes_from_json(const Json& value) {
 }
 
 }  // namespace
-
-std::string json_text(const Json& value, int indent) {
-  return value.dump(indent, ' ', false, Json::error_handler_t::replace);
-}
-
-Json parse_json(std::string_view text) {
-  // A stored trial's few brackets cannot be past any limit, and there are many of those to read.
-  const bool plainly_small =
-      text.size() < kMostKeys &&
-      static_cast<size_t>(std::ranges::count_if(
-          text, [](char letter) { return letter == '[' || letter == '{'; })) < kMostNesting;
-  if (!plainly_small) check_bounds(text, SIZE_MAX);
-  return Json::parse(text);
-}
-
-int32_t int_from_json(const Json& value) {
-  if (!value.is_number_integer() || value.get<double>() < INT32_MIN || value.get<double>() > INT32_MAX) {
-    reject("{} is not a 32-bit whole number", json_text(value).substr(0, 40));
-  }
-  return value.get<int32_t>();
-}
-
-double shortest_double(float value) {
-  const std::string text = fmt::format("{}", value);
-  double result = value;
-  std::from_chars(text.data(), text.data() + text.size(), result);
-  return result;
-}
-
-Json geometry_json(const mla_geometry& geometry) {
-  return {{"op", kOps.of(geometry.op)},
-          {"heads", geometry.heads},
-          {"kv_heads", geometry.kv_heads},
-          {"qk_dim", geometry.qk_dim},
-          {"v_dim", geometry.v_dim},
-          {"q_dtype", kDtypes.of(geometry.q_dtype)},
-          {"kv_format", kKvFormats.of(geometry.kv_format)},
-          {"page_size", geometry.page_size},
-          {"window", geometry.window},
-          {"soft_cap", shortest_double(geometry.soft_cap)},
-          {"precision", kPrecisions.of(geometry.precision)}};
-}
-
-mla_geometry geometry_from_json(const Json& object) {
-  return {.op = named(kOps, object, "op"),
-          .heads = int_from_json(object.at("heads")),
-          .kv_heads = int_from_json(object.at("kv_heads")),
-          .qk_dim = int_from_json(object.at("qk_dim")),
-          .v_dim = int_from_json(object.at("v_dim")),
-          .q_dtype = named(kDtypes, object, "q_dtype"),
-          .kv_format = named(kKvFormats, object, "kv_format"),
-          .page_size = int_from_json(object.at("page_size")),
-          .window = int_from_json(object.at("window")),
-          .soft_cap = object.at("soft_cap").get<float>(),
-          .precision = named(kPrecisions, object, "precision")};
-}
 
 Json device_json(const DeviceDescription& device) {
   return {{"name", device.name},

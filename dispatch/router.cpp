@@ -31,8 +31,7 @@ std::string table_miss(const DeviceDescription& device, const mla_geometry& geom
     return fmt::format("the table was timed in mode {}, not {}", kModes.of(origin.mode),
                        kModes.of(*options.mode));
   }
-  if (options.table->routes_of(geometry) == nullptr)
-    return "the table has no routes for " + geometry_text(geometry);
+  if (!options.table->place_of(geometry)) return "the table has no routes for " + geometry_text(geometry);
   return {};
 }
 
@@ -50,7 +49,7 @@ Router::Router(const DeviceDescription& device, const mla_geometry& geometry, Op
   table_miss_ = table_miss(device, geometry, options);
   if (batch_invariant_ || !table_miss_.empty()) return;
   table_ = std::move(options.table);
-  routes_ = table_->routes_of(geometry);
+  geometry_place_ = table_->place_of(geometry).value();
   for (const Route& route : table_->routes()) {
     if (route.geometry == geometry && !route.served.is_empty()) bound_.emplace(&route, bind_route(route));
   }
@@ -130,9 +129,9 @@ Choice Router::choose(const mla_step& step) const {
     return choice_of(fallbacks_.at(step.q_len - 1), step, Match::kFallback, reason);
   };
   if (batch_invariant_) return fall_back("batch-invariant mode uses one candidate for every shape");
-  if (routes_ == nullptr) return fall_back(table_miss_.c_str());
+  if (!table_) return fall_back(table_miss_.c_str());
 
-  const Found found = routes_->find(step);
+  const Found found = table_->find(geometry_place_, step);
   if (found.route == nullptr) return fall_back(miss_reason(step));
   if (const Bound* bound = usable(found.route, step)) {
     return choice_of(*bound, step, found.match,
@@ -141,8 +140,8 @@ Choice Router::choose(const mla_step& step) const {
   const Bound& refused = bound_.at(found.route);
   if (refused.kernel == nullptr) return fall_back(refused.remark.c_str());
 
-  const Found general =
-      routes_->find({.batch = step.batch, .q_len = step.q_len, .kv_capacity = step.kv_capacity});
+  const Found general = table_->find(
+      geometry_place_, {.batch = step.batch, .q_len = step.q_len, .kv_capacity = step.kv_capacity});
   if (const Bound* bound = usable(general.route, step)) {
     return choice_of(*bound, step, Match::kNearest,
                      "the route for any length, since this length's does not suit the capacity");

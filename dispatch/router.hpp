@@ -56,8 +56,8 @@ class Router {
 
   mla_config base_;
   std::shared_ptr<const RoutingTable> table_;
-  const GeometryRoutes* routes_ = nullptr;
-  std::string table_miss_;  // why routes_ is null
+  size_t geometry_place_ = 0;  // in the table
+  std::string table_miss_;     // why table_ is null
   bool batch_invariant_;
   std::map<const Route*, Bound> bound_;
   std::vector<Bound> fallbacks_;  // by q_len - 1

@@ -1,23 +1,22 @@
 #pragma once
 
-#include <array>
+#include <optional>
 #include <vector>
 
+#include "device/device.hpp"
 #include "kernels/candidate.hpp"
-#include "kernels/geometry.hpp"
-#include "runtime/device.hpp"
-#include "runtime/names.hpp"
+#include "spec/lookup.hpp"
+#include "spec/problem.hpp"
 
 namespace mla {
 
 enum class Mode : uint8_t { kGraph, kCold };
 inline constexpr Names<Mode, 2> kModes{"mode", {"graph", "cold"}};
 
-// Named after the length of a batch's sequences: much the same, or not.
-enum class Spread : uint8_t { kUniform, kRagged };
-inline constexpr Names<Spread, 2> kSpreads{"lengths", {"uniform", "ragged"}};
+using mla_routes::kReach;
+using mla_routes::Match;
+static_assert(mla_routes::kMaxQLen == MLA_MAX_Q_LEN && mla_routes::kAnyLength == MLA_ANY_LENGTH);
 
-enum class Match : uint8_t { kMeasured, kNearest, kFallback };
 inline constexpr Names<Match, 3> kMatches{"match", {"measured", "nearest", "fallback"}};
 
 // Of a match that has a route.
@@ -26,12 +25,6 @@ inline const char* match_reason(Match match) {
 }
 
 inline constexpr int32_t kUnbounded = INT32_MAX;
-
-// A batch is ragged when its mean length is under this share of its longest.
-inline constexpr int kRaggedPercent = 75;
-
-// A route serves batches, lengths and query lengths up to this factor from those that it was measured on.
-inline constexpr int kReach = 2;
 
 struct Range {
   int32_t min;  // both ends are included
@@ -96,52 +89,17 @@ struct Found {
   Match match = Match::kFallback;
 };
 
-// The routes of one geometry. It points into its table.
-class GeometryRoutes {
- public:
-  // The one look-up function: the tuner and the library both use it.
-  Found find(const mla_step& step) const;
-
- private:
-  friend class RoutingTable;
-
-  // The ends of some sorted, disjoint ranges.
-  class Ends {
-   public:
-    size_t size() const { return size_; }
-    void append(int32_t end);
-    size_t count_below(int32_t value) const;
-
-   private:
-    // This many are compared at once, without a branch to mispredict. As many more pad the list.
-    static constexpr size_t kAtOnce = 12;
-
-    std::vector<int32_t> ends_ = std::vector<int32_t>(kAtOnce, kUnbounded);
-    size_t size_ = 0;
+// What spec/lookup.hpp searches.
+struct RouteIndex {
+  struct Entry : mla_routes::Cell {
+    const Route* route;
   };
 
-  // Routes that share a range of batch.
-  struct Band {
-    Ends lengths;
-    const Route* routes;
-  };
-
-  // Routes that differ only in their regions.
-  struct Grid {
-    Ends batches;
-    std::vector<Band> bands;
-
-    const Route& first_route() const { return *bands.front().routes; }
-    const Route* find(int32_t batch, int32_t kv_len) const;
-  };
-
-  void add(const Route& route);
-  void rank_grids();
-
-  mla_geometry geometry_{};
-  std::vector<Grid> grids_;
-  // [any_length][spread][q_len - 1]: the grids to try, best first.
-  std::array<std::array<std::array<std::vector<int>, MLA_MAX_Q_LEN>, 2>, 2> preferences_;
+  std::vector<mla_geometry> geometries;
+  std::vector<mla_routes::Point> points;
+  std::vector<Entry> entries;  // of the routes that serve anything
+  std::vector<mla_routes::Span> grids;
+  std::vector<mla_routes::Span> lists;  // kListsEach for each geometry
 };
 
 class RoutingTable {
@@ -156,16 +114,18 @@ class RoutingTable {
 
   const TableOrigin& origin() const { return origin_; }
   const std::vector<Route>& routes() const { return routes_; }
-  std::vector<mla_geometry> geometries() const;
+  const RouteIndex& index() const { return index_; }
+  const std::vector<mla_geometry>& geometries() const { return index_.geometries; }
   std::string kernel_hash(const Route& route) const;  // of the build that it was timed with
 
-  const GeometryRoutes* routes_of(const mla_geometry& geometry) const;  // null if there are none
+  std::optional<size_t> place_of(const mla_geometry& geometry) const;  // among the geometries
+  Found find(size_t geometry, const mla_step& step) const;
   Found find(const mla_geometry& geometry, const mla_step& step) const;
 
  private:
   TableOrigin origin_;
   std::vector<Route> routes_;
-  std::vector<GeometryRoutes> by_geometry_;
+  RouteIndex index_;
 };
 
 }  // namespace mla

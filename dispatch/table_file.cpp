@@ -2,9 +2,9 @@
 
 #include <algorithm>
 
-#include "dispatch/json_bounds.hpp"
+#include "base/files.hpp"
+#include "base/json_bounds.hpp"
 #include "dispatch/table_spelling.hpp"
-#include "runtime/files.hpp"
 
 namespace mla {
 namespace {

@@ -2,7 +2,7 @@
 
 #include <set>
 
-#include "runtime/spelling.hpp"
+#include "spec/spelling.hpp"
 
 namespace mla {
 namespace {
@@ -16,10 +16,6 @@ const Json& examples() {
     return keys;
   }();
   return all;
-}
-
-std::string plain_text(const Json& value) {
-  return value.is_string() ? value.get<std::string>() : json_text(value);
 }
 
 void make_whole(Json& value) {

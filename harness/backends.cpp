@@ -1,9 +1,9 @@
 #include "harness/backends.hpp"
 
+#include "device/hip/cards.hpp"
+#include "device/unusable_gpu.hpp"
 #include "harness/emulator/machine.hpp"
-#include "runtime/hip/cards.hpp"
-#include "runtime/names.hpp"
-#include "runtime/unusable_gpu.hpp"
+#include "spec/names.hpp"
 
 namespace mla {
 namespace {

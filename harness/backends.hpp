@@ -3,7 +3,7 @@
 
 #include <string>
 
-#include "runtime/device.hpp"
+#include "device/device.hpp"
 
 namespace mla {
 

@@ -2,7 +2,7 @@
 
 #include <algorithm>
 
-#include "runtime/files.hpp"
+#include "base/files.hpp"
 
 namespace mla {
 namespace {

@@ -1,7 +1,7 @@
 #include "harness/trial.hpp"
 
+#include "base/files.hpp"
 #include "harness/timing/statistics.hpp"
-#include "runtime/files.hpp"
 
 namespace mla {
 

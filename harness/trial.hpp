@@ -2,7 +2,7 @@
 
 #include <optional>
 
-#include "harness/problem.hpp"
+#include "dispatch/json.hpp"
 
 namespace mla {
 

@@ -1,4 +1,4 @@
-mla_layer(kernels USES mla_runtime PRIVATE ${HIGHWAY_LIBRARY})
+mla_layer(kernels USES mla_device PRIVATE ${HIGHWAY_LIBRARY})
 target_include_directories(mla_kernels PRIVATE ${HIGHWAY_INCLUDE_DIR})
 # Scalable vectors cannot be kept in arrays, which the register blocking needs.
 target_compile_definitions(mla_kernels PRIVATE "HWY_DISABLED_TARGETS=(HWY_SVE|HWY_SVE2|HWY_SVE_256|HWY_SVE2_128|HWY_RVV)")
@@ -16,7 +16,8 @@ mla_hip_sources(mla_kernels hip/*/*.hip)
 function(hash_family symbol)
   list(TRANSFORM ARGN APPEND "/*" OUTPUT_VARIABLE globs)
   file(GLOB_RECURSE files CONFIGURE_DEPENDS ${globs} common/* formats/*)
-  list(APPEND files ${PROJECT_SOURCE_DIR}/runtime/portable.hpp ${PROJECT_SOURCE_DIR}/cmake/Toolchain.cmake)
+  list(APPEND files ${PROJECT_SOURCE_DIR}/base/portable.hpp ${PROJECT_SOURCE_DIR}/spec/formats.hpp
+    ${PROJECT_SOURCE_DIR}/cmake/Toolchain.cmake)
   string(TOUPPER "${CMAKE_BUILD_TYPE}" type)
   if(symbol MATCHES Cuda)
     set(toolchain "${CMAKE_CUDA_COMPILER_VERSION} ${CMAKE_CUDA_FLAGS} ${CMAKE_CUDA_FLAGS_${type}}")

@@ -2,13 +2,13 @@
 
 #include <algorithm>
 
+#include "base/files.hpp"
+#include "base/shared_library.hpp"
 #include "kernels/cpu/families.hpp"
 #include "kernels/cuda/families.hpp"
 #include "kernels/hip/families.hpp"
 #include "kernels/ptx_plugin.hpp"
-#include "runtime/files.hpp"
-#include "runtime/names.hpp"
-#include "runtime/shared_library.hpp"
+#include "spec/names.hpp"
 
 namespace mla {
 namespace {
@@ -31,9 +31,11 @@ bool is_identifier(const char* text) {
 
 void check_descriptor(const mla_kernel& kernel) {
   if (kernel.abi_version != MLA_KERNEL_ABI_VERSION) {
-    reject("it has kernel ABI {}; rebuild it against this kernel.h, which is ABI {}", kernel.abi_version,
-           MLA_KERNEL_ABI_VERSION);
+    reject("it has kernel ABI {}; rebuild it against this release's kernel.h, which is ABI {}",
+           kernel.abi_version, MLA_KERNEL_ABI_VERSION);
   }
+  if (std::ranges::count(kernel.spare, nullptr) != std::ssize(kernel.spare))
+    reject("it sets a field that this release lacks; start its mla_kernel from zeros, or upgrade mla-tune");
   if (!is_identifier(kernel.name)) reject("a kernel's name must be 1 to 64 letters, digits, '_', '.' or '-'");
   if (find_kernel(built_in_kernels(), kernel.name) != nullptr)
     reject("{} is a built-in kernel's name", kernel.name);

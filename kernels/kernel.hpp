@@ -7,6 +7,7 @@
 
 #include "kernels/candidate.hpp"
 #include "mla/kernel.h"
+#include "spec/features.hpp"
 
 namespace mla {
 
@@ -20,6 +21,7 @@ class Kernel {
   const std::string& source_hash() const { return source_hash_; }
   mla_backend backend() const { return static_cast<mla_backend>(descriptor_.backend); }
   mla_precision precision() const { return static_cast<mla_precision>(descriptor_.precision); }
+  const Features& features() const { return features_; }
   bool sized_by_capacity() const { return (descriptor_.flags & MLA_KERNEL_SIZED_BY_CAPACITY) != 0; }
   bool outlives_plan() const { return (descriptor_.flags & MLA_KERNEL_OUTLIVES_PLAN) != 0; }
   bool clears_padding() const { return (descriptor_.flags & MLA_KERNEL_CLEARS_PADDING) != 0; }
@@ -51,6 +53,7 @@ class Kernel {
  private:
   mla_kernel descriptor_;
   std::string source_hash_;
+  Features features_{descriptor_.features == nullptr ? MLA_BASIC_FEATURES : descriptor_.features};
 };
 
 // A pattern is a family ("splitk"), a name, or a glob.

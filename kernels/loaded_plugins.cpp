@@ -3,7 +3,7 @@
 #include <map>
 #include <mutex>
 
-#include "runtime/error.hpp"
+#include "base/error.hpp"
 
 namespace mla {
 namespace {

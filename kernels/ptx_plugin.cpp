@@ -3,11 +3,11 @@
 #include <mutex>
 #include <sstream>
 
+#include "base/shared_library.hpp"
 #include "kernels/common/describe.hpp"
 #include "kernels/formats/format.hpp"
 #include "mla/device_kernel.h"
-#include "runtime/names.hpp"
-#include "runtime/shared_library.hpp"
+#include "spec/names.hpp"
 
 namespace mla {
 namespace {
@@ -69,6 +69,7 @@ class PtxKernel {
  public:
   const mla_device_kernel description;
   const mla_param splits_param{"splits", "blocks that share a sequence", 1, description.max_splits};
+  const std::string features = feature_words();
 
   explicit PtxKernel(std::string ptx) : description(read_description(ptx)), ptx_(std::move(ptx)) {
     if (description.abi_version != MLA_KERNEL_ABI_VERSION) return;  // The catalog says so.
@@ -82,6 +83,21 @@ class PtxKernel {
   const std::string& ptx() const { return ptx_; }
   bool splits_work() const { return description.max_splits > 1; }
 
+  bool handles(uint32_t flag) const { return (description.handles & flag) != 0; }
+
+  std::string feature_words() const {
+    std::string words = "mla q_bf16 q_fp16";
+    for (const auto& [flag, word] : {std::pair(MLA_HANDLES_GQA, " gqa"),
+                                     {MLA_HANDLES_WINDOW, " window"},
+                                     {MLA_HANDLES_SOFT_CAP, " soft_cap"}}) {
+      if (handles(flag)) words += word;
+    }
+    for (int format = 0; format < kFormatCount; ++format) {
+      if ((description.kv_formats >> format & 1) != 0) words += " " + kKvFormats.of(format);
+    }
+    return words;
+  }
+
   void offer(const mla_config& config, mla_candidate_sink sink, void* context) const {
     constexpr int kLeastTokens = 32;
     const int most =
@@ -91,17 +107,11 @@ class PtxKernel {
 
   void check(const mla_config& config) const {
     const mla_geometry& geometry = config.geometry;
-    const auto handles = [&](uint32_t feature) { return (description.handles & feature) != 0; };
-    require((description.kv_formats >> geometry.kv_format & 1) != 0, "does not read {}",
-            kKvFormats.of(geometry.kv_format));
     require(description.qk_dim == 0 || description.qk_dim == geometry.qk_dim, "needs qk_dim {}",
             description.qk_dim);
     require(description.v_dim == 0 || description.v_dim == geometry.v_dim, "needs v_dim {}",
             description.v_dim);
     require(config.step.q_len == 1 || handles(MLA_HANDLES_DRAFTS), "needs q_len 1");
-    require(geometry.window == 0 || handles(MLA_HANDLES_WINDOW), "has no window");
-    require(geometry.soft_cap == 0 || handles(MLA_HANDLES_SOFT_CAP), "has no soft cap");
-    require(geometry.op == MLA_OP_MLA || handles(MLA_HANDLES_GQA), "computes only MLA");
     require(geometry.q_dtype == format_of(geometry.kv_format).default_q_dtype ||
                 handles(MLA_HANDLES_EITHER_Q_DTYPE),
             "does not read Q as {}", kDtypes.of(geometry.q_dtype));
@@ -186,7 +196,8 @@ mla_kernel describe_slot() {
                 return with_reason(reason, [&] {
                   slots[Slot]->run(*config, *sequences, *tensors, workspace->scratch, stream);
                 });
-              }};
+              },
+          .features = kernel.features.c_str()};
 }
 
 template <size_t... Slot>

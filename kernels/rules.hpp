@@ -4,8 +4,8 @@
 #include <array>
 
 #include "kernels/candidate.hpp"
-#include "kernels/geometry.hpp"
-#include "runtime/names.hpp"
+#include "spec/geometry.hpp"
+#include "spec/names.hpp"
 
 namespace mla {
 

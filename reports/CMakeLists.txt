@@ -1,4 +1,4 @@
-mla_layer(reports USES mla_tuning)
+mla_layer(reports USES mla_leaderboard mla_regression)
 # Formatting text gains nothing from more, and this compiles faster.
 target_compile_options(mla_reports PRIVATE $<$<CONFIG:Release>:-O1>)
 

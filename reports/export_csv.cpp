@@ -7,7 +7,7 @@ namespace {
 std::string cell(const Json& value) {
   if (value.is_boolean()) return value.get<bool>() ? "1" : "0";
   if (value.is_number()) return json_text(value);
-  std::string text = value.is_string() ? value.get<std::string>() : json_text(value);
+  std::string text = plain_text(value);
   const size_t first = text.find_first_not_of(' ');
   if (first != std::string::npos &&
       std::string_view("=+-@\t\r\n").find(text[first]) != std::string_view::npos)
@@ -27,6 +27,7 @@ Json row_of(const RoutingTable& table, Route route) {
            {"backend", kBackends.of(origin.device.info.backend)},
            {"fingerprint", origin.device.fingerprint()},
            {"mode", kModes.of(origin.mode)}};
+  row.update(geometry_json(route.geometry, Detail::kAll));
   row.update(route_json(route));
   row.erase("measured");
   const std::string hash = table.kernel_hash(route);

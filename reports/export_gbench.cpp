@@ -3,7 +3,7 @@
 #include <numeric>
 
 #include "harness/timing/statistics.hpp"
-#include "reports/problem_names.hpp"
+#include "spec/problem_names.hpp"
 
 namespace mla {
 namespace {

@@ -1,6 +1,6 @@
 #pragma once
 
-#include "reports/compare/recording.hpp"
+#include "regression/recording.hpp"
 
 namespace mla {
 

@@ -4,7 +4,8 @@
 
 #include "dispatch/json.hpp"
 #include "dispatch/table_file.hpp"
-#include "tuning/entries/toolbox.hpp"
+#include "leaderboard/embedded_files.hpp"
+#include "leaderboard/shapes.hpp"
 
 namespace mla {
 namespace {
@@ -13,8 +14,7 @@ namespace {
 Json layouts_of(const RoutingTable& table, int32_t kv_format) {
   std::set<std::pair<int32_t, int32_t>> found;
   for (const mla_geometry& geometry : table.geometries()) {
-    if (geometry.op == MLA_OP_MLA && geometry.kv_format == kv_format && geometry.q_dtype == MLA_DTYPE_BF16 &&
-        geometry.window == 0 && geometry.soft_cap == 0)
+    if (geometry.kv_format == kv_format && suits_contest(geometry))
       found.emplace(geometry.precision, -geometry.page_size);
   }
   Json layouts = Json::array();

@@ -1,7 +1,7 @@
 #include "reports/tune_summary.hpp"
 
+#include "base/text_table.hpp"
 #include "harness/timing/statistics.hpp"
-#include "reports/text_table.hpp"
 
 namespace mla {
 namespace {
@@ -15,31 +15,31 @@ bool has_times(const Outcome& outcome) {
 
 // The routed candidate of a problem that has times.
 struct Winner {
-  const Standing& standing;
-  double time_us = standing.time_us();
-  double floor_us = standing.trials.back().floor_us.value_or(0);
-  double format_loss = standing.trials.back().format_loss.value_or(0);
+  const CandidateRecord& record;
+  double time_us = record.time_us();
+  double floor_us = record.trials.back().floor_us.value_or(0);
+  double format_loss = record.trials.back().format_loss.value_or(0);
   double gigabytes_per_s;
   std::optional<double> gain;  // over the hybrid rule
 
   explicit Winner(const Outcome& outcome)
-      : standing(outcome.routed),
+      : record(outcome.routed),
         gigabytes_per_s(static_cast<double>(outcome.task.problem.bytes()) / time_us / 1e3) {
     if (const auto hybrid_us = outcome.rule_time_us(Rule::kHybrid)) gain = *hybrid_us / time_us;
   }
 };
 
 // The best of a run that was narrowed to other candidates than the routed one, or null.
-const Standing* best_aside(const Outcome& outcome) {
-  return find_working(outcome.standings, outcome.routed.candidate) == nullptr ? best_of(outcome.standings)
-                                                                              : nullptr;
+const CandidateRecord* best_aside(const Outcome& outcome) {
+  return find_working(outcome.records, outcome.routed.candidate) == nullptr ? best_of(outcome.records)
+                                                                            : nullptr;
 }
 
 std::string asides_text(const std::vector<Outcome>& outcomes) {
   TextTable rows({"problem", ">time us", "candidate"});
   bool any = false;
   for (const Outcome& outcome : outcomes) {
-    const Standing* best = best_aside(outcome);
+    const CandidateRecord* best = best_aside(outcome);
     if (best == nullptr) continue;
     rows.add({outcome.task.problem.text(), fmt::format("{:.1f}", best->time_us()), best->candidate.text()});
     any = true;
@@ -65,9 +65,8 @@ std::string winners_text(const std::vector<const Outcome*>& outcomes) {
     const Winner winner(*outcome);
     rows.add({outcome->task.problem.shape_text(), fmt::format("{:.1f}", winner.time_us),
               fmt::format("{:.1f}", winner.floor_us), share(winner.floor_us, winner.time_us),
-              fmt::format("{:.1f}", winner.gigabytes_per_s),
-              fmt::format("{:.4f}", winner.standing.rel_error()),
-              winner.gain ? fmt::format("{:.2f}x", *winner.gain) : "-", winner.standing.candidate.text()});
+              fmt::format("{:.1f}", winner.gigabytes_per_s), fmt::format("{:.4f}", winner.record.rel_error()),
+              winner.gain ? fmt::format("{:.2f}x", *winner.gain) : "-", winner.record.candidate.text()});
     times.push_back(winner.time_us);
     floors.push_back(winner.floor_us);
     losses.push_back(winner.format_loss);
@@ -123,9 +122,9 @@ std::string troubles_text(const std::vector<Outcome>& outcomes) {
       text += fmt::format("skipped, too large for the device's memory: {}: {}\n", problem, outcome.remark);
     if (outcome.kind == Outcome::Kind::kNoWorkingKernel)
       text += fmt::format("no working kernel: {}: {}\n", problem, printable(outcome.remark));
-    for (const Standing& standing : outcome.standings) {
-      if (const Trial* failure = standing.failure()) {
-        text += fmt::format("{}: {} on {}: {}\n", kStatuses.of(failure->status), standing.candidate.text(),
+    for (const CandidateRecord& record : outcome.records) {
+      if (const Trial* failure = record.failure()) {
+        text += fmt::format("{}: {} on {}: {}\n", kStatuses.of(failure->status), record.candidate.text(),
                             problem, printable(failure->message));
       }
     }
@@ -140,8 +139,8 @@ std::map<std::string, std::string> wrong_builds_of(const TuneResult& result) {
   std::map<std::string, std::string> wrong;
   for (const auto* outcomes : {&result.outcomes, &result.skewed, &result.held_out}) {
     for (const Outcome& outcome : *outcomes) {
-      for (const Standing& standing : outcome.standings) {
-        if (!standing.wrong_build.empty()) wrong.emplace(standing.candidate.kernel, standing.wrong_build);
+      for (const CandidateRecord& record : outcome.records) {
+        if (!record.wrong_build.empty()) wrong.emplace(record.candidate.kernel, record.wrong_build);
       }
     }
   }
@@ -179,31 +178,31 @@ std::string regrets_text(const std::vector<Regret>& regrets) {
 }
 
 Json outcome_json(const Outcome& outcome) {
-  Json object = problem_json(outcome.task.problem);
+  Json object = problem_json(outcome.task.problem, Detail::kAll);
   object["status"] = kKinds.of(outcome.kind);
   if (outcome.kind == Outcome::Kind::kMeasured) {
     object.update(candidate_json(outcome.routed.candidate));
   } else {
     object["reason"] = outcome.remark;
   }
-  if (const Standing* best = best_aside(outcome))
+  if (const CandidateRecord* best = best_aside(outcome))
     (object["best_tried"] = candidate_json(best->candidate))["median_us"] = best->time_us();
   if (has_times(outcome)) {
     const Winner winner(outcome);
     object.update(Json{{"median_us", winner.time_us},
-                       {"noise", winner.standing.noise()},
+                       {"noise", winner.record.noise()},
                        {"floor_us", winner.floor_us},
                        {"gb_per_s", winner.gigabytes_per_s},
-                       {"rel_error", winner.standing.rel_error()},
+                       {"rel_error", winner.record.rel_error()},
                        {"format_loss", winner.format_loss},
                        {"gain_over_hybrid", winner.gain ? Json(*winner.gain) : Json()}});
   }
   Json& failures = object["failures"] = Json::array();
-  for (const Standing& standing : outcome.standings) {
-    if (standing.failure() == nullptr) continue;
-    Json& failure = failures.emplace_back(candidate_json(standing.candidate));
+  for (const CandidateRecord& record : outcome.records) {
+    if (record.failure() == nullptr) continue;
+    Json& failure = failures.emplace_back(candidate_json(record.candidate));
     failure.update(
-        Json{{"status", kStatuses.of(standing.failure()->status)}, {"message", standing.failure()->message}});
+        Json{{"status", kStatuses.of(record.failure()->status)}, {"message", record.failure()->message}});
   }
   return object;
 }
@@ -217,7 +216,7 @@ std::string tune_summary_text(const TuneResult& result) {
                             kBackends.of(origin.device.info.backend), kModes.of(origin.mode), origin.label)) +
       '\n';
   std::vector<std::vector<const Outcome*>> groups;
-  std::map<decltype(sort_key({})), size_t> places;
+  std::map<GeometryKey, size_t> places;
   for (const Outcome& outcome : result.outcomes) {
     if (outcome.kind != Outcome::Kind::kMeasured) continue;
     const auto [place, is_new] = places.try_emplace(sort_key(outcome.task.problem.geometry), groups.size());

@@ -21,7 +21,7 @@ files '*.sh' .ci/run | xargs -0 shellcheck --external-sources
 "$venv/bin/mypy"
 
 # These folders are compiled in batches, where one file's function could silently take over another's calls.
-for layer in dispatch harness store tuning reports serving cli; do
+for layer in spec dispatch workloads harness store tuning leaderboard regression reports serving cli; do
   repeated=$(git grep --untracked -oP '^[A-Za-z\[][^(=]* \K[a-z_0-9]+(?=\()' -- "$layer/*.cpp" ':!*main.cpp' |
     sort -u | cut -d: -f2 | sort | uniq -d)
   [[ -z $repeated ]] || { echo "Several files of $layer/ define: $repeated" >&2 && exit 1; }

@@ -2,7 +2,7 @@
 
 #include <algorithm>
 
-#include "runtime/error.hpp"
+#include "base/error.hpp"
 
 namespace mla::serving {
 

@@ -1,7 +1,7 @@
 #pragma once
 
-#include "harness/inputs/random.hpp"
-#include "tuning/traces/trace.hpp"
+#include "base/random.hpp"
+#include "workloads/traces/trace.hpp"
 
 namespace mla::serving {
 

@@ -4,7 +4,7 @@
 #include <bit>
 #include <unordered_map>
 
-#include "runtime/files.hpp"
+#include "base/files.hpp"
 #include "store/schema.hpp"
 
 namespace mla {

@@ -3,7 +3,7 @@
 #include <array>
 #include <fstream>
 
-#include "runtime/error.hpp"
+#include "spec/fields.hpp"
 
 namespace mla {
 namespace {
@@ -11,7 +11,7 @@ namespace {
 constexpr std::string_view kSignature = "SQLite format 3";
 constexpr uint32_t kApplicationId = 0x4D4C4154;  // "MLAT"
 
-// Entry i takes a database from version i to i + 1. A released entry never changes.
+// Entry i takes a database's tables from version i to i + 1. A released entry never changes.
 constexpr std::array<const char*, kDatabaseFormatVersion> kMigrations{R"sql(
 CREATE TABLE runs (
   id INTEGER PRIMARY KEY,
@@ -130,24 +130,19 @@ CREATE TABLE shards (
   shard_count INTEGER NOT NULL,
   finished INTEGER NOT NULL
 );
-
-CREATE VIEW timings AS
-SELECT label, device, backend, mode, op, heads, kv_heads, qk_dim, v_dim, q_dtype, kv_format, page_size, "window",
-       soft_cap, precision, lengths, q_len, kernel, params, run, round, sm_scale, batch, kv_len, status, median_us,
-       floor_us, rel_error, plan_us, format_loss, holdout, message, samples_us
-FROM trials
-JOIN runs ON runs.id = trials.run
-JOIN problems ON problems.id = trials.problem
-JOIN geometries ON geometries.id = problems.geometry;
-
-CREATE VIEW routes AS
-SELECT label, device, backend, mode, op, heads, kv_heads, qk_dim, v_dim, q_dtype, kv_format, page_size, "window",
-       soft_cap, precision, lengths, q_len, kernel, params, batch_min, batch_max, kv_len_min, kv_len_max, any_length
-FROM regions
-JOIN runs ON runs.id = regions.run
-JOIN geometries ON geometries.id = regions.geometry;
 )sql",
                                                                       R"sql(
+-- The views read a geometry's fields from its JSON, so a new field needs no column.
+CREATE TABLE geometries_as_json (
+  id INTEGER PRIMARY KEY,
+  json TEXT NOT NULL UNIQUE
+);
+INSERT INTO geometries_as_json SELECT id, json FROM geometries;
+DROP TABLE geometries;
+-- Otherwise renaming would stumble over the views, until they are made anew.
+PRAGMA legacy_alter_table = ON;
+ALTER TABLE geometries_as_json RENAME TO geometries;
+
 CREATE INDEX trials_by_problem ON trials (problem);
 
 -- 1 where a table lacks something until each of the suite's problems has an outcome or a finalist.
@@ -181,6 +176,44 @@ CREATE TABLE wrong_entries (
   kernel_hash TEXT NOT NULL
 );
 )sql"};
+
+// By name. A later field comes last, so that the earlier columns keep their places.
+std::map<std::string, std::string> view_definitions() {
+  std::string first;
+  std::string later;
+  for (const Field& field : geometry_fields()) {
+    const Json value = field.to_json(field.default_value);
+    (field.always_stored ? first : later) +=
+        fmt::format(", CAST(coalesce(json_extract(geometries.json, '$.{0}'), '{1}') AS {2}) AS \"{0}\"",
+                    field.name, plain_text(value),
+                    value.is_string() ? "TEXT"
+                    : field.is_real() ? "REAL"
+                                      : "INTEGER");
+  }
+  const auto view = [&](const char* name, const char* own_columns, const char* tables) {
+    return std::pair<std::string, std::string>(
+        name,
+        fmt::format(
+            "CREATE VIEW {} AS SELECT label, device, backend, mode{}, lengths, q_len, kernel, params, {}{}"
+            " FROM {} JOIN runs ON runs.id = run JOIN geometries ON geometries.id = geometry",
+            name, first, own_columns, later, tables));
+  };
+  return {
+      view(
+          "timings",
+          "run, round, sm_scale, batch, kv_len, status, median_us, floor_us, rel_error, plan_us, format_loss,"
+          " holdout, message, samples_us",
+          "trials JOIN problems ON problems.id = problem"),
+      view("routes", "batch_min, batch_max, kv_len_min, kv_len_max, any_length", "regions")};
+}
+
+void update_views(const Connection& connection) {
+  for (const auto& [name, definition] : view_definitions()) {
+    const bool current =
+        Statement(connection, "SELECT 1 FROM sqlite_master WHERE sql = ?").bind(definition).step();
+    if (!current) connection.execute(fmt::format("DROP VIEW IF EXISTS {}; {}", name, definition));
+  }
+}
 
 int64_t version_of(const Connection& connection) {
   Statement query(connection, "PRAGMA user_version");
@@ -230,16 +263,29 @@ bool check_database_file(const std::filesystem::path& path) {
 bool is_up_to_date(const Connection& connection) { return version_of(connection) == kDatabaseFormatVersion; }
 
 void migrate(const Connection& connection) {
-  if (is_up_to_date(connection)) return;
   Transaction transaction(connection);
-  const int64_t found = version_of(connection);  // Another process may have been first.
+  const int64_t found = version_of(connection);
   if (found > kDatabaseFormatVersion)
     reject("the database has the newer format version {}; upgrade mla-tune", found);
-  for (int64_t version = found; version < kDatabaseFormatVersion; ++version)
+  for (int64_t version = found; version < kDatabaseFormatVersion; ++version) {
     connection.execute(kMigrations.at(version));
-  connection.execute(fmt::format("PRAGMA application_id = {}; PRAGMA user_version = {}", kApplicationId,
-                                 kDatabaseFormatVersion));
+    connection.execute(
+        fmt::format("PRAGMA application_id = {}; PRAGMA user_version = {}", kApplicationId, version + 1));
+  }
+  check_fields_are_known(connection);
+  update_views(connection);
   transaction.commit();
+}
+
+// Reading on without the field would take two geometries for one.
+void check_fields_are_known(const Connection& connection) {
+  Statement key(connection, "SELECT DISTINCT key FROM geometries, json_each(geometries.json)");
+  while (key.step()) {
+    if (std::ranges::count(geometry_fields(), key.text(0), &Field::name) == 0) {
+      reject("{}: it has the field '{}', which this release lacks; upgrade mla-tune, or choose another --db",
+             connection.path().string(), key.text(0));
+    }
+  }
 }
 
 }  // namespace mla

@@ -17,7 +17,10 @@ bool check_database_file(const std::filesystem::path& path);
 
 bool is_up_to_date(const Connection& connection);
 
-// Brings a new or older database to the current format, in one transaction.
+// Rejects a database in which a later release has stored a field of its own.
+void check_fields_are_known(const Connection& connection);
+
+// Brings a new or older database and its views to the current format, in one transaction.
 void migrate(const Connection& connection);
 
 }  // namespace mla

@@ -2,7 +2,7 @@
 
 #include <sqlite3.h>
 
-#include "runtime/error.hpp"
+#include "base/error.hpp"
 
 namespace mla {
 namespace {

@@ -4,8 +4,8 @@
 
 #include <algorithm>
 
-#include "runtime/files.hpp"
-#include "runtime/spelling.hpp"
+#include "base/files.hpp"
+#include "spec/spelling.hpp"
 #include "store/schema.hpp"
 
 namespace mla {
@@ -64,14 +64,6 @@ Trial plausible(Trial trial) {
   return trial;
 }
 
-Problem plausible(Problem problem) {
-  check_geometry_is_valid(problem.geometry);
-  if (problem.batch < 1 || problem.batch > kMaxBatch || problem.kv_len < 1 ||
-      problem.kv_len > MLA_MAX_KV_LEN || problem.q_len < 1 || problem.q_len > MLA_MAX_Q_LEN)
-    reject("there is a problem of {}", problem.shape_text());
-  return problem;
-}
-
 }  // namespace
 
 void fail_to_read(const std::exception& cause) {
@@ -102,7 +94,8 @@ Statement series_statement(const Connection& connection, const std::string& sql,
 }
 
 Store::Store(const std::filesystem::path& path, Access access) : connection_(open(path, access)) {
-  migrate(connection_);
+  access == Access::kRead&& is_up_to_date(connection_) ? check_fields_are_known(connection_)
+                                                       : migrate(connection_);
 }
 
 Run Store::begin_run(const Series& series, const std::string& command, uint64_t seed) {
@@ -122,11 +115,7 @@ int64_t Store::geometry_id(const mla_geometry& geometry) {
   const std::string json = json_text(geometry_json(geometry));
   Statement known(connection_, "SELECT id FROM geometries WHERE json = ?");
   if (known.bind(json).step()) return known.integer(0);
-  Statement(connection_, "INSERT INTO geometries VALUES (NULL, ?, ?, ?, ?, ?, ?, ?, ?, ?, ?, ?, ?)")
-      .bind(json, kOps.of(geometry.op), geometry.heads, geometry.kv_heads, geometry.qk_dim, geometry.v_dim,
-            kDtypes.of(geometry.q_dtype), kKvFormats.of(geometry.kv_format), geometry.page_size,
-            geometry.window, shortest_double(geometry.soft_cap), kPrecisions.of(geometry.precision))
-      .step();
+  Statement(connection_, "INSERT INTO geometries VALUES (NULL, ?)").bind(json).step();
   return connection_.last_row_id();
 }
 
@@ -137,8 +126,7 @@ int64_t Store::problem_id(const Problem& problem) {
   if (known.bind(json).step()) return known.integer(0);
   const Json& lengths = object.at("lengths");
   Statement(connection_, "INSERT INTO problems VALUES (NULL, ?, ?, ?, ?, ?, ?, ?)")
-      .bind(json, geometry_id(problem.geometry), problem.sm_scale,
-            lengths.is_string() ? lengths.get<std::string>() : json_text(lengths), problem.batch,
+      .bind(json, geometry_id(problem.geometry), problem.sm_scale, plain_text(lengths), problem.batch,
             problem.kv_len, problem.q_len)
       .step();
   return connection_.last_row_id();
@@ -183,8 +171,7 @@ std::vector<History> Store::all_trials(const Series& series) const {
     std::map<std::pair<int64_t, int64_t>, size_t> places;
     while (row.step()) {
       const auto [place, is_new] = places.try_emplace({row.integer(0), row.integer(1)}, histories.size());
-      if (is_new)
-        histories.push_back({plausible(problem_from_json(parse_json(row.text(2)))), row.integer(1) != 0, {}});
+      if (is_new) histories.push_back({problem_from_json(parse_json(row.text(2))), row.integer(1) != 0, {}});
       histories[place->second].trials.push_back(
           {row.text(3), plausible(trial_from_row(row, 4)), row.integer(20)});
     }
@@ -251,7 +238,7 @@ void Store::store_routes(const Run& run, const RoutingTable& table, int64_t fitt
   Transaction transaction(connection_);
   if (revision(run.series) != fitted_revision) return;
   series_statement(connection_, fmt::format("DELETE FROM regions WHERE {}", kInSeries), run.series).step();
-  std::map<decltype(sort_key({})), int64_t> ids;
+  std::map<GeometryKey, int64_t> ids;
   for (const mla_geometry& geometry : table.geometries()) ids[sort_key(geometry)] = geometry_id(geometry);
   Statement insert(connection_, "INSERT INTO regions VALUES (?, ?, ?, ?, ?, ?, ?, ?, ?, ?, ?, ?, ?)");
   for (auto text = texts.begin(); const Route& route : table.routes()) {

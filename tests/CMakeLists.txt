@@ -1,5 +1,5 @@
-file(GLOB sources CONFIGURE_DEPENDS support/*.cpp runtime/*.cpp kernels/*.cpp dispatch/*.cpp harness/*.cpp store/*.cpp
-  tuning/*.cpp reports/*.cpp)
+file(GLOB sources CONFIGURE_DEPENDS support/*.cpp spec/*.cpp device/*.cpp kernels/*.cpp dispatch/*.cpp
+  workloads/*.cpp harness/*.cpp store/*.cpp tuning/*.cpp leaderboard/*.cpp regression/*.cpp reports/*.cpp)
 add_executable(mla-tests ${sources})
 target_include_directories(mla-tests PRIVATE ${CMAKE_CURRENT_SOURCE_DIR} ${HIGHWAY_INCLUDE_DIR})
 target_link_libraries(mla-tests PRIVATE mla_reports sqlite ${HIGHWAY_LIBRARY} GTest::gtest_main)

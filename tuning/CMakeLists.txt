@@ -1,1 +1,1 @@
-mla_layer(tuning USES mla_store PRIVATE yaml)
+mla_layer(tuning USES mla_store mla_workloads)

@@ -1,7 +1,7 @@
 // An engine captures a graph before it knows the lengths. A route for that must have met the extremes.
 #pragma once
 
-#include "harness/problem.hpp"
+#include "spec/problem.hpp"
 
 namespace mla {
 

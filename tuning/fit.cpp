@@ -7,7 +7,7 @@
 #include <span>
 
 #include "tuning/any_length.hpp"
-#include "tuning/draws.hpp"
+#include "tuning/ragged_neighbours.hpp"
 #include "tuning/regions.hpp"
 
 namespace mla {
@@ -21,12 +21,14 @@ struct Options {
 
 struct Measurement {
   const Problem* problem;
-  std::vector<Standing> standings;
+  std::vector<CandidateRecord> records;
 };
 
 using Measured = std::map<Point, const Measurement*>;
 
-Timed timed_of(const Standing& standing) { return {standing.candidate, standing.trials.front().kernel_hash}; }
+Timed timed_of(const CandidateRecord& record) {
+  return {record.candidate, record.trials.front().kernel_hash};
+}
 
 // Each step picks the candidate that the most open points accept. Equal claims go by name, not by time, so
 // that two tunes give the same table.
@@ -56,17 +58,17 @@ void offer(Options& options, const Timed& candidate, double slowdown, double noi
   if (slowdown <= 1 + std::max(noise, kMergeTolerance)) options.acceptable.insert(candidate);
 }
 
-Options options_at(const Draws& draws, Point point, const std::vector<Standing>& standings,
-                   double least_noise) {
+Options options_at(const RaggedNeighbours& neighbours, Point point,
+                   const std::vector<CandidateRecord>& records, double least_noise) {
   constexpr double kMostNoise = 0.1;
-  const auto slowdown = [&](const Standing& standing) { return draws.slowdown(point, standing); };
-  const Standing& best = *std::ranges::min_element(standings, {}, slowdown);
+  const auto slowdown = [&](const CandidateRecord& record) { return neighbours.slowdown(point, record); };
+  const CandidateRecord& best = *std::ranges::min_element(records, {}, slowdown);
   const double least = slowdown(best);
   Options options;
-  for (const Standing& standing : standings) {
-    if (!standing.is_finalist()) continue;
-    const double noise = std::clamp(2 * std::hypot(best.noise(), standing.noise()), least_noise, kMostNoise);
-    offer(options, timed_of(standing), slowdown(standing) / least, noise);
+  for (const CandidateRecord& record : records) {
+    if (!record.is_finalist()) continue;
+    const double noise = std::clamp(2 * std::hypot(best.noise(), record.noise()), least_noise, kMostNoise);
+    offer(options, timed_of(record), slowdown(record) / least, noise);
   }
   return options;
 }
@@ -75,54 +77,54 @@ Options options_at(const Draws& draws, Point point, const std::vector<Standing>&
 // none. Each must have run on short lengths, and have kept up in the finals of every skewed batch.
 Options any_length_options(const std::vector<const Measurement*>& lengths, double least_noise) {
   constexpr double kMostSkewedSlowdown = 1.1;
-  struct Record {
+  struct Tally {
     int lengths = 0;
     double worst = 0;
     bool ran_short = false;
     int skewed_finals = 0;
     bool failed = false;
   };
-  std::map<Timed, Record> records;
+  std::map<Timed, Tally> tallies;
   int skewed_batches = 0;
   for (const auto* measurement : lengths) {
-    const double best_us = best_of(measurement->standings)->time_us();
+    const double best_us = best_of(measurement->records)->time_us();
     const bool skewed = is_skewed(*measurement->problem);
     skewed_batches += skewed ? 1 : 0;
-    for (const Standing& standing : measurement->standings) {
-      Record& record = records[timed_of(standing)];
-      record.failed = record.failed || !standing.works() || !standing.trials.front().serves_any_length;
-      if (record.failed) continue;
-      const double slowdown = standing.time_us() / best_us;
-      ++record.lengths;
-      record.worst = std::max(record.worst, slowdown);
-      record.ran_short = record.ran_short || is_short(*measurement->problem);
-      if (skewed && standing.is_finalist() && slowdown <= kMostSkewedSlowdown) ++record.skewed_finals;
+    for (const CandidateRecord& record : measurement->records) {
+      Tally& tally = tallies[timed_of(record)];
+      tally.failed = tally.failed || !record.works() || !record.trials.front().serves_any_length;
+      if (tally.failed) continue;
+      const double slowdown = record.time_us() / best_us;
+      ++tally.lengths;
+      tally.worst = std::max(tally.worst, slowdown);
+      tally.ran_short = tally.ran_short || is_short(*measurement->problem);
+      if (skewed && record.is_finalist() && slowdown <= kMostSkewedSlowdown) ++tally.skewed_finals;
     }
   }
-  std::erase_if(records, [&](const auto& entry) {
-    const Record& record = entry.second;
-    return record.failed || !record.ran_short || record.skewed_finals < std::max(skewed_batches, 1);
+  std::erase_if(tallies, [&](const auto& entry) {
+    const Tally& tally = entry.second;
+    return tally.failed || !tally.ran_short || tally.skewed_finals < std::max(skewed_batches, 1);
   });
-  if (records.empty()) return {};
-  const Record best = std::ranges::min_element(records, {}, [](const auto& entry) {
-                        return std::pair(-entry.second.lengths, entry.second.worst);
-                      })->second;
+  if (tallies.empty()) return {};
+  const Tally best = std::ranges::min_element(tallies, {}, [](const auto& entry) {
+                       return std::pair(-entry.second.lengths, entry.second.worst);
+                     })->second;
   Options options;
-  for (const auto& [candidate, record] : records) {
-    if (record.lengths == best.lengths) offer(options, candidate, record.worst / best.worst, least_noise);
+  for (const auto& [candidate, tally] : tallies) {
+    if (tally.lengths == best.lengths) offer(options, candidate, tally.worst / best.worst, least_noise);
   }
   return options;
 }
 
 void fit_lengths(const Route& prototype, const Measured& measured, double least_noise,
                  std::vector<Route>& routes) {
-  std::vector<Draws::Measured> grid;
+  std::vector<RaggedNeighbours::Measured> grid;
   for (const auto& [point, measurement] : measured)
-    grid.push_back({measurement->problem, &measurement->standings});
-  const Draws draws(grid);
+    grid.push_back({measurement->problem, &measurement->records});
+  const RaggedNeighbours neighbours(grid);
   std::map<Point, Options> by_point;
   for (const auto& [point, measurement] : measured)
-    by_point[point] = options_at(draws, point, measurement->standings, least_noise);
+    by_point[point] = options_at(neighbours, point, measurement->records, least_noise);
   add_regions(prototype, choose(std::move(by_point)), routes);
 }
 
@@ -170,15 +172,14 @@ void cut_to_reach(std::vector<Route>& routes) {
 }  // namespace
 
 RoutingTable fit_routes(const Series& series, const std::vector<History>& histories) {
-  using Geometry = decltype(sort_key({}));
   std::deque<Measurement> measurements;
-  std::map<std::tuple<Geometry, Spread, int32_t>, Measured> grids;
-  std::map<std::pair<Geometry, int32_t>, ByBatch> batches;
+  std::map<std::tuple<GeometryKey, Spread, int32_t>, Measured> grids;
+  std::map<std::pair<GeometryKey, int32_t>, ByBatch> batches;
   for (const History& history : histories) {
     const Problem& problem = history.problem;
     if (history.holdout && (problem.each.empty() || !is_skewed(problem))) continue;
-    const Measurement& measurement = measurements.emplace_back(Measurement{&problem, standings_of(history)});
-    if (best_of(measurement.standings) == nullptr) continue;
+    const Measurement& measurement = measurements.emplace_back(Measurement{&problem, records_of(history)});
+    if (best_of(measurement.records) == nullptr) continue;
     batches[{sort_key(problem.geometry), problem.q_len}][problem.batch].push_back(&measurement);
     if (!history.holdout)
       grids[{sort_key(problem.geometry), problem.spread(), problem.q_len}][{problem.batch, problem.kv_len}] =

@@ -6,8 +6,8 @@
 #include "harness/timing/statistics.hpp"
 #include "kernels/kernel.hpp"
 #include "tuning/any_length.hpp"
-#include "tuning/draws.hpp"
 #include "tuning/fit.hpp"
+#include "tuning/ragged_neighbours.hpp"
 #include "tuning/regions.hpp"
 
 namespace mla {
@@ -57,10 +57,10 @@ std::optional<Point> draw_point(const Grid& grid, Random& random) {
 bool border_matters(const Outcome& here, const Outcome& there, const RoutingTable& table) {
   constexpr double kClearLoss = 1 + 2 * kMergeTolerance;
   const auto loses = [&](const Outcome& home, const Outcome& away) {
-    const Standing* visitor = routed_standing(home, table);
-    const Standing* local = routed_standing(away, table);
+    const CandidateRecord* visitor = routed_record(home, table);
+    const CandidateRecord* local = routed_record(away, table);
     if (visitor == nullptr || local == nullptr) return false;
-    const Standing* visit = find_working(away.standings, visitor->candidate);
+    const CandidateRecord* visit = find_working(away.records, visitor->candidate);
     return visit == nullptr || visit->time_us() > kClearLoss * local->time_us();
   };
   return loses(here, there) && loses(there, here);
@@ -73,9 +73,9 @@ std::optional<Candidate> routed_candidate(const Problem& problem, const RoutingT
   return route != nullptr ? route->candidate : default_candidate(table.origin().device, problem);
 }
 
-const Standing* routed_standing(const Outcome& outcome, const RoutingTable& table) {
+const CandidateRecord* routed_record(const Outcome& outcome, const RoutingTable& table) {
   const std::optional<Candidate> candidate = routed_candidate(outcome.task.problem, table);
-  return candidate ? find_working(outcome.standings, *candidate) : nullptr;
+  return candidate ? find_working(outcome.records, *candidate) : nullptr;
 }
 
 std::vector<Task> holdout_tasks(const std::vector<Outcome>& measured, int count, uint64_t seed) {
@@ -122,7 +122,7 @@ std::vector<Task> wave_edge_tasks(const std::vector<Outcome>& measured, const Ro
     for (const auto& [point, outcome] : grid) {
       const int units_each = units / point.batch;
       if (units_each < 1 || units_each > kMostUnitsEach) continue;
-      const Standing* routed = routed_standing(*outcome, table);
+      const CandidateRecord* routed = routed_record(*outcome, table);
       if (routed == nullptr || !kernel_matches("splitk", routed->candidate.kernel)) continue;
       const Point edge{units / units_each + 1, point.kv_len};
       if (edge.batch < grid.rbegin()->first.batch && !grid.contains(edge)) edges.insert(edge);
@@ -132,15 +132,15 @@ std::vector<Task> wave_edge_tasks(const std::vector<Outcome>& measured, const Ro
   return tasks;
 }
 
-std::vector<std::pair<Task, Field>> skewed_tasks(const std::vector<Outcome>& measured) {
-  std::map<std::pair<decltype(sort_key({})), int32_t>, std::vector<const Outcome*>> workloads;
+std::vector<std::pair<Task, CandidateList>> skewed_tasks(const std::vector<Outcome>& measured) {
+  std::map<std::pair<GeometryKey, int32_t>, std::vector<const Outcome*>> workloads;
   for (const Outcome& outcome : measured) {
     const Problem& problem = outcome.task.problem;
     if (outcome.kind == Outcome::Kind::kMeasured)
       workloads[{sort_key(problem.geometry), problem.q_len}].push_back(&outcome);
   }
   const auto problem_of = [](const Outcome* outcome) -> const Problem& { return outcome->task.problem; };
-  std::vector<std::pair<Task, Field>> tasks;
+  std::vector<std::pair<Task, CandidateList>> tasks;
   for (const auto& [key, outcomes] : workloads) {
     const Problem& longest = problem_of(
         std::ranges::max(outcomes, {}, [&](const Outcome* one) { return problem_of(one).kv_len; }));
@@ -151,17 +151,17 @@ std::vector<std::pair<Task, Field>> skewed_tasks(const std::vector<Outcome>& mea
       if (std::ranges::none_of(lengths, is_short, problem_of) ||
           std::ranges::any_of(lengths, is_skewed, problem_of))
         continue;
-      Field field;
-      for (const Standing& standing : lengths.front()->standings) {
+      CandidateList offered;
+      for (const CandidateRecord& record : lengths.front()->records) {
         const auto works_at = [&](const Outcome* other) {
-          return find_working(other->standings, standing.candidate) != nullptr;
+          return find_working(other->records, record.candidate) != nullptr;
         };
-        if (std::ranges::all_of(lengths, works_at) && standing.trials.front().serves_any_length)
-          field.add(standing.candidate);
+        if (std::ranges::all_of(lengths, works_at) && record.trials.front().serves_any_length)
+          offered.add(record.candidate);
       }
-      if (field.candidates.empty()) continue;
+      if (offered.candidates.empty()) continue;
       const Task& like = lengths.front()->task;
-      tasks.emplace_back(Task{skewed_like(like.problem, longest.kv_len), like.workloads}, std::move(field));
+      tasks.emplace_back(Task{skewed_like(like.problem, longest.kv_len), like.workloads}, std::move(offered));
     }
   }
   return tasks;
@@ -170,11 +170,11 @@ std::vector<std::pair<Task, Field>> skewed_tasks(const std::vector<Outcome>& mea
 std::map<size_t, std::vector<Candidate>> challengers_of(const std::vector<Outcome>& measured) {
   std::map<size_t, std::vector<Candidate>> by_outcome;
   for (const Grid& grid : grids_of(measured)) {
-    std::vector<Draws::Measured> shapes;
-    for (const auto& [point, outcome] : grid) shapes.push_back({&outcome->task.problem, &outcome->standings});
-    const Draws draws(shapes);
+    std::vector<RaggedNeighbours::Measured> shapes;
+    for (const auto& [point, outcome] : grid) shapes.push_back({&outcome->task.problem, &outcome->records});
+    const RaggedNeighbours neighbours(shapes);
     for (const auto& [point, outcome] : grid) {
-      std::vector<Candidate> challengers = draws.challengers(point);
+      std::vector<Candidate> challengers = neighbours.challengers(point);
       if (!challengers.empty()) by_outcome[outcome - measured.data()] = std::move(challengers);
     }
   }
@@ -185,10 +185,10 @@ std::optional<Candidate> best_single_candidate(const std::vector<Outcome>& measu
                                                const mla_geometry& geometry) {
   std::map<Candidate, std::vector<double>> slowdowns;
   for (const Outcome& outcome : measured) {
-    const Standing* best = best_of(outcome.standings);
+    const CandidateRecord* best = best_of(outcome.records);
     if (outcome.task.problem.geometry != geometry || best == nullptr) continue;
-    for (const Standing& standing : outcome.standings) {
-      if (standing.works()) slowdowns[standing.candidate].push_back(standing.time_us() / best->time_us());
+    for (const CandidateRecord& record : outcome.records) {
+      if (record.works()) slowdowns[record.candidate].push_back(record.time_us() / best->time_us());
     }
   }
   if (slowdowns.empty()) return std::nullopt;
@@ -201,15 +201,14 @@ std::optional<Candidate> best_single_candidate(const std::vector<Outcome>& measu
 std::vector<Regret> regrets(const std::vector<Outcome>& held_out, const std::vector<Outcome>& measured,
                             const RoutingTable& table) {
   using TimeOf = std::function<std::optional<double>(const Outcome&)>;
-  const auto time_of = [](const Standing* standing) {
-    return standing == nullptr || !standing->is_finalist() ? std::nullopt
-                                                           : std::optional(standing->time_us());
+  const auto time_of = [](const CandidateRecord* record) {
+    return record == nullptr || !record->is_finalist() ? std::nullopt : std::optional(record->time_us());
   };
   std::vector<std::pair<std::string, TimeOf>> policies{
-      {"table", [&](const Outcome& outcome) { return time_of(routed_standing(outcome, table)); }},
+      {"table", [&](const Outcome& outcome) { return time_of(routed_record(outcome, table)); }},
       {"best single", [&](const Outcome& outcome) {
          const auto single = best_single_candidate(measured, outcome.task.problem.geometry);
-         return time_of(single ? find_working(outcome.standings, *single) : nullptr);
+         return time_of(single ? find_working(outcome.records, *single) : nullptr);
        }}};
   for (const std::string_view name : kRules.names) {
     policies.emplace_back(
@@ -221,7 +220,7 @@ std::vector<Regret> regrets(const std::vector<Outcome>& held_out, const std::vec
     Regret regret{.policy = policy};
     std::vector<double> ratios;
     for (const Outcome& outcome : held_out) {
-      const Standing* best = best_of(outcome.standings);
+      const CandidateRecord* best = best_of(outcome.records);
       const std::optional<double> time_us = policy_time(outcome);
       if (best == nullptr || !time_us) continue;
       ratios.push_back(std::max(*time_us / best->time_us(), 1.0));

@@ -17,9 +17,9 @@ std::vector<Task> wave_edge_tasks(const std::vector<Outcome>& measured, const Ro
 
 // A skewed batch for each batch that has short lengths, where the workload also has long ones. Each comes
 // with the candidates that worked on all of that batch's lengths. Only these can give a route for any length.
-std::vector<std::pair<Task, Field>> skewed_tasks(const std::vector<Outcome>& measured);
+std::vector<std::pair<Task, CandidateList>> skewed_tasks(const std::vector<Outcome>& measured);
 
-// By an outcome's index, the candidates that Draws could route there once they are finalists.
+// By an outcome's index, the candidates that RaggedNeighbours could route there once they are finalists.
 std::map<size_t, std::vector<Candidate>> challengers_of(const std::vector<Outcome>& measured);
 
 // For each geometry, the candidate with the best geomean among those that worked on the most shapes.
@@ -42,7 +42,7 @@ std::vector<Regret> regrets(const std::vector<Outcome>& held_out, const std::vec
 // The table's candidate, or else the library's default.
 std::optional<Candidate> routed_candidate(const Problem& problem, const RoutingTable& table);
 
-// Its standing, or null.
-const Standing* routed_standing(const Outcome& outcome, const RoutingTable& table);
+// Its record, or null.
+const CandidateRecord* routed_record(const Outcome& outcome, const RoutingTable& table);
 
 }  // namespace mla

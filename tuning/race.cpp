@@ -7,62 +7,62 @@ namespace {
 
 constexpr double kClearLoss = 1.5;
 
-double best_screening_us(const std::vector<Standing>& field) {
+double best_screening_us(const std::vector<CandidateRecord>& records) {
   double best = INFINITY;
-  for (const Standing& standing : field) {
-    if (standing.works()) best = std::min(best, standing.screening_us());
+  for (const CandidateRecord& record : records) {
+    if (record.works()) best = std::min(best, record.screening_us());
   }
   return best;
 }
 
 // Half the places go by time. The rest go to the likeliest of those close behind, which are the ones that
 // neighbouring shapes can share. The fastest of all is a finalist whatever its handicap.
-std::vector<Standing*> pick_finalists(const Race& race, std::vector<Standing>& field) {
-  std::vector<Standing*> close;
-  for (Standing& standing : field) {
-    if (standing.works()) close.push_back(&standing);
+std::vector<CandidateRecord*> pick_finalists(const Race& race, std::vector<CandidateRecord>& records) {
+  std::vector<CandidateRecord*> close;
+  for (CandidateRecord& record : records) {
+    if (record.works()) close.push_back(&record);
   }
   if (close.empty()) return {};
-  Standing* fastest = std::ranges::min(close, {}, &Standing::screening_us);
-  const auto weighed_us = [&](const Standing* standing) {
-    return standing->screening_us() * race.handicap(standing->candidate);
+  CandidateRecord* fastest = std::ranges::min(close, {}, &CandidateRecord::screening_us);
+  const auto weighed_us = [&](const CandidateRecord* record) {
+    return record->screening_us() * race.handicap(record->candidate);
   };
   const double limit_us =
       weighed_us(std::ranges::min(close, {}, weighed_us)) * (1 + race.rules.finalist_margin);
-  std::erase_if(close, [&](const Standing* standing) { return weighed_us(standing) > limit_us; });
-  std::vector<Standing*> finalists = close;
+  std::erase_if(close, [&](const CandidateRecord* record) { return weighed_us(record) > limit_us; });
+  std::vector<CandidateRecord*> finalists = close;
   std::ranges::stable_sort(finalists, {}, weighed_us);
   finalists.resize(std::min(finalists.size(), (race.rules.most_finalists + 1) / 2));
-  const auto admit = [&](Standing* standing) {
-    if (std::ranges::find(finalists, standing) == finalists.end()) finalists.push_back(standing);
+  const auto admit = [&](CandidateRecord* record) {
+    if (std::ranges::find(finalists, record) == finalists.end()) finalists.push_back(record);
   };
   admit(fastest);
-  for (Standing* standing : close) {
-    if (finalists.size() < race.rules.most_finalists) admit(standing);
+  for (CandidateRecord* record : close) {
+    if (finalists.size() < race.rules.most_finalists) admit(record);
   }
-  for (Standing& standing : field) {
-    if (standing.works() && race.seeded.contains(standing.candidate)) admit(&standing);
+  for (CandidateRecord& record : records) {
+    if (record.works() && race.seeded.contains(record.candidate)) admit(&record);
   }
   for (const std::vector<Candidate>& group : race.published) {
-    std::vector<Standing*> members;
-    for (Standing& standing : field) {
-      if (standing.works() && std::ranges::count(group, standing.candidate) > 0) members.push_back(&standing);
+    std::vector<CandidateRecord*> members;
+    for (CandidateRecord& record : records) {
+      if (record.works() && std::ranges::count(group, record.candidate) > 0) members.push_back(&record);
     }
-    if (!members.empty()) admit(std::ranges::min(members, {}, &Standing::screening_us));
+    if (!members.empty()) admit(std::ranges::min(members, {}, &CandidateRecord::screening_us));
   }
   return finalists;
 }
 
 // On a busy machine the finalists may have been lucky in their screening. This is the fastest of the others,
 // if the best finalist has turned out clearly slower.
-Standing* find_overlooked(std::vector<Standing>& field) {
-  const Standing* best = best_of(field);
-  Standing* found = nullptr;
+CandidateRecord* find_overlooked(std::vector<CandidateRecord>& records) {
+  const CandidateRecord* best = best_of(records);
+  CandidateRecord* found = nullptr;
   double limit_us = best == nullptr ? 0 : best->time_us() / kClearLoss;
-  for (Standing& standing : field) {
-    if (!standing.works() || standing.is_finalist() || standing.screening_us() >= limit_us) continue;
-    found = &standing;
-    limit_us = standing.screening_us();
+  for (CandidateRecord& record : records) {
+    if (!record.works() || record.is_finalist() || record.screening_us() >= limit_us) continue;
+    found = &record;
+    limit_us = record.screening_us();
   }
   return found;
 }
@@ -82,56 +82,57 @@ RaceRules RaceRules::for_backend(int backend) {
           .finals = {.least = 2, .most = 5, .budget_us = 10e3}};
 }
 
-void Race::run(Bench& bench, std::vector<Standing>& field) const {
+void Race::run(Bench& bench, std::vector<CandidateRecord>& records) const {
   const auto mark_wrong_builds = [&] {
-    for (Standing& standing : field) standing.wrong_build = wrong_build(standing.candidate);
+    for (CandidateRecord& record : records) record.wrong_build = wrong_build(record.candidate);
   };
-  const auto add = [&](Standing& standing, int round, Trial trial) {
+  const auto add = [&](CandidateRecord& record, int round, Trial trial) {
     trial.round = round;
-    record(trial);
-    standing.trials.push_back(std::move(trial));
-    if (standing.trials.back().status == Status::kIncorrect) mark_wrong_builds();
+    on_trial(trial);
+    record.trials.push_back(std::move(trial));
+    if (record.trials.back().status == Status::kIncorrect) mark_wrong_builds();
   };
   // The edges are part of the last round, so that no finalist is stored without them.
-  const auto measure = [&](Standing& standing, int round, const Effort& effort) {
-    Trial trial = bench.measure(standing.candidate, effort);
+  const auto measure = [&](CandidateRecord& record, int round, const Effort& effort) {
+    Trial trial = bench.measure(record.candidate, effort);
     if (round == kLastRound && trial.status == Status::kOk)
-      trial = check_edges(standing.candidate).value_or(trial);
-    add(standing, round, std::move(trial));
+      trial = check_edges(record.candidate).value_or(trial);
+    add(record, round, std::move(trial));
   };
 
   mark_wrong_builds();
-  for (Standing& standing : field) {
-    if (!standing.is_finalist()) continue;
-    if (auto failure = check_edges(standing.candidate)) add(standing, kLastRound, std::move(*failure));
+  for (CandidateRecord& record : records) {
+    if (!record.is_finalist()) continue;
+    if (auto failure = check_edges(record.candidate)) add(record, kLastRound, std::move(*failure));
   }
 
-  for (Standing& standing : field) {
-    const double best_us = best_screening_us(field);
-    if (!standing.trials.empty() || (best_us < INFINITY && out_of_time())) continue;
+  for (CandidateRecord& record : records) {
+    const double best_us = best_screening_us(records);
+    if (!record.trials.empty() || (best_us < INFINITY && out_of_time())) continue;
     Sampling sampling = rules.screening;
     sampling.give_up_us = kClearLoss * best_us;
-    measure(standing, 0, {.validate = true, .new_data = false, .sampling = sampling});
+    measure(record, 0, {.validate = true, .new_data = false, .sampling = sampling});
   }
 
-  const auto run_finals = [&](const std::vector<Standing*>& finalists) {
+  const auto run_finals = [&](const std::vector<CandidateRecord*>& finalists) {
     for (int round = 1; round <= kLastRound; ++round) {
       const bool last = round == kLastRound;
-      for (Standing* standing : finalists) {
-        const bool needed = standing == finalists.front();
-        if (!standing->works() || standing->has_round(round) || (!needed && out_of_time())) continue;
-        measure(*standing, round, {.validate = last, .new_data = last, .sampling = rules.finals});
+      for (CandidateRecord* record : finalists) {
+        const bool needed = record == finalists.front();
+        if (!record->works() || record->has_round(round) || (!needed && out_of_time())) continue;
+        measure(*record, round, {.validate = last, .new_data = last, .sampling = rules.finals});
       }
     }
   };
 
   // A finalist that fails makes room for another.
   for (bool all_passed = false; !all_passed;) {
-    const std::vector<Standing*> finalists = pick_finalists(*this, field);
+    const std::vector<CandidateRecord*> finalists = pick_finalists(*this, records);
     run_finals(finalists);
-    all_passed = std::ranges::all_of(finalists, &Standing::works);
+    all_passed = std::ranges::all_of(finalists, &CandidateRecord::works);
   }
-  while (Standing* overlooked = out_of_time() ? nullptr : find_overlooked(field)) run_finals({overlooked});
+  while (CandidateRecord* overlooked = out_of_time() ? nullptr : find_overlooked(records))
+    run_finals({overlooked});
 }
 
 }  // namespace mla

@@ -3,7 +3,7 @@
 #include <set>
 
 #include "harness/bench.hpp"
-#include "tuning/standing.hpp"
+#include "tuning/candidate_record.hpp"
 
 namespace mla {
 
@@ -18,7 +18,7 @@ struct RaceRules {
 
 struct Race {
   RaceRules rules;
-  std::function<void(const Trial&)> record;
+  std::function<void(const Trial&)> on_trial;
   // Once it says yes, only what a validated winner needs is still measured.
   std::function<bool()> out_of_time = [] { return false; };
   std::set<Candidate> seeded;  // finalists whatever their times
@@ -32,9 +32,9 @@ struct Race {
   // Asked after every trial. It says where the kernel's build was wrong, or nothing.
   std::function<std::string(const Candidate&)> wrong_build = [](const Candidate&) { return ""; };
 
-  // Measures what `field` lacks: drops clear losers after a sample or a few, and times the finalists again in
-  // interleaved rounds. The field is in order of likelihood.
-  void run(Bench& bench, std::vector<Standing>& field) const;
+  // Measures what `records` lacks: drops clear losers after a sample or a few, and times the finalists again
+  // in interleaved rounds. They are in order of likelihood.
+  void run(Bench& bench, std::vector<CandidateRecord>& records) const;
 };
 
 }  // namespace mla

@@ -5,7 +5,7 @@
 #include <set>
 #include <span>
 
-#include "runtime/portable.hpp"
+#include "base/portable.hpp"
 
 namespace mla {
 namespace {

@@ -3,8 +3,8 @@
 #include <algorithm>
 #include <queue>
 
-#include "runtime/files.hpp"
-#include "tuning/agenda.hpp"
+#include "base/files.hpp"
+#include "tuning/problem_queue.hpp"
 
 namespace mla {
 

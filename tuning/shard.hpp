@@ -2,7 +2,7 @@
 #pragma once
 
 #include "store/shards.hpp"
-#include "tuning/shapes/suite.hpp"
+#include "workloads/shapes/suite.hpp"
 
 namespace mla {
 

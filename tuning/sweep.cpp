@@ -5,8 +5,8 @@
 #include "harness/worker/interrupt.hpp"
 #include "kernels/catalog.hpp"
 #include "store/renewals.hpp"
-#include "tuning/draws.hpp"
 #include "tuning/race.hpp"
+#include "tuning/ragged_neighbours.hpp"
 
 namespace mla {
 namespace {
@@ -22,16 +22,16 @@ bool is_passing_failure(const Trial* failure) {
 }
 
 // The closing table has each rule's time, and a board each built-in kernel's.
-std::vector<std::vector<Candidate>> published_groups(const Field& field, bool holdout) {
+std::vector<std::vector<Candidate>> published_groups(const CandidateList& offered, bool holdout) {
   std::map<std::string, std::vector<Candidate>> by_kernel;
-  for (const Candidate& candidate : field.candidates) {
+  for (const Candidate& candidate : offered.candidates) {
     if (!holdout && find_kernel(built_in_kernels(), candidate.kernel) != nullptr)
       by_kernel[candidate.kernel].push_back(candidate);
   }
   std::vector<std::vector<Candidate>> groups;
-  groups.reserve(by_kernel.size() + field.by_rule.size());
+  groups.reserve(by_kernel.size() + offered.by_rule.size());
   for (const auto& [kernel, candidates] : by_kernel) groups.push_back(candidates);
-  for (const auto& [rule, candidates] : field.by_rule) groups.push_back(candidates);
+  for (const auto& [rule, candidates] : offered.by_rule) groups.push_back(candidates);
   return groups;
 }
 
@@ -41,16 +41,17 @@ std::optional<double> Outcome::rule_time_us(Rule rule) const {
   std::optional<double> best;
   if (!by_rule.contains(rule)) return best;
   for (const Candidate& candidate : by_rule.at(rule)) {
-    if (const Standing* standing = find_finalist(standings, candidate))
-      best = std::min(best.value_or(INFINITY), standing->time_us());
+    if (const CandidateRecord* record = find_finalist(records, candidate))
+      best = std::min(best.value_or(INFINITY), record->time_us());
   }
   return best;
 }
 
 // One problem on one card.
-class Sweep::Heat {
+class Sweep::ProblemRace {
  public:
-  Heat(Sweep& sweep, const Card& card, const Entry& entry, bool holdout, std::function<void()> on_trial)
+  ProblemRace(Sweep& sweep, const Card& card, const Entry& entry, bool holdout,
+              std::function<void()> on_trial)
       : sweep_(sweep),
         pool_(*card.pool),
         run_(card.run),
@@ -80,35 +81,36 @@ class Sweep::Heat {
 
  private:
   Outcome settle(double allowance_s) {
-    Field field = entry_.field(pool_);
+    CandidateList offered = entry_.candidates(pool_);
     for (const Candidate& candidate : entry_.seeded) {
-      if (pool_.find(candidate.kernel) != nullptr) field.add(candidate);
+      if (pool_.find(candidate.kernel) != nullptr) offered.add(candidate);
     }
-    Outcome outcome{.task = entry_.task, .by_rule = field.by_rule};
-    if (field.candidates.empty()) {
-      record_refusals(field, outcome);
+    Outcome outcome{.task = entry_.task, .by_rule = offered.by_rule};
+    if (offered.candidates.empty()) {
+      record_refusals(offered, outcome);
       return outcome;
     }
-    for (const Candidate& candidate : field.candidates)
-      outcome.standings.emplace_back(recall(candidate)).wrong_build = wrong_build(candidate);
+    for (const Candidate& candidate : offered.candidates)
+      outcome.records.emplace_back(recall(candidate)).wrong_build = wrong_build(candidate);
     if (allowance_s > 0) {
-      race(allowance_s, field, outcome);
-    } else if (best_of(outcome.standings) == nullptr) {
+      race(allowance_s, offered, outcome);
+    } else if (best_of(outcome.records) == nullptr) {
       outcome.kind = Outcome::Kind::kOutOfBudget;
     }
     return outcome;
   }
 
-  Standing recall(const Candidate& candidate) const {
-    const auto earlier = std::ranges::find(entry_.earlier, candidate, &Standing::candidate);
+  CandidateRecord recall(const Candidate& candidate) const {
+    const auto earlier = std::ranges::find(entry_.earlier, candidate, &CandidateRecord::candidate);
     if (earlier != entry_.earlier.end()) return *earlier;
     const KernelInfo* kernel = pool_.find(candidate.kernel);
     const std::string key = trial_key(entry_.task.problem, candidate, kernel == nullptr ? "" : kernel->hash,
                                       run_.series.device, run_.series.mode);
     const auto found = sweep_.known_.find({key, holdout_});
-    Standing standing{candidate, found == sweep_.known_.end() ? std::vector<Trial>{} : found->second, key};
-    if (is_passing_failure(standing.failure())) standing.trials.clear();
-    return standing;
+    CandidateRecord record{candidate, found == sweep_.known_.end() ? std::vector<Trial>{} : found->second,
+                           key};
+    if (is_passing_failure(record.failure())) record.trials.clear();
+    return record;
   }
 
   void commit() {
@@ -121,7 +123,7 @@ class Sweep::Heat {
     sweep_.next_commit_ = Clock::now() + kWorkPerCommit * (Clock::now() - start);
   }
 
-  void record(const Trial& trial) {
+  void add_trial(const Trial& trial) {
     findings_.trials.push_back(trial);
     measured_ = true;
     std::unique_lock lock(sweep_.mutex_);
@@ -157,38 +159,38 @@ class Sweep::Heat {
     return std::nullopt;
   }
 
-  void record_refusals(const Field& field, Outcome& outcome) {
+  void record_refusals(const CandidateList& offered, Outcome& outcome) {
     std::vector<std::string> reasons;
-    for (const auto& [kernel, reason] : field.refusals) {
+    for (const auto& [kernel, reason] : offered.refusals) {
       reasons.push_back(fmt::format("{} {}", kernel, reason));
       if (!recall({kernel, {}}).trials.empty()) continue;
-      record({.candidate = {kernel, {}},
-              .kernel_hash = pool_.find(kernel)->hash,
-              .status = Status::kUnsupported,
-              .message = reason});
+      add_trial({.candidate = {kernel, {}},
+                 .kernel_hash = pool_.find(kernel)->hash,
+                 .status = Status::kUnsupported,
+                 .message = reason});
     }
     outcome.kind = Outcome::Kind::kNoWorkingKernel;
     outcome.remark = reasons.empty() ? "none of the chosen kernels is for this device"
                                      : fmt::format("{}", fmt::join(reasons, "; "));
   }
 
-  void race(double allowance_s, const Field& field, Outcome& outcome) {
+  void race(double allowance_s, const CandidateList& offered, Outcome& outcome) {
     // A held-out shape gets no route, and its best time is what others are judged by.
     const auto handicap_of = [&](const Candidate& candidate) {
       return holdout_ ? 1 : handicap(entry_.task.problem, candidate);
     };
     WorkerBench bench(pool_, entry_.task.problem, sweep_.options_.bench);
     const Race race{.rules = RaceRules::for_backend(pool_.device().info.backend),
-                    .record = [&](const Trial& trial) { record(trial); },
+                    .on_trial = [&](const Trial& trial) { add_trial(trial); },
                     .out_of_time = [&] { return seconds() > allowance_s; },
                     .seeded = {entry_.seeded.begin(), entry_.seeded.end()},
                     .handicap = handicap_of,
-                    .published = published_groups(field, holdout_),
+                    .published = published_groups(offered, holdout_),
                     .check_edges = [&](const Candidate& candidate) { return check_edges(bench, candidate); },
                     .wrong_build = [&](const Candidate& candidate) { return wrong_build(candidate); }};
     try {
-      race.run(bench, outcome.standings);
-      if (best_of(outcome.standings) == nullptr) {
+      race.run(bench, outcome.records);
+      if (best_of(outcome.records) == nullptr) {
         outcome.kind = Outcome::Kind::kNoWorkingKernel;
         outcome.remark = "every candidate failed";
       }
@@ -217,7 +219,7 @@ Sweep::Sweep(Store& store, std::vector<Card> cards, SweepOptions options)
       options_(std::move(options)),
       wrong_builds_(wrong_builds(store, series().device)),
       edge_passes_(edge_passes(store)),
-      crew_(cards_.size()) {
+      threads_(cards_.size()) {
   const std::vector<History> histories =
       options_.renewal ? renewed_trials(store, series(), *options_.renewal) : current_trials(store, series());
   std::map<int64_t, size_t> card_of_run;
@@ -230,56 +232,56 @@ Sweep::Sweep(Store& store, std::vector<Card> cards, SweepOptions options)
   for (const History& history : histories) {
     if (const auto card = card_of_run.find(history.trials.back().run); card != card_of_run.end())
       begun_on_[json_text(problem_json(history.problem))] = card->second;
-    for (Standing& standing : standings_of(history))
-      known_[{standing.key, history.holdout}] = std::move(standing.trials);
+    for (CandidateRecord& record : records_of(history))
+      known_[{record.key, history.holdout}] = std::move(record.trials);
   }
 }
 
 // Two cards of one kind can differ by more than close candidates do, so a problem stays where it was begun.
-Agenda Sweep::agenda_for(const std::vector<Entry>& entries) const {
+ProblemQueue Sweep::queue_for(const std::vector<Entry>& entries) const {
   const DeviceDescription& device = series().device;
-  Agenda agenda(cards_.size());
+  ProblemQueue queue(cards_.size());
   for (const Entry& entry : entries) {
     const Problem& problem = entry.task.problem;
     const bool may_fit = problem.cache_bytes() < device.memory_bytes;
     const auto begun = begun_on_.empty() ? begun_on_.end() : begun_on_.find(json_text(problem_json(problem)));
-    agenda.add(may_fit ? tuning_weight(problem, device.info.backend == MLA_BACKEND_CPU) : 1,
-               begun == begun_on_.end() ? std::nullopt : std::optional(begun->second));
+    queue.add(may_fit ? tuning_weight(problem, device.info.backend == MLA_BACKEND_CPU) : 1,
+              begun == begun_on_.end() ? std::nullopt : std::optional(begun->second));
   }
-  return agenda;
+  return queue;
 }
 
-void Sweep::work_through(Agenda& agenda, size_t card, const std::vector<Entry>& entries, bool holdout,
+void Sweep::work_through(ProblemQueue& queue, size_t card, const std::vector<Entry>& entries, bool holdout,
                          std::vector<Outcome>& outcomes) {
   std::unique_lock lock(mutex_);
-  while (const std::optional<size_t> next = failed_ ? std::nullopt : agenda.take(card)) {
+  while (const std::optional<size_t> next = failed_ ? std::nullopt : queue.take(card)) {
     throw_if_interrupted();
     const size_t item = *next;
     const Clock::time_point start = Clock::now();
     const double budget_left_s = options_.budget_s.value_or(INFINITY) - seconds_since(start_);
-    const double allowance_s = budget_left_s * agenda.share(item);
-    Heat heat(*this, cards_[card], entries[item], holdout, [&] {
-      const std::optional<double> estimate_s = agenda.seconds_left();
+    const double allowance_s = budget_left_s * queue.share(item);
+    ProblemRace race(*this, cards_[card], entries[item], holdout, [&] {
+      const std::optional<double> estimate_s = queue.seconds_left();
       const double left_s =
           estimate_s ? std::max(std::min(*estimate_s, budget_left_s) - seconds_since(start), 0.0) : -1;
       options_.progress(entries[item].task.problem.text(), item, entries.size(), left_s);
     });
     lock.unlock();
-    outcomes[item] = heat.run(allowance_s);
+    outcomes[item] = race.run(allowance_s);
     lock.lock();
-    if (cards_.size() > 1 && heat.measured_anything())
+    if (cards_.size() > 1 && race.measured_anything())
       begun_on_[json_text(problem_json(entries[item].task.problem))] = card;
-    agenda.finish(item, heat.measured_anything() ? std::optional(heat.seconds()) : std::nullopt);
+    queue.finish(item, race.measured_anything() ? std::optional(race.seconds()) : std::nullopt);
   }
 }
 
 std::vector<Outcome> Sweep::measure(const std::vector<Entry>& entries, bool holdout) {
-  Agenda agenda = agenda_for(entries);
+  ProblemQueue queue = queue_for(entries);
   std::vector<Outcome> outcomes(entries.size());
   failed_ = false;
-  crew_.run([&](size_t card) {
+  threads_.run([&](size_t card) {
     try {
-      work_through(agenda, card, entries, holdout, outcomes);
+      work_through(queue, card, entries, holdout, outcomes);
     } catch (const CalledOff&) {
       return;
     } catch (...) {
@@ -296,9 +298,9 @@ void Sweep::finish_suite() {
 
 Fit Sweep::fit() { return refit(store_, cards_.back().run); }
 
-bool Sweep::is_outdated(const Standing& standing) const {
-  return standing.works() &&
-         wrong_builds_.contains({standing.candidate.kernel, standing.trials.front().kernel_hash});
+bool Sweep::is_outdated(const CandidateRecord& record) const {
+  return record.works() &&
+         wrong_builds_.contains({record.candidate.kernel, record.trials.front().kernel_hash});
 }
 
 }  // namespace mla

@@ -5,11 +5,11 @@
 
 #include "harness/worker_bench.hpp"
 #include "store/current.hpp"
-#include "tuning/agenda.hpp"
-#include "tuning/crew.hpp"
-#include "tuning/field.hpp"
-#include "tuning/standing.hpp"
+#include "tuning/candidate_record.hpp"
+#include "tuning/candidates.hpp"
+#include "tuning/problem_queue.hpp"
 #include "tuning/stored_fit.hpp"
+#include "tuning/thread_group.hpp"
 
 namespace mla {
 
@@ -19,11 +19,11 @@ struct Outcome {
   Task task;
   Kind kind = Kind::kMeasured;
   std::string remark;  // why it was not measured
-  std::vector<Standing> standings;
+  std::vector<CandidateRecord> records;
   std::map<Rule, std::vector<Candidate>> by_rule;
   // What libmla runs here with the fitted table, which an earlier run may have timed. It has no trials unless
   // it is a finalist.
-  Standing routed;
+  CandidateRecord routed;
 
   // Of a finalist, with the best values for the parameters that the rule leaves open.
   std::optional<double> rule_time_us(Rule rule) const;
@@ -50,9 +50,9 @@ class Sweep {
  public:
   struct Entry {
     Task task;
-    std::function<Field(WorkerPool&)> field;
-    std::vector<Candidate> seeded;  // finalists whatever their times
-    std::vector<Standing> earlier;  // from this sweep, to go on from
+    std::function<CandidateList(WorkerPool&)> candidates;
+    std::vector<Candidate> seeded;         // finalists whatever their times
+    std::vector<CandidateRecord> earlier;  // from this sweep, to go on from
   };
 
   // The cards are of one series. They work side by side, and each problem stays on one of them.
@@ -64,17 +64,17 @@ class Sweep {
   void finish_suite();
   Fit fit();
 
-  // Whether the standing's build has been found wrong since its race.
-  bool is_outdated(const Standing& standing) const;
+  // Whether the record's build has been found wrong since its race.
+  bool is_outdated(const CandidateRecord& record) const;
 
   size_t new_trials() const { return new_trials_; }
 
  private:
-  class Heat;
+  class ProblemRace;
 
   const Series& series() const { return cards_.front().run.series; }
-  Agenda agenda_for(const std::vector<Entry>& entries) const;
-  void work_through(Agenda& agenda, size_t card, const std::vector<Entry>& entries, bool holdout,
+  ProblemQueue queue_for(const std::vector<Entry>& entries) const;
+  void work_through(ProblemQueue& queue, size_t card, const std::vector<Entry>& entries, bool holdout,
                     std::vector<Outcome>& outcomes);
 
   Store& store_;
@@ -83,13 +83,13 @@ class Sweep {
   Clock::time_point start_ = Clock::now();
   std::map<std::pair<std::string, bool>, std::vector<Trial>> known_;  // by key and holdout
   std::map<std::string, size_t> begun_on_;                            // the card, by the problem's JSON
-  std::mutex mutex_;  // over the store, the agenda, the progress line and the next four
+  std::mutex mutex_;  // over the store, the queue, the progress line and the next four
   std::map<KernelBuild, std::string> wrong_builds_;
   std::set<std::string> edge_passes_;
   Clock::time_point next_commit_;
   size_t new_trials_ = 0;
   std::atomic<bool> failed_ = false;  // One card's failure stops them all.
-  Crew crew_;
+  ThreadGroup threads_;
 };
 
 }  // namespace mla

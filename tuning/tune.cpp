@@ -13,9 +13,9 @@ bool is_whole(const std::vector<Outcome>& outcomes) {
 
 bool has_fault(const Outcome& outcome) {
   return outcome.kind == Outcome::Kind::kNoWorkingKernel ||
-         std::ranges::any_of(outcome.standings, [](const Standing& standing) {
-           return !standing.wrong_build.empty() ||
-                  (standing.failure() != nullptr && is_fault(standing.failure()->status));
+         std::ranges::any_of(outcome.records, [](const CandidateRecord& record) {
+           return !record.wrong_build.empty() ||
+                  (record.failure() != nullptr && is_fault(record.failure()->status));
          });
 }
 
@@ -49,7 +49,7 @@ class Tuner {
     std::vector<Outcome> held_out = measure(held_out_entries(outcomes, fit.table), true);
     if (std::ranges::any_of(held_out, has_fault)) fit = sweep_.fit();
     if (!held_out.empty()) find_routes(outcomes, fit);
-    for (Outcome& outcome : held_out) name_route(outcome, fit.table, outcome.standings);
+    for (Outcome& outcome : held_out) name_route(outcome, fit.table, outcome.records);
     TuneResult result{std::move(fit.table), std::move(outcomes), std::move(skewed), std::move(held_out), {}};
     result.regrets = regrets(result.held_out, result.outcomes, result.table);
     return result;
@@ -69,8 +69,8 @@ class Tuner {
     for (;;) {
       Seeds again;
       for (size_t index = 0; index < outcomes.size(); ++index) {
-        if (std::ranges::any_of(outcomes[index].standings,
-                                [&](const Standing& one) { return sweep_.is_outdated(one); }))
+        if (std::ranges::any_of(outcomes[index].records,
+                                [&](const CandidateRecord& one) { return sweep_.is_outdated(one); }))
           again[index];
       }
       if (again.empty()) return;
@@ -82,19 +82,19 @@ class Tuner {
     std::vector<Sweep::Entry> list;
     for (const auto& [index, seeded] : seeds) {
       const Outcome& outcome = outcomes[index];
-      Field field{.by_rule = outcome.by_rule};
-      for (const Standing& standing : outcome.standings) field.add(standing.candidate);
-      list.push_back({outcome.task, [field](WorkerPool&) { return field; }, seeded, outcome.standings});
+      CandidateList offered{.by_rule = outcome.by_rule};
+      for (const CandidateRecord& record : outcome.records) offered.add(record.candidate);
+      list.push_back({outcome.task, [offered](WorkerPool&) { return offered; }, seeded, outcome.records});
     }
     std::vector<Outcome> raced = sweep_.measure(list, holdout);
     for (auto next = raced.begin(); const auto& [index, seeded] : seeds) outcomes[index] = std::move(*next++);
   }
 
   static void name_route(Outcome& outcome, const RoutingTable& table,
-                         const std::vector<Standing>& standings) {
+                         const std::vector<CandidateRecord>& records) {
     const std::optional<Candidate> candidate = routed_candidate(outcome.task.problem, table);
-    const Standing* timed = candidate ? find_finalist(standings, *candidate) : nullptr;
-    outcome.routed = timed != nullptr ? *timed : Standing{candidate.value_or(Candidate{})};
+    const CandidateRecord* timed = candidate ? find_finalist(records, *candidate) : nullptr;
+    outcome.routed = timed != nullptr ? *timed : CandidateRecord{candidate.value_or(Candidate{})};
   }
 
   // Gives each measured outcome its route, and returns those that have not run the finals there.
@@ -109,7 +109,7 @@ class Tuner {
       if (outcome.kind != Outcome::Kind::kMeasured) continue;
       const auto history = histories.find(json_text(problem_json(outcome.task.problem)));
       name_route(outcome, fit.table,
-                 history == histories.end() ? outcome.standings : standings_of(*history->second));
+                 history == histories.end() ? outcome.records : records_of(*history->second));
       if (outcome.routed.trials.empty()) untimed[index] = {outcome.routed.candidate};
     }
     return untimed;
@@ -120,12 +120,12 @@ class Tuner {
     std::vector<Sweep::Entry> list;
     if (options_.only_routes_of || options_.is_shard) return list;
     for (const auto& [task, contenders] : skewed_tasks(outcomes)) {
-      const auto field = [problem = task.problem, others = contenders](WorkerPool& pool) {
-        Field all = routed_field(pool, nullptr, problem);
+      const auto offered = [problem = task.problem, others = contenders](WorkerPool& pool) {
+        CandidateList all = routed_candidates(pool, nullptr, problem);
         for (const Candidate& candidate : others.candidates) all.add(candidate);
         return all;
       };
-      list.push_back({task, field, {}, {}});
+      list.push_back({task, offered, {}, {}});
     }
     return list;
   }
@@ -148,11 +148,12 @@ class Tuner {
     std::vector<Sweep::Entry> list;
     list.reserve(tasks.size());
     for (const Task& task : tasks) {
-      const auto field = [this, task, rules](WorkerPool& pool) {
-        if (options_.only_routes_of) return routed_field(pool, options_.only_routes_of.get(), task.problem);
-        return gather_field(pool, suite_, task, {options_.kernel_patterns, options_.exhaustive, rules});
+      const auto offered = [this, task, rules](WorkerPool& pool) {
+        if (options_.only_routes_of)
+          return routed_candidates(pool, options_.only_routes_of.get(), task.problem);
+        return gather_candidates(pool, suite_, task, {options_.kernel_patterns, options_.exhaustive, rules});
       };
-      list.push_back({task, field, {}, {}});
+      list.push_back({task, offered, {}, {}});
     }
     return list;
   }

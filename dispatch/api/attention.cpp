@@ -10,7 +10,6 @@ using namespace mla::api;
 struct mla_attention {
   Router router;
   bool refuses_fallbacks;
-  bool states_rows;
   mla_config without_step;
 };
 
@@ -23,10 +22,9 @@ struct Planned {
   uint64_t seal;
   const Kernel* kernel;  // null for an empty batch
   mla_config config;
-  bool states_rows;
 };
 static_assert(sizeof(Planned) <= sizeof(mla_step_plan::opaque));
-static_assert(sizeof(mla_step_plan) == 512, "its size is part of the ABI");
+static_assert(sizeof(mla_step_plan) == 1024, "its size is part of the ABI");
 
 Planned planned_in(const mla_step_plan& plan) {
   Planned planned;
@@ -38,8 +36,7 @@ Planned planned_in(const mla_step_plan& plan) {
 mla_step_plan choose(const mla_attention& attention, const mla_step& given) {
   const mla_step step = checked_step(given);
   mla_step_plan plan{.route = no_route(kEmptyBatch)};
-  Planned planned{
-      .seal = Planned::kSeal, .config = attention.without_step, .states_rows = attention.states_rows};
+  Planned planned{.seal = Planned::kSeal, .config = attention.without_step};
   if (step.batch > 0) {
     const Choice choice = attention.router.choose(step);
     if (attention.refuses_fallbacks && choice.match == Match::kFallback)
@@ -57,13 +54,14 @@ mla_attention_options checked_options(const mla_attention_options* given) {
   const auto options =
       read_versioned(given, "options", offsetof(mla_attention_options, mode) + sizeof(int32_t));
   if (!kBackends.has(options.backend)) reject("backend has the unknown value {}", options.backend);
-  if ((options.flags & ~(MLA_STRICT | MLA_BATCH_INVARIANT | MLA_PADDED_ROWS)) != 0)
+  if ((options.flags & ~(MLA_STRICT | MLA_BATCH_INVARIANT)) != 0)
     reject("flags {:#x} has a bit that this release does not know", options.flags);
   check_range("mode", options.mode, MLA_MODE_ANY, MLA_MODE_COLD);
   return options;
 }
 
 mla_attention* create(const mla_geometry& geometry, const mla_attention_options& options) {
+  check_spare("geometry", geometry);
   check_geometry_is_valid(geometry);
   const auto device = describe_device(static_cast<mla_backend>(options.backend), options.device_index);
   Router::Options routing{
@@ -72,12 +70,11 @@ mla_attention* create(const mla_geometry& geometry, const mla_attention_options&
   if (options.mode != MLA_MODE_ANY)
     routing.mode = options.mode == MLA_MODE_GRAPH ? Mode::kGraph : Mode::kCold;
   const bool refuses_fallbacks = (options.flags & MLA_STRICT) != 0 && !routing.batch_invariant;
-  const bool states_rows = (options.flags & MLA_PADDED_ROWS) != 0;
   auto attention = std::make_unique<mla_attention>(
-      mla_attention{{device, geometry, routing}, refuses_fallbacks, states_rows, {device.info, geometry}});
+      mla_attention{{device, geometry, routing}, refuses_fallbacks, {device.info, geometry}});
   on_device(options.backend, options.device_index, [&] {
     for (const Kernel* kernel : attention->router.kernels()) kernel->prepare(device.info);
-    if (states_rows) prepare_padding(device.info);
+    prepare_padding(device.info);
   });
   return attention.release();
 }
@@ -137,12 +134,11 @@ mla_status mla_run(const mla_step_plan* plan, const mla_sequences* sequences, co
     const Planned planned = planned_in(required(plan, "plan"));
     const mla_config& config = planned.config;
     if (planned.kernel == nullptr) {
-      if (planned.states_rows && tensors != nullptr) run_empty_batch(config, *tensors, stream);
+      if (tensors != nullptr) run_empty_batch(config, *tensors, stream);
       return;
     }
     check_sequences(config, required(sequences, "sequences"));
-    mla_tensors layer = required(tensors, "tensors");
-    if (!planned.states_rows) layer.rows = 0;  // It may never have been set.
+    const mla_tensors& layer = required(tensors, "tensors");
     check_tensors(config, *sequences, layer);
     check_workspace(config, required(workspace, "workspace"), plan->workspace);
     on_device(config.device.backend, config.device.index, [&] {

@@ -5,11 +5,11 @@
 #include <cstring>
 #include <span>
 
+#include "base/error.hpp"
+#include "device/hip/api.hpp"
 #include "mla/dispatch.h"
-#include "runtime/error.hpp"
-#include "runtime/hip/api.hpp"
 #ifdef MLA_WITH_CUDA
-#include "runtime/cuda_check.hpp"
+#include "device/cuda_check.hpp"
 #endif
 
 namespace mla::api {

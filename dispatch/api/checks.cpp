@@ -98,6 +98,7 @@ void check_cache(const mla_geometry& geometry, const mla_tensors& tensors, int64
 }
 
 void check_sequences(const mla_config& config, const mla_sequences& sequences) {
+  check_spare("sequences", sequences);
   if (sequences.qo_indptr != nullptr) check_pointer("qo_indptr", sequences.qo_indptr, 4);
   if (sequences.kv_lens != nullptr || sequences.kv_indptr == nullptr)
     check_pointer("kv_lens", sequences.kv_lens, 4);
@@ -123,6 +124,7 @@ void check_workspace(const mla_config& config, const mla_workspace& workspace, m
 }
 
 void check_output(const mla_config& config, const mla_sequences& sequences, const mla_tensors& tensors) {
+  check_spare("tensors", tensors);
   const mla_geometry& geometry = config.geometry;
   const int64_t tokens = known_tokens(config, sequences);
   if (tensors.rows != 0)

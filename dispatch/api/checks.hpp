@@ -3,11 +3,20 @@
 
 #include <algorithm>
 
-#include "kernels/geometry.hpp"
+#include "base/error.hpp"
 #include "mla/kernel.h"
-#include "runtime/error.hpp"
+#include "spec/geometry.hpp"
 
 namespace mla::api {
+
+template <typename Struct>
+void check_spare(const char* name, const Struct& given) {
+  uint64_t bits = 0;
+  for (const auto word : given.spare) bits |= static_cast<uint64_t>(word);
+  if (bits != 0)
+    fail(MLA_ERROR_UNSUPPORTED,
+         "{} sets a field that this release lacks; start it from zeros, or upgrade libmla", name);
+}
 
 // Kernels move rows in pieces of this size.
 inline constexpr int64_t kVectorBytes = 16;
@@ -40,6 +49,7 @@ inline void check_range(const char* name, int64_t value, int64_t least, int64_t 
 // a look-up takes little longer than a call.
 // A call would copy the step through memory, which stalls a look-up.
 [[gnu::always_inline]] inline mla_step checked_step(mla_step step) {
+  check_spare("step", step);
   check_range("batch", step.batch, 0, kMaxBatch);
   if (step.batch == 0) return step;
   check_range("q_len", step.q_len, 1, MLA_MAX_Q_LEN);

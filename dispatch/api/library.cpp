@@ -2,6 +2,7 @@
 #include <cstdio>
 
 #include "dispatch/api/boundary.hpp"
+#include "spec/fields.hpp"
 
 namespace {
 
@@ -16,4 +17,9 @@ void mla::api::remember_error(const char* message) noexcept {
 
 int32_t mla_api_version() { return MLA_API_VERSION; }
 const char* mla_release() { return MLA_RELEASE; }
+const char* mla_spec() {
+  static const std::string text = mla::json_text(mla::spec_json());
+  return text.c_str();
+}
+
 const char* mla_last_error() { return last_error.data(); }

@@ -5,7 +5,7 @@
 #include "kernels/cuda/quantise/quantise.hpp"
 #include "kernels/formats/format.hpp"
 #include "kernels/hip/families.hpp"
-#include "runtime/names.hpp"
+#include "spec/names.hpp"
 
 using namespace mla;
 using namespace mla::api;

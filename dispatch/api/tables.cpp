@@ -14,10 +14,11 @@ mla_table* own(RoutingTable table) {
 }
 
 mla_route find_route(const RoutingTable& table, const mla_geometry& geometry, const mla_step& step) {
+  check_spare("geometry", geometry);
   if (step.batch == 0) return no_route(kEmptyBatch);
-  const GeometryRoutes* routes = table.routes_of(geometry);
-  if (routes == nullptr) return no_route("the table has no routes for this geometry");
-  const Found found = routes->find(step);
+  const std::optional<size_t> place = table.place_of(geometry);
+  if (!place) return no_route("the table has no routes for this geometry");
+  const Found found = table.find(*place, step);
   if (found.route == nullptr) return no_route(miss_reason(step));
   return route_to(found.route->candidate, found.match, match_reason(found.match));
 }

@@ -7,12 +7,12 @@
 #include <chrono>
 #include <cstring>
 
+#include "base/error.hpp"
+#include "device/device.hpp"
+#include "device/hip/module.hpp"
 #include "harness/emulator/workgroup.hpp"
 #include "kernels/formats/format.hpp"
 #include "kernels/hip/bmm/rocblas.hpp"
-#include "runtime/device.hpp"
-#include "runtime/error.hpp"
-#include "runtime/hip/module.hpp"
 
 namespace mla::hip {
 namespace gfx942 {

@@ -5,7 +5,7 @@
 #include <string>
 #include <vector>
 
-#include "runtime/hip/api.hpp"
+#include "device/hip/api.hpp"
 
 namespace mla::hip::emulator {
 

@@ -8,9 +8,9 @@
 #include <memory>
 #include <vector>
 
+#include "base/error.hpp"
 #include "harness/emulator/machine.hpp"
 #include "kernels/hip/device/vectors.hpp"
-#include "runtime/error.hpp"
 
 namespace mla::hip::emulator {
 namespace {

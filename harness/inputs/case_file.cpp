@@ -1,15 +1,14 @@
 #include "harness/inputs/case_file.hpp"
 
 #include <algorithm>
-#include <charconv>
 #include <cmath>
 #include <numeric>
 
+#include "base/files.hpp"
 #include "harness/inputs/safetensors.hpp"
 #include "kernels/common/paging.hpp"
-#include "kernels/geometry.hpp"
-#include "runtime/files.hpp"
-#include "runtime/names.hpp"
+#include "spec/fields.hpp"
+#include "spec/geometry.hpp"
 
 namespace mla {
 namespace {
@@ -45,16 +44,7 @@ class CaseReader {
     return found->second;
   }
 
-  template <typename Number>
-  Number number(const std::string& key) const {
-    const std::string& digits = text(key);
-    Number value{};
-    const auto [end, error] = std::from_chars(digits.data(), digits.data() + digits.size(), value);
-    if (error != std::errc() || end != digits.data() + digits.size() || !std::isfinite(value)) {
-      reject("the metadata's {} is '{}'; write a plain number", key, digits);
-    }
-    return value;
-  }
+  double number(const Field& field) const { return field.parse(text(field.name)); }
 
   const StoredTensor& tensor(const std::string& name, const std::vector<std::string>& dtypes,
                              const std::vector<int64_t>& shape) const {
@@ -74,10 +64,8 @@ class CaseReader {
 
   const StoredTensor& codes(const std::string& name, int codec, int64_t dim,
                             std::vector<int64_t> shape) const {
-    static const std::array<std::string, kKvFormats.names.size()> kTypes{"BF16", "F16", "F8_E4M3",
-                                                                         "U8",   "U8",  "U8"};
     shape.push_back(format_of(codec).key_bits == 4 ? dim / 2 : dim);
-    return tensor(name, {kTypes.at(codec)}, shape);
+    return tensor(name, {format_of(codec).file_type}, shape);
   }
 
   void read_geometry() {
@@ -88,15 +76,16 @@ class CaseReader {
                       .heads = static_cast<int32_t>(q.shape[1]),
                       .kv_heads = static_cast<int32_t>(k.shape[2]),
                       .qk_dim = static_cast<int32_t>(q.shape[2]),
-                      .v_dim = number<int32_t>("v_dim"),
+                      .v_dim = static_cast<int32_t>(number(field_named("v_dim"))),
                       .q_dtype = q.dtype == "BF16" ? MLA_DTYPE_BF16 : MLA_DTYPE_FP16,
                       .kv_format = format,
-                      .page_size = static_cast<int32_t>(k.shape[1]),
-                      .window = number<int32_t>("window"),
-                      .soft_cap = static_cast<float>(number<double>("soft_cap")),
-                      .precision = MLA_PRECISION_EXACT};
+                      .page_size = static_cast<int32_t>(k.shape[1])};
+    for (const Field& field : geometry_fields()) {
+      if (field.role == Field::Role::kOption && (field.always_stored || file_.metadata.contains(field.name)))
+        field.set(case_.geometry, number(field));
+    }
     check_geometry_is_valid(case_.geometry);
-    case_.sm_scale = static_cast<float>(number<double>("sm_scale"));
+    case_.sm_scale = static_cast<float>(number(field_named("sm_scale")));
     pages_ = k.shape[0];
   }
 

@@ -9,7 +9,7 @@
 // made of weights that fp16 barely holds. The first row of the first sequence has such a token.
 #pragma once
 
-#include "harness/inputs/random.hpp"
+#include "base/random.hpp"
 #include "kernels/common/paging.hpp"
 
 namespace mla {

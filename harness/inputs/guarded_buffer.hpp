@@ -3,7 +3,7 @@
 #include <algorithm>
 #include <array>
 
-#include "runtime/device.hpp"
+#include "device/device.hpp"
 
 namespace mla {
 

@@ -3,7 +3,7 @@
 #include "harness/inputs/case_file.hpp"
 #include "harness/inputs/guarded_buffer.hpp"
 #include "harness/probes/probes.hpp"
-#include "harness/problem.hpp"
+#include "spec/problem.hpp"
 
 namespace mla {
 

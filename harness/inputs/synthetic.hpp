@@ -2,7 +2,7 @@
 #pragma once
 
 #include "harness/inputs/generator.hpp"
-#include "harness/problem.hpp"
+#include "spec/problem.hpp"
 
 namespace mla {
 

@@ -1,6 +1,6 @@
+#include "device/cuda_check.hpp"
 #include "harness/probes/probes.hpp"
 #include "kernels/cuda/ptx/global.cuh"
-#include "runtime/cuda_check.hpp"
 
 namespace mla {
 namespace {

@@ -1,7 +1,7 @@
+#include "device/hip/cards.hpp"
+#include "device/hip/module.hpp"
 #include "harness/probes/hip_arguments.hpp"
 #include "harness/probes/probes.hpp"
-#include "runtime/hip/cards.hpp"
-#include "runtime/hip/module.hpp"
 
 namespace mla::hip {
 

@@ -4,8 +4,8 @@
 #include <array>
 #include <memory>
 
+#include "device/device.hpp"
 #include "harness/inputs/generator.hpp"
-#include "runtime/device.hpp"
 
 namespace mla {
 

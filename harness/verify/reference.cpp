@@ -5,6 +5,7 @@
 #include <numeric>
 
 #include "harness/inputs/synthetic.hpp"
+#include "spec/features.hpp"
 
 namespace mla {
 namespace {
@@ -167,6 +168,10 @@ Expected attend_one_head(const mla_geometry& geometry, double sm_scale, const Re
 
 void attend_in_fp64(const mla_geometry& geometry, double sm_scale, const ReferenceSequence& sequence,
                     Expected& expected) {
+  // Otherwise a kernel that ignores a new field would pass.
+  static const Features known(MLA_BASIC_FEATURES);
+  if (const auto refusal = known.refusal(geometry))
+    fail(MLA_ERROR_UNSUPPORTED, "the reference {}, so no kernel can be validated", *refusal);
   const ptrdiff_t heads = geometry.heads / geometry.kv_heads;
   const ptrdiff_t dim = geometry.qk_dim;
   const ptrdiff_t v_dim = geometry.v_dim;

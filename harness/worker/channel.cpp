@@ -6,7 +6,7 @@
 
 #include <cerrno>
 
-#include "dispatch/json_bounds.hpp"
+#include "base/json_bounds.hpp"
 #include "harness/worker/interrupt.hpp"
 
 namespace mla {

@@ -22,6 +22,7 @@ std::vector<T> from_binary(const Json& value) {
 KernelInfo describe_kernel(const Kernel& kernel) {
   KernelInfo info{kernel.name(), kernel.source_hash(), kernel.backend(), kernel.precision(),
                   kernel.sized_by_capacity()};
+  info.features = kernel.features().words();
   for (const mla_param& param : kernel.params()) {
     info.params.push_back({param.name, param.help == nullptr ? "" : param.help, param.min, param.max});
   }
@@ -39,6 +40,7 @@ Json kernel_json(const KernelInfo& kernel) {
           {"available", kernel.unavailable.empty()},
           {"reason", kernel.unavailable},
           {"sized_by_capacity", kernel.sized_by_capacity},
+          {"features", kernel.features},
           {"hash", kernel.hash},
           {"params", params}};
 }
@@ -49,7 +51,8 @@ KernelInfo kernel_from_json(const Json& object) {
                     .backend = kBackends.parse(object.at("backend").get<std::string>()),
                     .precision = kPrecisions.parse(object.at("precision").get<std::string>()),
                     .sized_by_capacity = object.at("sized_by_capacity"),
-                    .unavailable = object.at("reason")};
+                    .unavailable = object.at("reason"),
+                    .features = object.value("features", std::vector<std::string>())};
   for (const Json& param : object.at("params")) {
     kernel.params.push_back({param.at("name"), param.at("help"), param.at("min"), param.at("max")});
   }

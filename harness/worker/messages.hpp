@@ -24,6 +24,7 @@ struct KernelInfo {
   bool sized_by_capacity;
   std::vector<ParamInfo> params;
   std::string unavailable;  // the reason; empty if it can run
+  std::vector<std::string> features;
 };
 
 KernelInfo describe_kernel(const Kernel& kernel);  // leaves `unavailable` empty

@@ -1,8 +1,6 @@
 #include "harness/worker/server.hpp"
 #include "harness/backends.hpp"
 
-#include "harness/entries/nvrtc.hpp"
-#include "harness/entries/plugin_contestant.hpp"
 #include "harness/execution.hpp"
 #include "harness/worker/messages.hpp"
 #include "harness/worker/serve.hpp"
@@ -11,40 +9,34 @@
 namespace mla {
 namespace {
 
-class Server {
+class Server : WorkerState {
  public:
-  Json answer(const Json& request) {
+  Json answer(const Json& request, const RequestHandlers& more) {
     static const std::map<std::string, Json (Server::*)(const Json&)> handlers{
         {"open", &Server::open},           {"propose", &Server::propose}, {"load", &Server::load},
-        {"load_case", &Server::load_case}, {"check", &Server::check},     {"time", &Server::time},
-        {"floor", &Server::floor},         {"stage", &Server::stage},     {"perform", &Server::perform},
-        {"compile", &Server::compile},     {"edge", &Server::edge}};
-    return (this->*handlers.at(request.at("do")))(request);
+        {"load_case", &Server::load_case}, {"check", &Server::check},     {"edge", &Server::edge},
+        {"time", &Server::time},           {"floor", &Server::floor}};
+    const std::string action = request.at("do");
+    return more.contains(action) ? more.at(action)(*this, request) : (this->*handlers.at(action))(request);
   }
 
  private:
   Json open(const Json& request) {
     const std::string plugin = request.at("plugin");
-    kernels_ = plugin.empty() ? built_in_kernels() : load_plugin(plugin);
-    device_ = open_backend(request.at("backend"), request.at("index"));
-    probes_ = make_probes(*device_);
-    Json kernels = Json::array();
-    for (const Kernel& kernel : kernels_) {
+    kernels = plugin.empty() ? built_in_kernels() : load_plugin(plugin);
+    device = open_backend(request.at("backend"), request.at("index"));
+    probes = make_probes(*device);
+    Json described = Json::array();
+    for (const Kernel& kernel : kernels) {
       KernelInfo info = describe_kernel(kernel);
-      info.unavailable = kernel.unavailable(device_->info()).value_or("");
-      kernels.push_back(kernel_json(info));
+      info.unavailable = kernel.unavailable(device->info()).value_or("");
+      described.push_back(kernel_json(info));
     }
-    return {{"device", device_json(device_->description())}, {"kernels", kernels}};
-  }
-
-  const Kernel& kernel_of(const Json& request) const {
-    const Kernel* kernel = find_kernel(kernels_, request.at("kernel").get<std::string>());
-    if (kernel == nullptr) fail(MLA_ERROR_UNSUPPORTED, "there is no such kernel");
-    return *kernel;
+    return {{"device", device_json(device->description())}, {"kernels", described}};
   }
 
   Json propose(const Json& request) {
-    const mla_config config{device_->info(), geometry_from_json(request), step_from_json(request.at("step"))};
+    const mla_config config{device->info(), geometry_from_json(request), step_from_json(request.at("step"))};
     const auto proposal =
         kernel_of(request).propose(config, candidate_from_json(request).params, request.at("exhaustive"));
     Json candidates = Json::array();
@@ -55,56 +47,54 @@ class Server {
   Json load(const Json& request) {
     const Problem problem = problem_from_json(request);
     const Mode mode = kModes.parse(request.at("mode").get<std::string>());
-    stage_.reset();
-    if (!timer_) timer_.emplace(*device_, *probes_);
-    if (!operands_ || problem != problem_ || mode != mode_) {
-      operands_.reset();
-      operands_.emplace(*device_, problem, copies_needed(problem.cache_bytes(), device_->info(), mode));
+    other_operands.reset();
+    if (!operands || problem != problem_ || mode != mode_) {
+      operands.reset();
+      operands.emplace(*device, problem, copies_needed(problem.cache_bytes(), device->info(), mode));
       problem_ = problem;
       mode_ = mode;
     }
-    operands_->generate(*probes_, problem, request.at("seed"));
+    operands->generate(*probes, problem, request.at("seed"));
     request.at("sampled").get_to(sampled_);
     return Json::object();
   }
 
   Json load_case(const Json& request) {
     problem_.reset();
-    operands_.emplace(*device_, read_case(request.at("path").get<std::string>()));
+    operands.emplace(*device, read_case(request.at("path").get<std::string>()));
     sampled_.clear();
     return Json::object();
   }
 
-  Json run_once(const Json& request, const Operands& operands, const std::vector<int32_t>& sampled) const {
-    const Execution execution(kernel_of(request), candidate_from_json(request).params, operands);
+  Json run_once(const Json& request, const Operands& given, const std::vector<int32_t>& sampled) const {
+    const Execution execution(kernel_of(request), candidate_from_json(request).params, given);
     execution.plan();
     execution.poison();
     execution.run(0, request.at("coarse") ? QueryKind::kCoarse : QueryKind::kNormal);
     return observed_json(execution.observe(sampled));
   }
 
-  Json check(const Json& request) { return run_once(request, operands_.value(), sampled_); }
+  Json check(const Json& request) { return run_once(request, operands.value(), sampled_); }
 
   // On operands of its own, so that the problem at hand stays loaded.
   Json edge(const Json& request) {
     const Problem problem = problem_from_json(request);
-    Operands operands(*device_, problem, 1);
-    operands.generate(*probes_, problem, request.at("seed"));
-    operands.present(kIndexForms.parse(request.at("form").get<std::string>()),
-                     step_from_json(request.at("step")));
-    return run_once(request, operands, request.at("sampled"));
+    Operands own(*device, problem, 1);
+    own.generate(*probes, problem, request.at("seed"));
+    own.present(kIndexForms.parse(request.at("form").get<std::string>()), step_from_json(request.at("step")));
+    return run_once(request, own, request.at("sampled"));
   }
 
   // Returns what the timed calls wrote too, so that a kernel cannot be right only when it is checked.
   Json time(const Json& request) {
-    const Execution execution(kernel_of(request), candidate_from_json(request).params, operands_.value());
+    const Execution execution(kernel_of(request), candidate_from_json(request).params, operands.value());
     execution.plan();
-    const double plan_us = timer_->time_once_per_step([&] { execution.plan(); });
+    const double plan_us = timer().time_once_per_step([&] { execution.plan(); });
     execution.poison();
-    const Timing timing = timer_->time(
-        mode_, operands_->copies(), [&](int copy) { execution.run(copy); },
+    const Timing timing = timer().time(
+        mode_, operands->copies(), [&](int copy) { execution.run(copy); },
         sampling_from_json(request.at("sampling")));
-    const Clocks clocks = device_->clocks();
+    const Clocks clocks = device->clocks();
     Json reply = observed_json(execution.observe(sampled_));
     reply["samples_us"] = timing.samples_us;
     reply["calls_per_sample"] = timing.calls_per_sample;
@@ -117,35 +107,14 @@ class Server {
     constexpr Sampling kSampling{.least = 2, .most = 5, .budget_us = 5000};
     const size_t cache_bytes = problem_.value().cache_bytes();
     double best_us = INFINITY;
-    for (int way = 0; way < probes_->read_ways(); ++way) {
-      const auto read = [&](int copy) { probes_->read(operands_->floor_spans(copy, cache_bytes), way); };
+    for (int way = 0; way < probes->read_ways(); ++way) {
+      const auto read = [&](int copy) { probes->read(operands->floor_spans(copy, cache_bytes), way); };
       best_us = std::min(
-          best_us, std::ranges::min(timer_->time(mode_, operands_->copies(), read, kSampling).samples_us));
+          best_us, std::ranges::min(timer().time(mode_, operands->copies(), read, kSampling).samples_us));
     }
     return {{"floor_us", best_us}};
   }
 
-  Json stage(const Json& request) {
-    operands_.reset();
-    stage_.reset();
-    if (!timer_) timer_.emplace(*device_, *probes_);
-    stage_.emplace(*timer_, make_plugin_contestant(*device_, *probes_, kernel_of(request), request));
-    return Json::object();
-  }
-
-  Json perform(const Json& request) { return stage_.value().perform(request); }
-
-  // Here, so that a deadline covers it.
-  Json compile(const Json& request) {
-    return {{"ptx", compile_with_nvrtc(request.at("source").get<std::string>(), request.at("options"))}};
-  }
-
-  std::vector<Kernel> kernels_;
-  std::unique_ptr<Device> device_;
-  std::unique_ptr<Probes> probes_;
-  std::optional<Timer> timer_;
-  std::optional<Operands> operands_;
-  std::optional<Stage> stage_;
   std::optional<Problem> problem_;
   Mode mode_ = Mode::kGraph;
   std::vector<int32_t> sampled_;
@@ -153,9 +122,17 @@ class Server {
 
 }  // namespace
 
-int serve_as_worker() {
+const Kernel& WorkerState::kernel_of(const Json& request) const {
+  const Kernel* kernel = find_kernel(kernels, request.at("kernel").get<std::string>());
+  if (kernel == nullptr) fail(MLA_ERROR_UNSUPPORTED, "there is no such kernel");
+  return *kernel;
+}
+
+Timer& WorkerState::timer() { return made_timer ? *made_timer : made_timer.emplace(*device, *probes); }
+
+int serve_as_worker(const RequestHandlers& more) {
   Server server;
-  serve_requests([&](const Json& request) { return server.answer(request); });
+  serve_requests([&](const Json& request) { return server.answer(request, more); });
   return 0;
 }
 

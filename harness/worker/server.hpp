@@ -1,8 +1,28 @@
 #pragma once
 
+#include "harness/inputs/operands.hpp"
+#include "harness/timing/timer.hpp"
+#include "harness/worker/messages.hpp"
+
 namespace mla {
 
-// The main function of a worker: answers the parent until it goes. It runs kernels and judges nothing.
-int serve_as_worker();
+// What a worker holds from request to request.
+struct WorkerState {
+  std::vector<Kernel> kernels;
+  std::unique_ptr<Device> device;
+  std::unique_ptr<Probes> probes;
+  std::optional<Timer> made_timer;
+  // Only one of these two is held at a time, since either may fill the device.
+  std::optional<Operands> operands;
+  std::shared_ptr<void> other_operands;
+
+  const Kernel& kernel_of(const Json& request) const;
+  Timer& timer();
+};
+
+using RequestHandlers = std::map<std::string, Json (*)(WorkerState& worker, const Json& request)>;
+
+// The main function of a worker process, which also answers the requests of `more`. Returns its exit code.
+int serve_as_worker(const RequestHandlers& more);
 
 }  // namespace mla

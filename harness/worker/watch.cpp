@@ -9,7 +9,7 @@
 #include <cstring>
 #include <fstream>
 
-#include "runtime/error.hpp"
+#include "base/error.hpp"
 
 namespace mla {
 namespace {

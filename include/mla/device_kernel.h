@@ -32,6 +32,7 @@ typedef struct mla_device_kernel {
   int32_t shared_bytes; /* dynamic, for mla_attend */
   int32_t heads_per_block;
   int32_t max_splits;
+  int32_t spare[8];
 } mla_device_kernel;
 
 #define MLA_DEVICE_KERNEL __device__ mla_device_kernel mla_description

@@ -3,8 +3,8 @@
  * No function prints, throws or exits. One that fails has written none of its results, and mla_last_error()
  * says why. Tables and handles never change, so any number of threads may share them.
  *
- * A program built against this header works with every later libmla.so.1: functions are only added, structs
- * with a struct_size only grow at the end, and the others never change. */
+ * A program built against this header works with every later libmla.so.2: functions are only added, and
+ * structs grow past their struct_size or into their spare room. */
 #ifndef MLA_DISPATCH_H
 #define MLA_DISPATCH_H
 
@@ -19,6 +19,9 @@ extern "C" {
 
 MLA_EXPORT int32_t mla_api_version(void);
 MLA_EXPORT const char* mla_release(void); /* like "0.1.0" */
+
+/* The geometry's fields and the cache formats that this library knows, as JSON. */
+MLA_EXPORT const char* mla_spec(void);
 
 /* The message of this thread's latest failure. It holds until the next. */
 MLA_EXPORT const char* mla_last_error(void);
@@ -71,8 +74,6 @@ typedef struct mla_attention mla_attention;
 #define MLA_STRICT 1u
 /* A sequence's bits do not depend on its batch mates. One candidate serves every step, whatever the table. */
 #define MLA_BATCH_INVARIANT 2u
-/* The caller sets mla_tensors.rows, which is otherwise ignored. Since API version 2. */
-#define MLA_PADDED_ROWS 4u
 
 /* A table that was timed in another mode is a miss. */
 typedef enum mla_mode { MLA_MODE_ANY = 0, MLA_MODE_GRAPH = 1, MLA_MODE_COLD = 2 } mla_mode;
@@ -102,7 +103,7 @@ MLA_EXPORT mla_status mla_worst_workspace(const mla_attention* attention, const 
 typedef struct mla_step_plan {
   mla_route route;
   mla_workspace_size workspace; /* what this step needs */
-  uint64_t opaque[58];
+  uint64_t opaque[122];
 } mla_step_plan;
 
 /* Fills in the plan that mla_plan would, and enqueues nothing: for its route and its workspace. */

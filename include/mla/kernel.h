@@ -8,7 +8,7 @@
 extern "C" {
 #endif
 
-#define MLA_KERNEL_ABI_VERSION 1
+#define MLA_KERNEL_ABI_VERSION 2
 #define MLA_MAX_PARAMS 12
 #define MLA_PARAM_FREE (-1)
 
@@ -19,6 +19,8 @@ extern "C" {
 /* Its run clears the rows from the last sequence's up to tensors->rows. Otherwise mla_run does. */
 #define MLA_KERNEL_CLEARS_PADDING 4u
 
+#define MLA_BASIC_FEATURES "mla gqa q_bf16 q_fp16 bf16 fp16 fp8 fp8_fnuz mxfp4 int4_fp8 window soft_cap"
+
 typedef struct mla_device_info {
   int32_t backend;      /* mla_backend */
   int32_t index;        /* among that backend's devices */
@@ -26,6 +28,7 @@ typedef struct mla_device_info {
   int32_t units;        /* SMs, CUs or threads */
   int64_t shared_bytes; /* the most shared memory that one block may have */
   int64_t cache_bytes;  /* the last-level cache */
+  int64_t spare[4];
 } mla_device_info;
 
 typedef struct mla_param {
@@ -79,6 +82,12 @@ typedef struct mla_kernel {
                      void* stream, mla_reason* reason);
   mla_status (*run)(const mla_config* config, const mla_sequences* sequences, const mla_tensors* tensors,
                     const mla_workspace* workspace, void* stream, mla_reason* reason);
+
+  /* What it computes, as words: ops, cache formats, types of Q and optional fields, as in
+   * "mla bf16 fp8 q_bf16 window". It is never asked about a problem that needs another word, so it can ignore
+   * fields that are added later. NULL means MLA_BASIC_FEATURES. `supports` may refuse more. */
+  const char* features;
+  const void* spare[8];
 } mla_kernel;
 
 /* A plugin is a shared library that exports this: its kernel at `index`, or NULL past the last. */

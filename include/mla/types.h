@@ -1,5 +1,8 @@
 /* The vocabulary shared by kernels (kernel.h) and engines (dispatch.h). Plain C; sizes and strides are in
- * bytes. Enumerations are stored as int32_t, and their values never change. */
+ * bytes. Enumerations are stored as int32_t, and their values never change.
+ *
+ * Start every struct from zeros, as an initialiser does. `spare` is room for later fields, whose zero will
+ * mean what happens today. So sizes never change, and a field that a library does not know is refused. */
 #ifndef MLA_TYPES_H
 #define MLA_TYPES_H
 
@@ -47,6 +50,8 @@ typedef struct mla_geometry {
   int32_t window;    /* 0 is off */
   float soft_cap;    /* 0 is off */
   int32_t precision; /* mla_precision */
+  int32_t chunk;     /* 0 is off */
+  int32_t spare[20];
 } mla_geometry;
 
 #define MLA_ANY_LENGTH 0
@@ -60,6 +65,7 @@ typedef struct mla_step {
   int32_t kv_capacity;  /* no sequence is longer */
   int32_t max_kv_len;   /* hint, or MLA_ANY_LENGTH; affects speed only */
   int64_t total_kv_len; /* hint, or MLA_ANY_LENGTH; affects speed only */
+  int32_t spare[4];
 } mla_step;
 
 /* Where each sequence's tokens are. Every pointer is device memory.
@@ -72,6 +78,7 @@ typedef struct mla_sequences {
   int64_t table_width;      /* entries from one row of a block table to the next */
   int32_t page_id_type;     /* mla_index_type */
   int32_t kv_indptr_type;   /* mla_index_type */
+  uint64_t spare[4];
 } mla_sequences;
 
 /* [tokens, heads, dim] with a contiguous last dimension. */
@@ -100,9 +107,9 @@ typedef struct mla_tensors {
   mla_rows out;
   float* lse; /* [tokens, heads], base e; may be NULL */
   float sm_scale;
-  /* With MLA_PADDED_ROWS: how many tokens `out` and `lse` hold, or 0. Those past the last sequence's get
-   * zeros and -inf. */
-  int32_t rows;
+  int32_t
+      rows; /* tokens that `out` and `lse` hold, or 0; those past the last sequence's get zeros and -inf */
+  uint64_t spare[24];
 } mla_tensors;
 
 /* One per stream. Both parts are device memory, aligned to 256 bytes. */

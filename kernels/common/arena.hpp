@@ -2,7 +2,7 @@
 
 #include <cstddef>
 
-#include "runtime/portable.hpp"
+#include "base/portable.hpp"
 
 namespace mla {
 

@@ -16,8 +16,8 @@
 #include <initializer_list>
 #include <vector>
 
+#include "base/error.hpp"
 #include "mla/kernel.h"
-#include "runtime/error.hpp"
 
 namespace mla {
 

@@ -1,6 +1,6 @@
 #pragma once
 
-#include "runtime/portable.hpp"
+#include "base/portable.hpp"
 
 namespace mla {
 

@@ -1,9 +1,9 @@
 // Reads mla_sequences and mla_tensors, on the host or on a GPU.
 #pragma once
 
+#include "base/portable.hpp"
 #include "kernels/formats/row_format.hpp"
 #include "mla/types.h"
-#include "runtime/portable.hpp"
 
 namespace mla {
 

@@ -1,4 +1,4 @@
-// The table of KV formats, and their codecs behind a run-time choice.
+// The codecs of spec/formats.hpp, behind a run-time choice.
 #pragma once
 
 #include "kernels/formats/bf16.hpp"
@@ -7,44 +7,14 @@
 #include "kernels/formats/fp8_fnuz.hpp"
 #include "kernels/formats/int4.hpp"
 #include "kernels/formats/mxfp4.hpp"
-#include "mla/types.h"
+#include "spec/formats.hpp"
 
 namespace mla {
 
-// Rows are encoded and decoded in blocks of this many values.
-inline constexpr int kBlock = Mxfp4::kBlock;
-
-enum class Scaling : uint8_t { kNone, kPerTensor, kPerBlock, kPerToken };
-
-struct Format {
-  int key_bits;
-  Scaling scaling;
-  float largest;  // what the scale of a tensor, or of a token's K, maps its amax to
-  mla_dtype default_q_dtype;
-  uint8_t nan_byte;  // fills a row, or failing that its scales, with NaN
-
-  MLA_PORTABLE int64_t row_bytes(int64_t dim) const { return dim * key_bits / 8; }
-  MLA_PORTABLE int64_t row_scale_bytes(int64_t dim) const {
-    return scaling == Scaling::kPerBlock ? dim / kBlock : 0;
-  }
-};
-
-MLA_PORTABLE Format format_of(int kv_format) {
-  switch (kv_format) {
-    case MLA_KV_FP16:
-      return {16, Scaling::kNone, 0, MLA_DTYPE_FP16, 0xFF};
-    case MLA_KV_FP8:
-      return {8, Scaling::kPerTensor, Fp8::kLargest, MLA_DTYPE_BF16, 0xFF};
-    case MLA_KV_FP8_FNUZ:
-      return {8, Scaling::kPerTensor, Fp8Fnuz::kLargest, MLA_DTYPE_BF16, 0x80};
-    case MLA_KV_MXFP4:
-      return {4, Scaling::kPerBlock, 0, MLA_DTYPE_BF16, Mxfp4::kNanScale};
-    case MLA_KV_INT4_FP8:
-      return {4, Scaling::kPerToken, Int4::kLargest, MLA_DTYPE_FP16, 0xFF};
-    default:
-      return {16, Scaling::kNone, 0, MLA_DTYPE_BF16, 0xFF};
-  }
-}
+static_assert(kBlock == Mxfp4::kBlock && format_of(MLA_KV_MXFP4).nan_byte == Mxfp4::kNanScale);
+static_assert(format_of(MLA_KV_FP8).largest == Fp8::kLargest &&
+              format_of(MLA_KV_FP8_FNUZ).largest == Fp8Fnuz::kLargest &&
+              format_of(MLA_KV_INT4_FP8).largest == Int4::kLargest);
 
 MLA_PORTABLE float decode_half(int dtype, uint16_t code) {
   return dtype == MLA_DTYPE_BF16 ? Bf16::decode(code) : Fp16::decode(code);
@@ -67,7 +37,7 @@ MLA_PORTABLE void encode_values(const float* values, float scale, void* codes) {
 }
 
 // Encodes block number `block` of a row. `scale` is the tensor's or the token's; mxfp4 writes `row_scales`.
-// Here and below int4_fp8 stands for its K: see row_format.hpp.
+// Here and below int4_fp8 stands for its K: see row_format.
 MLA_PORTABLE void encode_block(int kv_format, const float* values, float scale, int block, uint8_t* row,
                                uint8_t* row_scales) {
   uint8_t* codes = row + block * format_of(kv_format).row_bytes(kBlock);

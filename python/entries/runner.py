@@ -65,7 +65,7 @@ def import_entry(path: str) -> Callable[[input_t], Any]:
 
 
 class Runner:
-    """Each public method is a verb of harness/entries/python_host.hpp, and takes a number and a text."""
+    """Each public method is a verb of leaderboard/worker/python_host.hpp, and takes a number and a text."""
 
     def __init__(self) -> None:
         self.path = ""
@@ -107,7 +107,7 @@ class Runner:
         if self.stream is not None:
             torch.cuda.empty_cache()
 
-    def stage(self, _number: int, text: bytes) -> None:
+    def load_problem(self, _number: int, text: bytes) -> None:
         layout = json.loads(text)
         batch, heads, dim, v_dim = (layout[key] for key in ("batch", "heads", "qk_dim", "v_dim"))
         tokens = (layout["total_kv"], 1)

@@ -11,7 +11,7 @@ def library_path() -> Path:
     if given := os.environ.get("MLA_LIBRARY"):
         return Path(given).absolute()
     for folder in mla_tune.__path__:  # An editable install has two.
-        if (library := Path(folder, "native/lib/libmla.so.1")).exists():
+        if (library := Path(folder, "native/lib/libmla.so.2")).exists():
             return library
     raise MlaError(
         "this copy of mla_tune has no libmla; install it with pip, or set MLA_LIBRARY to a libmla.so"

@@ -64,7 +64,7 @@ class Handle:
             backend=_layouts.backend_of(device),
             device_index=device.index or 0,
             table=None if table is None else table._pointer,
-            flags=flags | _abi.PADDED_ROWS,
+            flags=flags,
             mode=_abi.value_of("mode", mode, _abi.MODES),
         )
         struct = geometry._struct()

@@ -2,11 +2,11 @@
 #include <ranges>
 #include <set>
 
-#include "reports/leaderboard.hpp"
+#include "leaderboard/boards.hpp"
 #include "reports/page/page.hpp"
-#include "reports/problem_names.hpp"
+#include "spec/problem_names.hpp"
 #include "store/current.hpp"
-#include "tuning/standing.hpp"
+#include "tuning/candidate_record.hpp"
 #include "tuning/stored_fit.hpp"
 
 namespace mla {
@@ -89,13 +89,13 @@ class Gatherer {
     size_t trials = 0;
     for (const History& history : current_trials(store_, series)) {
       trials += history.trials.size();
-      const std::vector<Standing> standings = standings_of(history);
+      const std::vector<CandidateRecord> records = records_of(history);
       const Problem& problem = history.problem;
-      add_failures(failures, problem, standings);
+      add_failures(failures, problem, records);
       if (history.holdout) continue;
       const Route* route = table.find(problem.geometry, problem.step()).route;
-      const Standing* routed = route == nullptr ? nullptr : find_finalist(standings, route->candidate);
-      shapes.push_back(shape_json(problem, standings, routed != nullptr ? routed : best_of(standings)));
+      const CandidateRecord* routed = route == nullptr ? nullptr : find_finalist(records, route->candidate);
+      shapes.push_back(shape_json(problem, records, routed != nullptr ? routed : best_of(records)));
     }
     return {{"label", series.label},
             {"device", series.device.name},
@@ -110,7 +110,8 @@ class Gatherer {
   }
 
   // `times` is flat, three numbers a candidate: its place, its time, and 1 for a finalist.
-  Json shape_json(const Problem& problem, const std::vector<Standing>& standings, const Standing* winner) {
+  Json shape_json(const Problem& problem, const std::vector<CandidateRecord>& records,
+                  const CandidateRecord* winner) {
     Json shape{{"problem", place_of(problem)}};
     if (winner != nullptr) {
       shape["winner"] = place_of(winner->candidate);
@@ -119,23 +120,23 @@ class Gatherer {
       shape["rel_error"] = winner->rel_error();
     }
     Json& times = shape["times"] = Json::array();
-    for (const Standing& standing : standings) {
-      if (!standing.works()) continue;
-      times.push_back(place_of(standing.candidate));
-      times.push_back(tidy(standing.time_us()));
-      times.push_back(standing.is_finalist() ? 1 : 0);
+    for (const CandidateRecord& record : records) {
+      if (!record.works()) continue;
+      times.push_back(place_of(record.candidate));
+      times.push_back(tidy(record.time_us()));
+      times.push_back(record.is_finalist() ? 1 : 0);
     }
     return shape;
   }
 
   // Each is a problem, a candidate and a message.
-  void add_failures(Json& failures, const Problem& problem, const std::vector<Standing>& standings) {
-    for (const Standing& standing : standings) {
-      const Trial* failure = standing.failure();
+  void add_failures(Json& failures, const Problem& problem, const std::vector<CandidateRecord>& records) {
+    for (const CandidateRecord& record : records) {
+      const Trial* failure = record.failure();
       if (failure == nullptr) continue;
       const std::pair message{kStatuses.of(failure->status), failure->message.substr(0, kMostMessageBytes)};
       failures.push_back(
-          Json::array({place_of(problem), place_of(standing.candidate), messages_.place_of(message, [&] {
+          Json::array({place_of(problem), place_of(record.candidate), messages_.place_of(message, [&] {
                          return Json{{"status", message.first}, {"text", message.second}};
                        })}));
     }

@@ -2,7 +2,7 @@
 #pragma once
 
 #include "dispatch/router.hpp"
-#include "tuning/models/stack.hpp"
+#include "workloads/models/stack.hpp"
 
 namespace mla::serving {
 

@@ -2,7 +2,7 @@
 
 #include <algorithm>
 
-#include "tuning/traces/format.hpp"
+#include "workloads/traces/format.hpp"
 
 namespace mla::serving {
 namespace {

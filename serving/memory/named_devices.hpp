@@ -2,7 +2,7 @@
 
 #include <optional>
 
-#include "runtime/device.hpp"
+#include "device/device.hpp"
 
 namespace mla::serving {
 

@@ -2,8 +2,8 @@
 
 #include <set>
 
+#include "base/text_table.hpp"
 #include "kernels/formats/row_format.hpp"
-#include "reports/text_table.hpp"
 #include "serving/memory/estimate.hpp"
 
 namespace mla::serving {
@@ -16,7 +16,7 @@ struct Grid {
   Load largest{1, 1};
 };
 
-using Grids = std::map<decltype(sort_key({})), std::vector<const Problem*>>;
+using Grids = std::map<GeometryKey, std::vector<const Problem*>>;
 
 Grid grid_of(const Grids& grids, const Stack& stack, const MemoryBudget& budget) {
   Grid grid;
@@ -55,7 +55,7 @@ Json stack_json(const Stack& stack, const Grid& grid, const MemoryBudget& budget
       std::max(budget.usable_share * static_cast<double>(budget.device.memory_bytes) - weights, 0.0);
   Json kinds = Json::array();
   for (const LayerKind& kind : stack.kinds) {
-    Json& entry = kinds.emplace_back(geometry_json(kind.geometry));
+    Json& entry = kinds.emplace_back(geometry_json(kind.geometry, Detail::kAll));
     entry.update(Json{{"sm_scale", kind.sm_scale},
                       {"layers", kind.layers},
                       {"cached_layers", kind.cached_layers},

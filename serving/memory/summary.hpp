@@ -1,6 +1,6 @@
 #pragma once
 
-#include "tuning/shapes/suite.hpp"
+#include "workloads/shapes/suite.hpp"
 
 namespace mla::serving {
 

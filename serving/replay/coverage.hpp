@@ -32,7 +32,7 @@ class Coverage {
   std::vector<Gap> gaps(const RoutingTable* table, int64_t steps) const;
 
  private:
-  std::map<std::pair<decltype(sort_key({})), Point>, HitShape> shapes_;
+  std::map<std::pair<GeometryKey, Point>, HitShape> shapes_;
 };
 
 }  // namespace mla::serving

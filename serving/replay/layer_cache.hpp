@@ -8,7 +8,7 @@
 #include "harness/inputs/operands.hpp"
 #include "harness/verify/judge.hpp"
 #include "serving/engine.hpp"
-#include "tuning/models/stack.hpp"
+#include "workloads/models/stack.hpp"
 
 namespace mla::serving {
 

@@ -4,7 +4,7 @@
 #include "kernels/rules.hpp"
 #include "serving/engine.hpp"
 #include "serving/replay/coverage.hpp"
-#include "tuning/models/stack.hpp"
+#include "workloads/models/stack.hpp"
 
 namespace mla::serving {
 

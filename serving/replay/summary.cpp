@@ -4,7 +4,7 @@
 #include <cmath>
 #include <numeric>
 
-#include "reports/text_table.hpp"
+#include "base/text_table.hpp"
 
 namespace mla::serving {
 namespace {

@@ -3,7 +3,7 @@
 #include <bit>
 #include <cmath>
 
-#include "harness/inputs/random.hpp"
+#include "base/random.hpp"
 
 namespace mla::serving {
 namespace {

@@ -6,8 +6,8 @@
 #include <deque>
 #include <functional>
 
-#include "runtime/names.hpp"
 #include "serving/scheduler/hot_blocks.hpp"
+#include "spec/names.hpp"
 
 namespace mla::serving {
 

@@ -14,5 +14,3 @@ add_executable(mla-dispatch-bench dispatch_bench.cpp)
 target_link_libraries(mla-dispatch-bench PRIVATE mla mla_harness benchmark::benchmark)
 
 set_target_properties(mla-api-tests mla-dispatch-bench PROPERTIES BUILD_RPATH_USE_ORIGIN ON)
-
-add_subdirectory(../compat compat)

@@ -4,9 +4,9 @@
 
 #include <numeric>
 
+#include "device/hip/cards.hpp"
 #include "harness/verify/judge.hpp"
 #include "harness/verify/reference.hpp"
-#include "runtime/hip/cards.hpp"
 #include "setups.hpp"
 
 namespace mla::api_test {

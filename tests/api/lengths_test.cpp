@@ -84,8 +84,8 @@ TEST_P(Lengths, RowsPastTheLastSequenceAreClearedUpToTheStatedCount) {
     const Operands operands = generated(device(), problem);
     for (const Candidate& candidate : candidates_for(device(), problem)) {
       SCOPED_TRACE(candidate.text());
-      const auto tokens_after = [&](uint32_t flags, int batch, const int32_t* qo_indptr, int rows) {
-        const auto attention = routed_to(candidate, device(), problem, flags);
+      const auto tokens_after = [&](int batch, const int32_t* qo_indptr, int rows) {
+        const auto attention = routed_to(candidate, device(), problem);
         const Workspace workspace(device(), attention.worst_workspace(problem.step()));
         mla_step step = problem.step();
         step.batch = batch;
@@ -97,12 +97,11 @@ TEST_P(Lengths, RowsPastTheLastSequenceAreClearedUpToTheStatedCount) {
         attention.plan(step, sequences, workspace.get(), stream()).run(tensors, stream());
         return tokens_of(operands);
       };
-      EXPECT_EQ(tokens_after(MLA_PADDED_ROWS, 3, three_tokens, 6), "xxx000");
-      EXPECT_EQ(tokens_after(MLA_PADDED_ROWS, 3, three_tokens, 4), "xxx0--");
-      EXPECT_EQ(tokens_after(MLA_PADDED_ROWS, 3, three_tokens, 0), "xxx---");
-      EXPECT_EQ(tokens_after(MLA_PADDED_ROWS, 2, nullptr, 5), "xxxx0-");
-      EXPECT_EQ(tokens_after(MLA_PADDED_ROWS, 0, nullptr, 2), "00----");
-      EXPECT_EQ(tokens_after(0, 3, three_tokens, 12345), "xxx---") << "without the flag it is padding";
+      EXPECT_EQ(tokens_after(3, three_tokens, 6), "xxx000");
+      EXPECT_EQ(tokens_after(3, three_tokens, 4), "xxx0--");
+      EXPECT_EQ(tokens_after(3, three_tokens, 0), "xxx---");
+      EXPECT_EQ(tokens_after(2, nullptr, 5), "xxxx0-");
+      EXPECT_EQ(tokens_after(0, nullptr, 2), "00----");
     }
   }
 }
@@ -116,7 +115,7 @@ class LengthsOnTheCpu : public testing::Test {
 };
 
 TEST_F(LengthsOnTheCpu, MissingPagesAndTooFewRowsAreRefused) {
-  const auto attention = attention_on(*device, problem.geometry, nullptr, MLA_PADDED_ROWS);
+  const auto attention = attention_on(*device, problem.geometry);
   const Workspace memory(*device, attention.worst_workspace(step));
   const mla_workspace workspace = memory.get();
   const mla_sequences without_pages{.kv_lens = operands.sequences().kv_lens};

@@ -1,8 +1,8 @@
 #include <filesystem>
 #include <future>
 
+#include "base/files.hpp"
 #include "fixture.hpp"
-#include "runtime/files.hpp"
 
 namespace mla::api_test {
 namespace {

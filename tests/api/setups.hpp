@@ -79,10 +79,9 @@ inline std::string table_text_for(const DeviceDescription& device, const Problem
         {problem.geometry, Spread::kRagged, problem.q_len, true, all, all, candidate, measured}}});
 }
 
-inline libmla::Attention routed_to(const Candidate& candidate, const Device& device, const Problem& problem,
-                                   uint32_t flags = 0) {
+inline libmla::Attention routed_to(const Candidate& candidate, const Device& device, const Problem& problem) {
   const auto table = libmla::Table::parse(table_text_for(device.description(), problem, candidate));
-  return attention_on(device, problem.geometry, &table, MLA_STRICT | flags);
+  return attention_on(device, problem.geometry, &table, MLA_STRICT);
 }
 
 }  // namespace mla::api_test

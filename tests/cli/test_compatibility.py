@@ -1,14 +1,13 @@
-"""What an earlier release wrote, or was built against, keeps working. tests/compat holds the fixtures."""
+"""What an earlier release stored keeps opening. tests/compat holds the fixtures."""
 
 import contextlib
 import json
 import sqlite3
-import subprocess
 
 import pytest
 from databases import query
 
-from conftest import BUILD, ROOT
+from conftest import ROOT
 
 FIXTURES = ROOT / "tests" / "compat"
 DATABASES = sorted(FIXTURES.glob("database-*.sql"))
@@ -68,7 +67,7 @@ def test_the_current_formats_have_their_fixtures(tool):
     tool.tune(ONE)
     [(version,)] = tool.query("PRAGMA user_version")
     frozen = restore(FIXTURES / f"database-{version}.sql", tool.folder / "frozen.db")
-    schema = "SELECT name, sql FROM sqlite_master ORDER BY name"
+    schema = "SELECT name, sql FROM sqlite_master WHERE type != 'view' ORDER BY name"
     assert tool.query(schema) == query(frozen, schema)
     assert FIXTURES / f"table-{tool.json('export')['version']}.json" in TABLES
     for table in TABLES:
@@ -106,17 +105,3 @@ def test_newer_formats_are_refused_untouched(tool):
     ]:
         assert "99 is newer" in tool.run(*command, code=2).stderr
     assert tool.files() == before
-
-
-def test_the_first_program_still_runs():
-    result = subprocess.run([BUILD / "first-program", TABLES[0]], capture_output=True, text=True, check=False)
-    assert result.returncode == 0, result.stderr
-    kernel, *params = result.stdout.split()
-    assert kernel == "splitk_cpu"
-    assert {"splits=2", "tile=32"} <= set(params)
-
-
-def test_the_first_plugin_still_loads(tool):
-    suite = "batch: 3\nkv_len: 100\nheads: 5\nsoft_cap: 2.5\nkernels: first"
-    result = tool.tune(suite, "--plugin", BUILD / "libfirst_plugin.so", code=1)
-    assert "saw backend 0, heads 5, cap 2.5, batch 3, total 300, tile 7" in result.stdout

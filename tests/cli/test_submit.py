@@ -144,7 +144,7 @@ for _ in range(2):
     print(attention.route.match, attention.route.kernel, out.unique().item())
     mla_tune.load_plugin({result["plugin"]!r})
 """
-    paths = {"PYTHONPATH": str(ROOT / "python"), "MLA_LIBRARY": str(BUILD / "libmla.so.1")}
+    paths = {"PYTHONPATH": str(ROOT / "python"), "MLA_LIBRARY": str(BUILD / "libmla.so.2")}
 
     def run_program():
         command = [sys.executable, "-c", program]

@@ -5,12 +5,12 @@
 #include <bit>
 #include <set>
 
-#include "harness/inputs/random.hpp"
+#include "base/error.hpp"
+#include "base/random.hpp"
 #include "kernels/catalog.hpp"
 #include "kernels/formats/row_format.hpp"
-#include "kernels/geometry.hpp"
-#include "runtime/error.hpp"
 #include "runtime_double.hpp"
+#include "spec/geometry.hpp"
 
 namespace mla::test {
 namespace {

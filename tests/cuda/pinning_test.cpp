@@ -1,11 +1,11 @@
 // A kernel that really pins its data in L2 gains nothing under the timer.
 #include <gtest/gtest.h>
 
+#include "base/error.hpp"
+#include "device/cuda_check.hpp"
 #include "harness/timing/statistics.hpp"
 #include "harness/timing/timer.hpp"
 #include "pointer_chase.hpp"
-#include "runtime/cuda_check.hpp"
-#include "runtime/error.hpp"
 
 namespace mla::test {
 namespace {

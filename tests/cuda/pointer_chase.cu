@@ -1,7 +1,7 @@
 #include <cstdint>
 
+#include "device/cuda_check.hpp"
 #include "pointer_chase.hpp"
-#include "runtime/cuda_check.hpp"
 
 namespace mla::test {
 namespace {

@@ -7,7 +7,7 @@
 #include <bit>
 #include <map>
 
-#include "runtime/shared_library.hpp"
+#include "base/shared_library.hpp"
 
 namespace mla::test {
 
@@ -179,7 +179,7 @@ cudaError_t __wrap_cudaMemsetAsync(void* address, int /*value*/, size_t bytes, c
 
 }  // namespace mla::test
 
-// In place of runtime/shared_library.cpp, which the linker then leaves out.
+// In place of base/shared_library.cpp, which the linker then leaves out.
 mla::SharedLibrary::SharedLibrary(std::initializer_list<std::string> /*names*/) {}
 
 void* mla::SharedLibrary::symbol(const char* name) const {

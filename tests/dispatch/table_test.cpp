@@ -4,7 +4,7 @@
 
 #include <algorithm>
 
-#include "harness/inputs/random.hpp"
+#include "base/random.hpp"
 
 namespace mla::test {
 namespace {

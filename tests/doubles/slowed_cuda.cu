@@ -2,8 +2,8 @@
 #include <cmath>
 #include <map>
 
+#include "device/cuda_check.hpp"
 #include "kernels/cuda/ptx/global.cuh"
-#include "runtime/cuda_check.hpp"
 #include "slowed.hpp"
 
 namespace mla {

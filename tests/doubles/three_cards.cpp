@@ -2,8 +2,8 @@
 // another kind. A card does not open while the working folder holds a file named card-N-is-lost.
 #include <filesystem>
 
-#include "runtime/backends.hpp"
-#include "runtime/error.hpp"
+#include "base/error.hpp"
+#include "device/backends.hpp"
 
 namespace mla {
 

@@ -9,10 +9,9 @@ find_package(fmt REQUIRED)
 find_library(YAML_LIBRARY yaml-cpp REQUIRED)
 
 set(patterns
-  runtime/device runtime/files runtime/spelling kernels/geometry dispatch/json* dispatch/table*
-  harness/problem harness/inputs/case_file harness/inputs/safetensors
-  harness/worker/channel harness/worker/interrupt harness/worker/messages
-  tuning/python_json tuning/shapes/* tuning/models/* tuning/traces/*)
+  base/* spec/* device/device dispatch/json dispatch/table* workloads/* workloads/*/*
+  harness/inputs/case_file harness/inputs/safetensors
+  harness/worker/channel harness/worker/interrupt harness/worker/messages)
 list(TRANSFORM patterns REPLACE ".+" "${root}/\\0.cpp")
 file(GLOB sources CONFIGURE_DEPENDS ${patterns})
 

@@ -9,9 +9,9 @@
 #include "dispatch/table_file.hpp"
 #include "harness/inputs/case_file.hpp"
 #include "harness/worker/channel.hpp"
-#include "tuning/models/model_config.hpp"
-#include "tuning/shapes/suite.hpp"
-#include "tuning/traces/trace.hpp"
+#include "workloads/models/model_config.hpp"
+#include "workloads/shapes/suite.hpp"
+#include "workloads/traces/trace.hpp"
 
 namespace mla {
 namespace {

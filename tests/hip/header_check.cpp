@@ -8,8 +8,8 @@
 
 #include <type_traits>
 
+#include "device/hip/api.hpp"
 #include "kernels/hip/bmm/rocblas.hpp"
-#include "runtime/hip/api.hpp"
 
 #if __has_include(<rocblas/rocblas.h>)
 #include <rocblas/rocblas.h>

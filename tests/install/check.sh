@@ -17,12 +17,12 @@ cpack --config "$build/CPackConfig.cmake" -B packed >/dev/null
 prefix=$work/unpacked
 mkdir "$prefix"
 tar -xzf packed/mla-tune-*.tar.gz -C "$prefix" --strip-components=1
-library=$(find "$prefix" -name libmla.so.1)
+library=$(find "$prefix" -name libmla.so.2)
 libdir=$(dirname "$library")
 
 echo "== What the library exports and needs"
 exported=$(nm --dynamic --defined-only --format=just-symbols "$library")
-if grep -vE '^(mla_|MLA_1$)' <<<"$exported"; then fail "libmla.so exports more than mla_*"; fi
+if grep -vE '^(mla_|MLA_2$)' <<<"$exported"; then fail "libmla.so exports more than mla_*"; fi
 contents=$(nm --demangle "$libdir/libmla.a")
 if grep -E 'sqlite3_|YAML::|CLI::' <<<"$contents"; then fail "libmla holds a part of the tuner"; fi
 for binary in "$library" "$prefix/bin/mla-tune"; do

@@ -2,7 +2,7 @@
 // the output is the mean of the visible values.
 #include "support/conformance.hpp"
 
-#include "harness/inputs/random.hpp"
+#include "base/random.hpp"
 
 namespace mla::test {
 namespace {

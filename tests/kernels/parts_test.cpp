@@ -3,12 +3,12 @@
 
 #include <cmath>
 
-#include "harness/inputs/random.hpp"
+#include "base/random.hpp"
 #include "kernels/catalog.hpp"
 #include "kernels/common/divisor.hpp"
 #include "kernels/common/split_counts.hpp"
-#include "kernels/geometry.hpp"
 #include "kernels/rules.hpp"
+#include "spec/geometry.hpp"
 
 namespace mla {
 namespace {

@@ -5,7 +5,7 @@
 #include <set>
 #include <utility>
 
-#include "harness/inputs/random.hpp"
+#include "base/random.hpp"
 #include "kernels/common/work_plan.hpp"
 #include "kernels/cuda/fused/own_lanes.hpp"
 #include "kernels/cuda/fused/whole_sequences.hpp"

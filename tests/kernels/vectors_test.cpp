@@ -7,7 +7,7 @@
 #include <cmath>
 #include <vector>
 
-#include "harness/inputs/random.hpp"
+#include "base/random.hpp"
 
 namespace mla::cpu {
 namespace {

@@ -3,9 +3,9 @@
 #include <sys/resource.h>
 #include <unistd.h>
 
-#include "harness/inputs/random.hpp"
+#include "base/random.hpp"
 #include "serving/scheduler/scheduler.hpp"
-#include "tuning/traces/step_lengths.hpp"
+#include "workloads/traces/step_lengths.hpp"
 
 namespace mla::serving {
 namespace {

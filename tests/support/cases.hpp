@@ -4,8 +4,8 @@
 #include <functional>
 
 #include "harness/inputs/case_file.hpp"
-#include "harness/problem.hpp"
-#include "kernels/geometry.hpp"
+#include "spec/geometry.hpp"
+#include "spec/problem.hpp"
 
 namespace mla::test {
 

@@ -7,13 +7,13 @@
 #include <cstdlib>
 #include <set>
 
+#include "device/hip/api.hpp"
+#include "device/hip/cards.hpp"
 #include "harness/backends.hpp"
 #include "harness/execution.hpp"
 #include "harness/verify/judge.hpp"
 #include "harness/verify/reference.hpp"
 #include "kernels/catalog.hpp"
-#include "runtime/hip/api.hpp"
-#include "runtime/hip/cards.hpp"
 #include "support/cases.hpp"
 
 namespace mla::test {

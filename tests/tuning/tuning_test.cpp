@@ -1,12 +1,12 @@
 // The race and the fit, on scripted times.
 #include <gtest/gtest.h>
 
-#include "harness/inputs/random.hpp"
+#include "base/random.hpp"
 #include "tuning/any_length.hpp"
-#include "tuning/draws.hpp"
 #include "tuning/fit.hpp"
 #include "tuning/quality.hpp"
 #include "tuning/race.hpp"
+#include "tuning/ragged_neighbours.hpp"
 
 namespace mla {
 namespace {
@@ -35,10 +35,10 @@ class ScriptedBench final : public Bench {
     return trial;
   }
 
-  std::vector<Standing> field() const {
-    std::vector<Standing> standings;
-    for (const auto& [kernel, time_us] : times_) standings.push_back({{kernel, {}}});
-    return standings;
+  std::vector<CandidateRecord> records() const {
+    std::vector<CandidateRecord> records;
+    for (const auto& [kernel, time_us] : times_) records.push_back({{kernel, {}}});
+    return records;
   }
 
   std::vector<std::string> calls;
@@ -53,12 +53,12 @@ Race gpu_race() {
 
 History raced(const Problem& problem, const Times& times, bool holdout = false) {
   ScriptedBench bench(times);
-  std::vector<Standing> field = bench.field();
+  std::vector<CandidateRecord> records = bench.records();
   History history{problem, holdout, {}};
   Race race = gpu_race();
   race.handicap = [&](const Candidate& candidate) { return handicap(problem, candidate); };
-  race.record = [&](const Trial& trial) { history.trials.push_back({"", trial}); };
-  race.run(bench, field);
+  race.on_trial = [&](const Trial& trial) { history.trials.push_back({"", trial}); };
+  race.run(bench, records);
   return history;
 }
 
@@ -77,13 +77,13 @@ mla_step step(int batch, int kv_len, int q_len = 1, int64_t total = 0) {
 
 TEST(Race, DropsLosersAndInterleavesFinalists) {
   ScriptedBench bench({{"a", 10.1}, {"b", 10}, {"slow", 20}});
-  std::vector<Standing> field = bench.field();
-  gpu_race().run(bench, field);
+  std::vector<CandidateRecord> records = bench.records();
+  gpu_race().run(bench, records);
   EXPECT_EQ(bench.calls, (std::vector<std::string>{"a", "b", "slow", "b", "a", "b", "a", "b!", "a!"}));
-  EXPECT_EQ(best_of(field)->candidate.kernel, "b");
+  EXPECT_EQ(best_of(records)->candidate.kernel, "b");
 
   bench.calls.clear();
-  gpu_race().run(bench, field);
+  gpu_race().run(bench, records);
   EXPECT_TRUE(bench.calls.empty());
 }
 
@@ -94,46 +94,46 @@ TEST(Race, AFinalistThatFailsOnNewDataGivesWay) {
 
 TEST(Race, AFinalistThatWasOnlyLuckyGivesWay) {
   ScriptedBench bench({{"good", 10}, {"lucky", 50}, {"worse", 12}});
-  std::vector<Standing> field = bench.field();
-  gpu_race().run(bench, field);
-  EXPECT_EQ(best_of(field)->candidate.kernel, "good");
+  std::vector<CandidateRecord> records = bench.records();
+  gpu_race().run(bench, records);
+  EXPECT_EQ(best_of(records)->candidate.kernel, "good");
   EXPECT_EQ(std::ranges::count(bench.calls, "worse"), 1);
 
   bench.calls.clear();
-  gpu_race().run(bench, field);
+  gpu_race().run(bench, records);
   EXPECT_TRUE(bench.calls.empty());
 }
 
 TEST(Race, OutOfTimeStillChecksItsWinnerOnNewData) {
   ScriptedBench bench({{"a", 10}, {"b", 5}});
-  std::vector<Standing> field = bench.field();
+  std::vector<CandidateRecord> records = bench.records();
   Race race = gpu_race();
   race.out_of_time = [] { return true; };
-  race.run(bench, field);
+  race.run(bench, records);
   EXPECT_EQ(bench.calls, (std::vector<std::string>{"a", "a", "a", "a!"}));
 }
 
 TEST(Race, TheFastestOfAPublishedGroupRunsTheFinals) {
   ScriptedBench bench({{"a", 10}, {"rule fast", 30}, {"rule slow", 40}});
-  std::vector<Standing> field = bench.field();
+  std::vector<CandidateRecord> records = bench.records();
   Race race = gpu_race();
   race.published = {{{"rule fast", {}}, {"rule slow", {}}}};
-  race.run(bench, field);
-  EXPECT_TRUE(field[1].is_finalist());
-  EXPECT_FALSE(field[2].is_finalist());
+  race.run(bench, records);
+  EXPECT_TRUE(records[1].is_finalist());
+  EXPECT_FALSE(records[2].is_finalist());
 }
 
 TEST(Race, AFinalistThatFailsOnTheEdgesGivesWay) {
   ScriptedBench bench({{"honest", 20}, {"sloppy", 10}});
-  std::vector<Standing> field = bench.field();
+  std::vector<CandidateRecord> records = bench.records();
   Race race = gpu_race();
   race.check_edges = [](const Candidate& candidate) {
     return candidate.kernel == "sloppy"
                ? std::optional(Trial{.candidate = candidate, .status = Status::kIncorrect})
                : std::nullopt;
   };
-  race.run(bench, field);
-  EXPECT_EQ(best_of(field)->candidate.kernel, "honest");
+  race.run(bench, records);
+  EXPECT_EQ(best_of(records)->candidate.kernel, "honest");
 }
 
 TEST(Fit, BordersLieHalfwayOnALogScale) {
@@ -240,7 +240,7 @@ TEST(Fit, RaggedBatchesAreFoundByTheirMeanLength) {
 TEST(Fit, EvenSplitsNeedAClearLeadOnRaggedLengths) {
   const auto route_of = [](const Problem& problem, double balanced_us) {
     const History history = raced(problem, {{"splitk_gpu", 100}, {"persistent_gpu", balanced_us}});
-    EXPECT_EQ(best_of(standings_of(history))->candidate.kernel, "splitk_gpu");
+    EXPECT_EQ(best_of(records_of(history))->candidate.kernel, "splitk_gpu");
     return routed(fit_routes(series(), {history}), problem.step());
   };
   EXPECT_EQ(route_of(at(8, 1000, 1, true), 101), "persistent_gpu measured");
@@ -284,7 +284,7 @@ std::vector<Outcome> outcomes_of(const std::vector<History>& histories) {
   std::vector<Outcome> outcomes;
   outcomes.reserve(histories.size());
   for (const History& history : histories)
-    outcomes.push_back({.task = {history.problem, {0}}, .standings = standings_of(history)});
+    outcomes.push_back({.task = {history.problem, {0}}, .records = records_of(history)});
   return outcomes;
 }
 
@@ -309,10 +309,10 @@ TEST(Quality, HoldsOutRefinesAndCountsRegret) {
        {std::pair(150, Times{{"a", 16}, {"b", 10}}), {200, {{"a", 10}, {"b", 12}}}}) {
     ScriptedBench bench(times);
     Outcome& outcome =
-        held_out.emplace_back(Outcome{.task = {at(2, kv_len), {0}}, .standings = bench.field()});
+        held_out.emplace_back(Outcome{.task = {at(2, kv_len), {0}}, .records = bench.records()});
     Race race = gpu_race();
     race.seeded = {{"a", {}}, {"b", {}}};
-    race.run(bench, outcome.standings);
+    race.run(bench, outcome.records);
   }
   const std::vector<Regret> results = regrets(held_out, measured, table);
   ASSERT_EQ(results.size(), 2);
@@ -330,12 +330,12 @@ TEST(Quality, ANearbyWinnerIsRoutedOnlyAfterItsFinals) {
   };
   const auto route_after_finals = [&](double a_us) {
     std::vector<History> grid = grid_with(a_us);
-    std::vector<Standing> field = standings_of(grid[1]);
+    std::vector<CandidateRecord> records = records_of(grid[1]);
     Race race = gpu_race();
     race.seeded = {{"a", {}}};
-    race.record = [&](const Trial& trial) { grid[1].trials.push_back({"", trial}); };
+    race.on_trial = [&](const Trial& trial) { grid[1].trials.push_back({"", trial}); };
     ScriptedBench bench({{"a", a_us}});
-    race.run(bench, field);
+    race.run(bench, records);
     EXPECT_TRUE(challengers_of(outcomes_of(grid)).empty());
     return routed(fit_routes(series(), grid), middle.step());
   };

@@ -5,11 +5,11 @@
 
 #include <cfloat>
 
+#include "base/shared_library.hpp"
 #include "kernels/common/arena.hpp"
 #include "kernels/cpu/call.hpp"
 #include "kernels/cpu/families.hpp"
 #include "kernels/source_hashes.hpp"
-#include "runtime/shared_library.hpp"
 
 namespace mla::cpu {
 namespace {

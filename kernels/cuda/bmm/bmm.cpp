@@ -1,9 +1,9 @@
 // `bmm` on cuBLAS.
+#include "device/cuda_check.hpp"
 #include "kernels/common/bmm_schedule.hpp"
 #include "kernels/cuda/bmm/stages.hpp"
 #include "kernels/cuda/families.hpp"
 #include "kernels/source_hashes.hpp"
-#include "runtime/cuda_check.hpp"
 
 namespace mla::cublas {
 namespace {

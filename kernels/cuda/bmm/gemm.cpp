@@ -5,9 +5,9 @@
 #include <map>
 #include <mutex>
 
-#include "runtime/cuda_check.hpp"
-#include "runtime/error.hpp"
-#include "runtime/shared_library.hpp"
+#include "base/error.hpp"
+#include "base/shared_library.hpp"
+#include "device/cuda_check.hpp"
 
 namespace mla::cublas {
 namespace {

@@ -1,9 +1,9 @@
 #include <cfloat>
 #include <cub/block/block_reduce.cuh>
 
+#include "device/cuda_check.hpp"
 #include "kernels/cuda/bmm/stages.hpp"
 #include "kernels/cuda/ptx/numbers.cuh"
-#include "runtime/cuda_check.hpp"
 
 namespace mla::cublas {
 namespace {

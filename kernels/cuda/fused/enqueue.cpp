@@ -1,7 +1,7 @@
 #include "kernels/cuda/fused/enqueue.hpp"
 
+#include "device/cuda_check.hpp"
 #include "kernels/common/split_counts.hpp"
-#include "runtime/cuda_check.hpp"
 
 namespace mla::fused {
 

@@ -1,9 +1,9 @@
 #include "kernels/cuda/fused/launch.hpp"
 
+#include "device/cuda_check.hpp"
 #include "kernels/cuda/fused/enqueue.hpp"
 #include "kernels/cuda/fused/tensor_map.hpp"
 #include "kernels/cuda/quantise/quantise.hpp"
-#include "runtime/cuda_check.hpp"
 
 namespace mla::fused {
 

@@ -4,10 +4,10 @@
 
 #include <cfloat>
 
+#include "base/portable.hpp"
 #include "kernels/cuda/ptx/numbers.cuh"
 #include "kernels/cuda/ptx/shared.cuh"
 #include "mla/types.h"
-#include "runtime/portable.hpp"
 
 namespace mla::fused {
 

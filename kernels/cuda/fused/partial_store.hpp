@@ -1,10 +1,10 @@
 // The part of a workspace where splits leave their results.
 #pragma once
 
+#include "device/cuda_check.hpp"
 #include "kernels/common/arena.hpp"
 #include "kernels/cuda/fused/arguments.hpp"
 #include "mla/kernel.h"
-#include "runtime/cuda_check.hpp"
 
 namespace mla::fused {
 

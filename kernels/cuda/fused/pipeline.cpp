@@ -2,7 +2,7 @@
 #include "kernels/common/describe.hpp"
 #include "kernels/cuda/fused/launch.hpp"
 #include "kernels/cuda/fused/tensor_map.hpp"
-#include "runtime/names.hpp"
+#include "spec/names.hpp"
 
 namespace mla::fused {
 namespace {

@@ -1,10 +1,10 @@
 #include <cub/block/block_scan.cuh>
 
 #include "kernels/cuda/fused/arguments.hpp"
+#include "device/cuda_check.hpp"
 #include "kernels/cuda/fused/own_lanes.hpp"
 #include "kernels/cuda/fused/planners.hpp"
 #include "kernels/cuda/fused/whole_sequences.hpp"
-#include "runtime/cuda_check.hpp"
 
 namespace mla::fused {
 namespace {

@@ -3,10 +3,10 @@
 #include <array>
 #include <numeric>
 
+#include "base/error.hpp"
+#include "base/shared_library.hpp"
+#include "device/cuda_check.hpp"
 #include "kernels/cuda/fused/arguments.hpp"
-#include "runtime/cuda_check.hpp"
-#include "runtime/error.hpp"
-#include "runtime/shared_library.hpp"
 
 namespace mla::fused {
 namespace {

@@ -4,7 +4,7 @@
 #include <bit>
 
 #include "kernels/common/describe.hpp"
-#include "runtime/names.hpp"
+#include "spec/names.hpp"
 
 namespace mla::grouped {
 namespace {

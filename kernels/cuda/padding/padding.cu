@@ -1,5 +1,5 @@
+#include "device/cuda_check.hpp"
 #include "kernels/cuda/padding/padding.hpp"
-#include "runtime/cuda_check.hpp"
 
 namespace mla::gpu_padding {
 namespace {

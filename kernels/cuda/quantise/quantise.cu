@@ -5,10 +5,10 @@
 
 #include <algorithm>
 
+#include "device/cuda_check.hpp"
 #include "kernels/cpu/quantise/rows.hpp"
 #include "kernels/cuda/ptx/global.cuh"
 #include "kernels/cuda/quantise/quantise.hpp"
-#include "runtime/cuda_check.hpp"
 
 namespace mla::gpu_quantise {
 namespace {

@@ -1,7 +1,7 @@
-// The part of rocBLAS that we call, declared here for the same reason as HIP is in runtime/hip/api.hpp.
+// The part of rocBLAS that we call, declared here for the same reason as HIP is in device/hip/api.hpp.
 #pragma once
 
-#include "runtime/hip/api.hpp"
+#include "device/hip/api.hpp"
 
 namespace mla::hip {
 

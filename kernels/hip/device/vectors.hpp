@@ -4,7 +4,7 @@
 // emulator.
 #pragma once
 
-#include "runtime/portable.hpp"
+#include "base/portable.hpp"
 
 #ifdef __HIP_DEVICE_COMPILE__
 #define MLA_DEVICE __attribute__((always_inline)) inline

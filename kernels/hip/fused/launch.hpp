@@ -2,12 +2,12 @@
 // launches.
 #pragma once
 
+#include "device/hip/cards.hpp"
+#include "device/hip/module.hpp"
 #include "kernels/common/describe.hpp"
 #include "kernels/common/launch_shape.hpp"
 #include "kernels/hip/fused/arguments.hpp"
 #include "kernels/hip/fused/variants.hpp"
-#include "runtime/hip/cards.hpp"
-#include "runtime/hip/module.hpp"
 
 namespace mla::hip {
 

@@ -1,7 +1,7 @@
 // The instances of the attention kernel. Narrower heads run on the next wider one, and read no more bytes.
 #pragma once
 
-#include "runtime/portable.hpp"
+#include "base/portable.hpp"
 
 namespace mla::hip {
 

@@ -1,10 +1,10 @@
 #include <algorithm>
 
+#include "device/hip/cards.hpp"
+#include "device/hip/module.hpp"
 #include "kernels/cpu/quantise/rows.hpp"
 #include "kernels/hip/families.hpp"
 #include "kernels/hip/quantise/arguments.hpp"
-#include "runtime/hip/cards.hpp"
-#include "runtime/hip/module.hpp"
 
 namespace mla::hip {
 

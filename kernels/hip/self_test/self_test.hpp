@@ -4,10 +4,10 @@
 
 #include <string>
 
+#include "device/hip/cards.hpp"
+#include "device/hip/module.hpp"
 #include "kernels/hip/self_test/forms.hpp"
-#include "runtime/hip/cards.hpp"
-#include "runtime/hip/module.hpp"
-#include "runtime/names.hpp"
+#include "spec/names.hpp"
 
 namespace mla::hip {
 

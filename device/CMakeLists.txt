@@ -1,0 +1,6 @@
+mla_layer(device USES mla_spec OpenMP::OpenMP_CXX)
+if(MLA_HAS_CUDA)
+  target_link_libraries(mla_device PUBLIC CUDA::cudart_static)
+endif()
+list(JOIN MLA_HIP_TARGETS "," targets)
+set_source_files_properties(hip/cards.cpp PROPERTIES COMPILE_DEFINITIONS MLA_HIP_TARGETS="${targets}")

@@ -1,0 +1,296 @@
+#include "leaderboard/boards.hpp"
+
+#include <algorithm>
+#include <set>
+
+#include "harness/timing/statistics.hpp"
+#include "leaderboard/shapes.hpp"
+#include "store/current.hpp"
+#include "store/series.hpp"
+#include "tuning/candidate_record.hpp"
+#include "tuning/fit.hpp"
+#include "tuning/stored_fit.hpp"
+
+namespace mla {
+namespace {
+
+// Two standard errors of the difference, and never less than what two runs of one kernel differ by.
+bool is_tie(const BoardRow& faster, const BoardRow& slower) {
+  return std::log(slower.geomean_us / faster.geomean_us) <=
+         std::max(2 * std::hypot(faster.noise, slower.noise), kMergeTolerance);
+}
+
+// Rounds lie further apart in time than samples, so they show drift that the samples hide.
+BoardCell cell_of(const EntryResult& result) {
+  std::vector<double> samples;
+  std::vector<double> medians;
+  for (const std::vector<double>& round : result.rounds_us) {
+    if (round.empty()) continue;
+    samples.insert(samples.end(), round.begin(), round.end());
+    medians.push_back(median(round));
+  }
+  if (samples.empty()) reject("the database is damaged (a result has no time); choose another --db");
+  return {median(samples),
+          result.floor_us,
+          result.rel_error,
+          std::max(relative_noise(samples), relative_noise(medians)),
+          result.read_several_formats ? kMixedFormat : kKvFormats.of(result.problem.geometry.kv_format),
+          result.candidate.text()};
+}
+
+EntryResult result_of(const Problem& problem, const CandidateRecord& record) {
+  EntryResult result{
+      problem, record.candidate, {}, record.trials.back().floor_us.value_or(0), record.rel_error()};
+  for (const Trial& trial : record.trials) {
+    if (trial.round > 0) result.rounds_us.push_back(trial.samples_us);
+  }
+  return result;
+}
+
+std::string key_of(const Problem& problem) { return json_text(problem_json(shape_of(problem))); }
+
+struct Category {
+  std::string kv_format;
+  int precision;
+  Mode mode;
+
+  auto operator<=>(const Category&) const = default;
+
+  bool admits(const mla_geometry& geometry) const {
+    return geometry.precision <= precision &&
+           (kv_format == kMixedFormat || kv_format == kKvFormats.of(geometry.kv_format));
+  }
+};
+
+Category category_of(const EntryRecord& entry, Mode mode) {
+  Category category{"", MLA_PRECISION_EXACT, mode};
+  for (const EntryResult& result : entry.results) {
+    const std::string format = cell_of(result).kv_format;
+    category.kv_format = category.kv_format.empty() || category.kv_format == format ? format : kMixedFormat;
+    category.precision = std::max(category.precision, result.problem.geometry.precision);
+  }
+  return category;
+}
+
+// A row in the making: its best cell for each shape so far.
+struct DraftRow {
+  std::string kind;
+  std::string remark;
+  std::map<std::string, BoardCell> cells;
+
+  void offer(const std::string& shape, const EntryResult& result) {
+    const BoardCell cell = cell_of(result);
+    const auto [place, is_new] = cells.try_emplace(shape, cell);
+    if (!is_new && cell.time_us < place->second.time_us) place->second = cell;
+  }
+};
+
+// Reads each series once, however many boards show it.
+class Tunings {
+ public:
+  explicit Tunings(const Store& store) : store_(store) {}
+
+  const Fit& of(const Series& series) {
+    if (const auto found = known_.find(series.key()); found != known_.end()) return found->second;
+    return known_.emplace(series.key(), Fit{current_trials(store_, series), current_table(store_, series)})
+        .first->second;
+  }
+
+ private:
+  const Store& store_;
+  std::map<decltype(Series().key()), Fit> known_;
+};
+
+// One suite on one device.
+class Contest {
+ public:
+  Contest(Tunings& tunings, const std::vector<SuiteRun>& all, const std::vector<const SuiteRun*>& runs,
+          const BoardFilter& filter)
+      : tunings_(tunings), all_(all), runs_(runs), latest_(*runs.back()), filter_(filter) {}
+
+  void add_to(Leaderboard& leaderboard) {
+    sift_entries();
+    std::map<Category, std::vector<const EntryRecord*>> categories;
+    for (const SuiteRun* run : runs_) {
+      if (!run->entries.empty()) continue;
+      for (const Problem& problem : run->problems)
+        categories[{kKvFormats.of(problem.geometry.kv_format), problem.geometry.precision, run->series.mode}];
+    }
+    for (const auto& [run, entry] : accepted_)
+      categories[category_of(*entry, run->series.mode)].push_back(entry);
+    for (const auto& [category, entries] : categories) {
+      if (!is_wanted(category)) continue;
+      Board board = board_of(category, entries);
+      if (!board.rows.empty()) leaderboard.boards.push_back(std::move(board));
+    }
+    for (const auto& [run, entry] : rejected_) {
+      leaderboard.rejected.push_back({run->series.device.name, run->suite, entry->name,
+                                      kStatuses.of(entry->status), entry->failed_on, entry->remark,
+                                      run->started_at});
+    }
+  }
+
+ private:
+  using Submitted = std::pair<const SuiteRun*, const EntryRecord*>;
+
+  bool is_wanted(const Category& category) const {
+    const auto matches = [](const std::string& wanted, const std::string& value) {
+      return wanted.empty() || wanted == value;
+    };
+    return matches(filter_.kv_format, category.kv_format) &&
+           matches(filter_.precision, kPrecisions.of(category.precision)) &&
+           matches(filter_.series.mode, kModes.of(category.mode));
+  }
+
+  // A name's latest accepted version stands. A rejection takes only that very content off the board.
+  void sift_entries() {
+    for (const SuiteRun* run : runs_) {
+      for (const EntryRecord& entry : run->entries) {
+        const bool ok = entry.status == Status::kOk;
+        std::erase_if(rejected_, [&](const Submitted& old) {
+          return old.second->name == entry.name ||
+                 (old.second->source == entry.source && old.second->hash != entry.hash);
+        });
+        std::erase_if(accepted_, [&](const Submitted& old) {
+          return old.first != run && old.second->name == entry.name &&
+                 (ok ? old.first->series.mode == run->series.mode : old.second->hash == entry.hash);
+        });
+        (ok ? accepted_ : rejected_).emplace_back(run, &entry);
+      }
+    }
+  }
+
+  // Where the suite names the format, its shapes for that format; otherwise all.
+  std::vector<Problem> shapes_for(const Category& category) const {
+    std::vector<Problem> named = latest_.problems;
+    std::erase_if(named, [&](const Problem& problem) {
+      return kKvFormats.of(problem.geometry.kv_format) != category.kv_format;
+    });
+    return shapes_of(named.empty() ? latest_.problems : named);
+  }
+
+  Board board_of(const Category& category, const std::vector<const EntryRecord*>& entries) const {
+    const std::vector<Problem> shapes = shapes_for(category);
+    const DeviceDescription& device = latest_.series.device;
+    Board board{device.name,        kBackends.of(device.info.backend),  latest_.suite,
+                category.kv_format, kPrecisions.of(category.precision), kModes.of(category.mode),
+                shape_names(shapes)};
+    const auto add_row = [&](const std::string& name, const DraftRow& draft) {
+      BoardRow row{name, draft.kind, draft.remark};
+      for (const Problem& shape : shapes) {
+        const auto found = draft.cells.find(key_of(shape));
+        if (found == draft.cells.end()) return false;
+        row.cells.push_back(found->second);
+      }
+      board.rows.push_back(std::move(row));
+      return true;
+    };
+
+    std::vector<const SuiteRun*> tunes;
+    for (auto run = all_.rbegin(); run != all_.rend(); ++run) tunes.push_back(&*run);
+    std::ranges::stable_partition(tunes,
+                                  [](const SuiteRun* run) { return run->series.label == kDefaultLabel; });
+    std::set<std::string> tried;
+    for (const SuiteRun* tune : tunes) {
+      const Series& series = tune->series;
+      if (!board.rows.empty() || !tune->entries.empty() || series.mode != category.mode ||
+          series.device.fingerprint() != device.fingerprint() ||
+          (!filter_.series.label.empty() && series.label != filter_.series.label) ||
+          !tried.insert(series.label).second)
+        continue;
+      for (const auto& [name, draft] : tuned_drafts(*tune, category)) add_row(name, draft);
+    }
+    for (const EntryRecord* entry : entries) {
+      DraftRow draft{entry->kind, entry->remark, {}};
+      for (const EntryResult& result : entry->results) draft.offer(key_of(result.problem), result);
+      add_row(entry->name, draft);
+    }
+    rank_rows(board.rows);
+    return board;
+  }
+
+  // The table with its best format for each shape, and on a board of one format each built-in kernel with its
+  // best parameters.
+  std::map<std::string, DraftRow> tuned_drafts(const SuiteRun& tuning, const Category& category) const {
+    const auto& [histories, table] = tunings_.of(tuning.series);
+    std::map<std::string, DraftRow> drafts;
+    for (const History& history : histories) {
+      const Problem& problem = history.problem;
+      if (history.holdout || !category.admits(problem.geometry)) continue;
+      const Route* route = table.find(problem.geometry, problem.step()).route;
+      const std::string shape = key_of(problem);
+      for (const CandidateRecord& record : records_of(history)) {
+        if (!record.is_finalist()) continue;
+        const auto offer = [&](const std::string& name, const char* kind) {
+          drafts.try_emplace(name, DraftRow{kind, "", {}})
+              .first->second.offer(shape, result_of(problem, record));
+        };
+        const std::string& kernel = record.candidate.kernel;
+        if (route != nullptr && route->candidate == record.candidate) offer("tuned table", "table");
+        if (category.kv_format != kMixedFormat && std::ranges::count(tuning.built_in, kernel) > 0)
+          offer(kernel, "built-in");
+      }
+    }
+    return drafts;
+  }
+
+  Tunings& tunings_;
+  const std::vector<SuiteRun>& all_;
+  const std::vector<const SuiteRun*>& runs_;
+  const SuiteRun& latest_;
+  const BoardFilter& filter_;
+  std::vector<Submitted> accepted_;
+  std::vector<Submitted> rejected_;
+};
+
+}  // namespace
+
+void rank_rows(std::vector<BoardRow>& rows) {
+  for (BoardRow& row : rows) {
+    std::vector<double> times;
+    std::vector<double> shares;
+    double variance = 0;
+    for (const BoardCell& cell : row.cells) {
+      times.push_back(cell.time_us);
+      shares.push_back(cell.floor_us / cell.time_us);
+      variance += cell.noise * cell.noise;
+      row.rel_error = std::max(row.rel_error, cell.rel_error);
+    }
+    row.geomean_us = geomean(times);
+    row.floor_share = geomean(shares);
+    row.noise = std::sqrt(variance) / static_cast<double>(times.size());
+  }
+  std::ranges::stable_sort(rows, {}, &BoardRow::geomean_us);
+  // Against the first of a group, so that a chain of close rows does not become one tie.
+  for (size_t index = 0, first = 0; index < rows.size(); ++index) {
+    if (!is_tie(rows[first], rows[index])) first = index;
+    rows[index].rank = static_cast<int>(first) + 1;
+    rows[index].tied = rows[first].tied = first != index;
+  }
+}
+
+std::string contest_key(const DeviceDescription& device, const std::string& suite,
+                        const std::vector<Problem>& problems) {
+  std::set<std::string> shapes;
+  for (const Problem& problem : problems) shapes.insert(key_of(problem));
+  return fmt::format("{}\n{}\n{}", device.fingerprint(), suite, fmt::join(shapes, "\n"));
+}
+
+Leaderboard build_leaderboard(const Store& store, const BoardFilter& filter) {
+  const std::vector<SuiteRun> runs = suite_runs(store);
+  std::map<std::string, std::vector<const SuiteRun*>> contests;
+  for (const SuiteRun& run : runs) {
+    const DeviceDescription& device = run.series.device;
+    if (!TableFilter{.backend = filter.series.backend, .device = filter.series.device}.admits(run.series) ||
+        (!filter.suite.empty() && filter.suite != run.suite))
+      continue;
+    const std::string key = contest_key(device, run.suite, run.problems);
+    if (filter.only.empty() || filter.only == key) contests[key].push_back(&run);
+  }
+  Leaderboard leaderboard;
+  Tunings tunings(store);
+  for (const auto& [key, own_runs] : contests) Contest(tunings, runs, own_runs, filter).add_to(leaderboard);
+  return leaderboard;
+}
+
+}  // namespace mla

@@ -1,0 +1,64 @@
+#include "leaderboard/submission_summary.hpp"
+
+#include <algorithm>
+
+#include "base/text_table.hpp"
+
+namespace mla {
+namespace {
+
+bool is_row_of(const Attempt& attempt, const Board& board, const BoardRow& row) {
+  const EntryRecord& entry = attempt.records.front();
+  return attempt.accepted() && row.name == entry.name && row.kind == entry.kind &&
+         board.mode == kModes.of(attempt.mode);
+}
+
+}  // namespace
+
+Json submission_json(const Submission& submission, const Leaderboard& leaderboard) {
+  Json entries = Json::array();
+  for (const Attempt& attempt : submission.attempts) {
+    const EntryRecord& entry = attempt.records.front();
+    Json rankings = Json::array();
+    for (const Board& board : leaderboard.boards) {
+      for (const BoardRow& row : board.rows) {
+        if (!is_row_of(attempt, board, row)) continue;
+        rankings.push_back(
+            {{"kv_format", board.kv_format}, {"precision", board.precision}, {"mode", board.mode}});
+        rankings.back().update(board_row_json(board, row));
+      }
+    }
+    entries.push_back({{"name", entry.name},
+                       {"kind", entry.kind},
+                       {"status", kStatuses.of(entry.status)},
+                       {"shape", entry.failed_on},
+                       {"reason", attempt.accepted() ? "" : entry.remark},
+                       {"rankings", rankings}});
+  }
+  return {{"accepted", submission.accepted()},
+          {"plugin", submission.plugin.empty() ? Json() : Json(submission.plugin.string())},
+          {"entries", entries}};
+}
+
+std::string submission_text(const Submission& submission, const Leaderboard& leaderboard) {
+  Leaderboard own;
+  for (const Board& board : leaderboard.boards) {
+    const bool is_on_it = std::ranges::any_of(submission.attempts, [&](const Attempt& attempt) {
+      return std::ranges::any_of(board.rows,
+                                 [&](const BoardRow& row) { return is_row_of(attempt, board, row); });
+    });
+    if (is_on_it) own.boards.push_back(board);
+  }
+  std::string text = own.boards.empty() ? "" : leaderboard_text(own) + '\n';
+  for (const Attempt& attempt : submission.attempts) {
+    const EntryRecord& entry = attempt.records.front();
+    text += printable(attempt.accepted() ? entry.name + " is accepted"
+                                         : fmt::format("{} is rejected{}{}: {}: {}", entry.name,
+                                                       entry.failed_on.empty() ? "" : " at ", entry.failed_on,
+                                                       kStatuses.of(entry.status), entry.remark)) +
+            '\n';
+  }
+  return text;
+}
+
+}  // namespace mla

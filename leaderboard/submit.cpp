@@ -1,0 +1,146 @@
+#include "leaderboard/submit.hpp"
+
+#include <algorithm>
+#include <random>
+
+#include "leaderboard/compile.hpp"
+#include "leaderboard/embedded_files.hpp"
+#include "leaderboard/shapes.hpp"
+#include "tuning/stored_fit.hpp"
+
+namespace mla {
+namespace {
+
+constexpr double kOpenTimeoutS = 300;  // Importing an entry may compile it.
+constexpr double kLeastCompileTimeoutS = 30;
+constexpr const char* kEntryLibrary = "libmla-entry.so";
+
+Launch launch_for(const Entry& entry, const SubmitOptions& options) {
+  Launch launch = Launch::of_worker();
+  launch.open_timeout_s = options.attempt.timeout_s.value_or(kOpenTimeoutS);
+  launch.watched_memory_bytes =
+      options.memory_limit_bytes.value_or(open_device(MLA_BACKEND_CPU, 0)->available_bytes() / 4 * 3);
+  if (entry.kind != kPythonEntry) return launch;
+  const std::filesystem::path library = own_library(kEntryLibrary);
+  if (library.empty())
+    fail(MLA_ERROR_IO, "Python entries need {} beside this program; build or install it", kEntryLibrary);
+  launch.command = {options.python, "-u", unpack_embedded_files() / "python/entries/runner.py", library,
+                    own_library("libmla.so.2")};
+  return launch;
+}
+
+std::vector<KernelInfo> chosen_kernels(std::vector<KernelInfo> kernels, const Entry& entry,
+                                       const DeviceDescription& device,
+                                       const std::vector<std::string>& patterns) {
+  for (const std::string& pattern : patterns) check_kernel_pattern(pattern, "--kernel", kernels);
+  std::erase_if(kernels, [&](const KernelInfo& kernel) {
+    return !patterns.empty() && std::ranges::none_of(patterns, [&](const std::string& pattern) {
+      return kernel_matches(pattern, kernel.name);
+    });
+  });
+  const std::string wanted = kBackends.of(kernels.at(0).backend);
+  std::erase_if(kernels, [&](const KernelInfo& kernel) { return kernel.backend != device.info.backend; });
+  if (kernels.empty()) {
+    fail(MLA_ERROR_DEVICE,
+         "{} needs the {} backend, and the device at hand is {}; see `mla-tune devices` and --backend",
+         entry.path.string(), wanted, device.name);
+  }
+  return kernels;
+}
+
+// Only the same file replaces an entry, so another with the same default name gets more of its path. A
+// rejection replaces nothing, and needs no name of its own.
+std::string free_name(const EntryRecord& entry, const std::vector<EntryRecord>& accepted) {
+  std::map<std::string, const EntryRecord*> holders;
+  for (const EntryRecord& earlier : accepted) holders[earlier.name] = &earlier;
+  const std::filesystem::path path = entry.source;
+  const std::array names{
+      entry.name,
+      fmt::format("{} ({})", entry.name, (path.parent_path().filename() / path.filename()).string()),
+      fmt::format("{} ({})", entry.name, entry.source)};
+  for (const std::string& name : names) {
+    std::error_code ignored;
+    const auto holder = holders.find(name);
+    if (holder != holders.end() && (holder->second->hash == entry.hash ||
+                                    std::filesystem::equivalent(holder->second->source, path, ignored)))
+      return name;
+  }
+  if (entry.status != Status::kOk) return entry.name;
+  const auto unused =
+      std::ranges::find_if(names, [&](const std::string& name) { return !holders.contains(name); });
+  return unused == names.end() ? names.back() : *unused;
+}
+
+}  // namespace
+
+void check_suite_suits(const Entry& entry, const Suite& suite) {
+  if (entry.kind != kPythonEntry) return;
+  for (const Problem& shape : shapes_of(problems_of(suite.tasks))) {
+    if (!suits_contest(shape.geometry)) {
+      reject(
+          "{} has {}; a Python entry computes MLA on a bf16 Q without a window or a soft cap, so choose "
+          "other shapes",
+          suite.name, shape.text());
+    }
+  }
+}
+
+Submission submit(WorkerPool& pool, const Entry& entry, const Suite& suite, const SubmitOptions& options) {
+  const Launch launch = launch_for(entry, options);
+  EntryRecord record{options.name.empty() ? entry.name : options.name, entry.kind, entry.path, entry.hash};
+  Submission submission;
+  std::vector<KernelInfo> kernels;
+  try {
+    if (entry.kind == "plugin") submission.plugin = entry.path;
+    if (entry.kind == "source") {
+      Launch compiler = launch;
+      compiler.open_timeout_s = std::max(launch.open_timeout_s, kLeastCompileTimeoutS);
+      const Compiled compiled = compile_entry(entry.path, options.compiler_flags, pool.device(), compiler);
+      options.note(fmt::format("{}: {}", compiled.how, compiled.plugin.string()));
+      submission.plugin = compiled.plugin;
+    }
+    kernels = pool.admit(submission.plugin.empty() ? entry.path : submission.plugin, launch);
+  } catch (const WorkerFailure& failure) {
+    if (entry.ready_made || failure.status() == MLA_ERROR_IO)
+      fail(MLA_ERROR_DEVICE, "{} cannot run {}: {}; see --python", options.python, entry.name,
+           failure.what());
+    record.status = failure.trial_status();
+    record.remark = failure.what();
+    return {{{options.attempt.mode, {record}, {}}}, {}};
+  }
+
+  const bool has_several = kernels.size() > 1;
+  for (const KernelInfo& kernel : chosen_kernels(kernels, entry, pool.device(), options.kernel_patterns)) {
+    if (entry.kind != kPythonEntry && (options.name.empty() || has_several))
+      record.name = options.name.empty() ? kernel.name : fmt::format("{}/{}", options.name, kernel.name);
+    Attempt& attempt =
+        submission.attempts.emplace_back(attempt_suite(pool, kernel, suite, record, options.attempt));
+    if (!options.name.empty() || entry.ready_made) continue;
+    const std::string name = free_name(attempt.records.front(), options.accepted);
+    for (EntryRecord& ranked : attempt.records) ranked.name = name;
+  }
+  return submission;
+}
+
+size_t store_attempt(Store& store, Series series, const std::string& command, const Suite& suite,
+                     const Attempt& attempt) {
+  series.mode = attempt.mode;
+  std::random_device entropy;  // The seeds stay secret; this one only tells runs apart.
+  const Run run = store.begin_run(series, command, mix(entropy(), entropy()));
+  add_suite(store, run, suite.name, problems_of(suite.tasks), attempt.records);
+  if (attempt.wrong_build) add_wrong_entry(store, run, *attempt.wrong_build);
+  if (attempt.trials.empty()) return 0;
+  for (auto next = attempt.trials.begin(); next != attempt.trials.end();) {
+    const Problem& problem = next->first;
+    Findings findings;
+    for (; next != attempt.trials.end() && next->first == problem; ++next)
+      findings.trials.push_back(next->second);
+    store.add(run, problem, false, findings);
+  }
+  const RoutingTable table = refit(store, run).table;
+  return std::ranges::count_if(table.routes(), [&](const Route& route) {
+    return route.candidate.kernel == attempt.trials.front().second.candidate.kernel;
+  });
+}
+
+}  // namespace mla

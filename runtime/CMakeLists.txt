@@ -1,7 +1,0 @@
-mla_layer(runtime USES fmt::fmt OpenMP::OpenMP_CXX ${CMAKE_DL_LIBS})
-target_include_directories(mla_runtime PUBLIC ${PROJECT_SOURCE_DIR}/include PRIVATE ${XXHASH_INCLUDE_DIR})
-if(MLA_HAS_CUDA)
-  target_link_libraries(mla_runtime PUBLIC CUDA::cudart_static)
-endif()
-list(JOIN MLA_HIP_TARGETS "," targets)
-set_source_files_properties(hip/cards.cpp PROPERTIES COMPILE_DEFINITIONS MLA_HIP_TARGETS="${targets}")

@@ -1,0 +1,55 @@
+#include "spec/features.hpp"
+
+#include "spec/fields.hpp"
+#include "spec/spelling.hpp"
+
+namespace mla {
+namespace {
+
+struct Feature {
+  std::string word;
+  const Field* field;
+  std::optional<double> value;  // Without one, it is any value but the default.
+
+  bool is_needed_by(const mla_geometry& geometry) const {
+    return value ? field->get(geometry) == *value : field->get(geometry) != field->default_value;
+  }
+};
+
+const std::vector<Feature>& all_features() {
+  static const std::vector<Feature> features = [] {
+    std::vector<Feature> all;
+    for (const Field& field : geometry_fields()) {
+      if (field.role == Field::Role::kOption) all.push_back({field.name, &field, {}});
+      for (size_t value = 0; field.feature_prefix != nullptr && value < field.values.size(); ++value)
+        all.push_back({field.feature_prefix + std::string(field.values[value]), &field, value});
+    }
+    return all;
+  }();
+  return features;
+}
+
+}  // namespace
+
+Features::Features(std::string_view words) {
+  std::vector<std::string_view> known;
+  for (const Feature& feature : all_features()) known.emplace_back(feature.word);
+  for (const std::string& word : words_in(words)) named_.set(index_of("feature", known, word));
+}
+
+std::optional<std::string> Features::refusal(const mla_geometry& geometry) const {
+  for (size_t index = 0; const Feature& feature : all_features()) {
+    if (!named_[index++] && feature.is_needed_by(geometry)) return "does not support " + feature.word;
+  }
+  return std::nullopt;
+}
+
+std::vector<std::string> Features::words() const {
+  std::vector<std::string> named;
+  for (size_t index = 0; const Feature& feature : all_features()) {
+    if (named_[index++]) named.push_back(feature.word);
+  }
+  return named;
+}
+
+}  // namespace mla

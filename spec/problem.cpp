@@ -1,0 +1,111 @@
+#include "spec/problem.hpp"
+
+#include <algorithm>
+#include <cmath>
+#include <numeric>
+
+#include "base/random.hpp"
+#include "spec/fields.hpp"
+#include "spec/lookup.hpp"
+
+namespace mla {
+namespace {
+
+Json fields_json(const Problem& problem, std::span<const Field> fields, Detail detail) {
+  Json object = Json::object();
+  for (const Field& field : fields) {
+    const double value = field.get(problem);
+    if (!field.is_number()) {
+      object[field.name] =
+          problem.each.empty() ? Json(kSpreads.of(problem.spread())) : Json{{"each", problem.each}};
+    } else if (detail == Detail::kAll || field.always_stored || value != field.default_value) {
+      object[field.name] = field.to_json(value);
+    }
+  }
+  return object;
+}
+
+Problem fields_from_json(const Json& object, std::span<const Field> fields) {
+  Problem problem;
+  for (const Field& field : fields) {
+    if (field.is_number() && (field.always_stored || object.contains(field.name)))
+      field.set(problem, field.from_json(object.at(field.name)));
+  }
+  return problem;
+}
+
+}  // namespace
+
+std::vector<int32_t> Problem::kv_lens() const {
+  if (!each.empty()) return each;
+  std::vector<int32_t> lengths(batch, kv_len);
+  if (!ragged) return lengths;
+  Random random(mix(batch, kv_len));
+  for (int32_t& length : lengths) length = std::max(random.log_uniform(kv_len / 16.0, kv_len), q_len);
+  lengths[random.below(batch)] = kv_len;
+  return lengths;
+}
+
+mla_step Problem::step() const {
+  const std::vector<int32_t> lengths = kv_lens();
+  return {.batch = batch,
+          .q_len = q_len,
+          .kv_capacity = kv_len,
+          .max_kv_len = kv_len,
+          .total_kv_len = std::accumulate(lengths.begin(), lengths.end(), int64_t{0})};
+}
+
+Spread Problem::spread() const {
+  if (each.empty()) return ragged ? Spread::kRagged : Spread::kUniform;
+  return 100 * step().total_kv_len < int64_t{mla_routes::kRaggedPercent} * batch * kv_len ? Spread::kRagged
+                                                                                          : Spread::kUniform;
+}
+
+int64_t Problem::visible_tokens() const {
+  const int64_t most = geometry.window > 0 ? int64_t{geometry.window} + q_len - 1 : kv_len;
+  int64_t tokens = 0;
+  for (const int64_t length : kv_lens()) tokens += std::min(length, most);
+  return tokens;
+}
+
+int64_t Problem::cache_bytes() const { return visible_tokens() * token_bytes(geometry); }
+
+int64_t Problem::bytes() const {
+  return cache_bytes() + int64_t{2} * batch * q_len * geometry.heads * (geometry.qk_dim + geometry.v_dim);
+}
+
+double Problem::multiply_adds() const {
+  return static_cast<double>(visible_tokens()) * q_len * geometry.heads * (geometry.qk_dim + geometry.v_dim);
+}
+
+std::string Problem::shape_text() const {
+  return fmt::format("{} x {}{}{}", batch, kv_len, q_len > 1 ? fmt::format(", q_len {}", q_len) : "",
+                     ragged         ? ", ragged"
+                     : each.empty() ? ""
+                                    : ", listed");
+}
+
+std::string Problem::text() const { return fmt::format("{}, {}", geometry_text(geometry), shape_text()); }
+
+Json geometry_json(const mla_geometry& geometry, Detail detail) {
+  return fields_json({.geometry = geometry}, geometry_fields(), detail);
+}
+
+Json problem_json(const Problem& problem, Detail detail) {
+  return fields_json(problem, all_fields(), detail);
+}
+
+mla_geometry geometry_from_json(const Json& object) {
+  return fields_from_json(object, geometry_fields()).geometry;
+}
+
+Problem problem_from_json(const Json& object) {
+  Problem problem = fields_from_json(object, all_fields());
+  check_geometry_is_valid(problem.geometry);
+  const Json& lengths = object.at("lengths");
+  problem.ragged = lengths == "ragged";
+  if (lengths.is_object()) lengths.at("each").get_to(problem.each);
+  return problem;
+}
+
+}  // namespace mla

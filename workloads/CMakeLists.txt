@@ -1,0 +1,1 @@
+mla_layer(workloads USES mla_dispatch PRIVATE yaml)

@@ -1,0 +1,37 @@
+// What each family of models makes of its config. A config of any other family is not read.
+#pragma once
+
+#include "workloads/models/settings.hpp"
+#include "workloads/models/stack.hpp"
+
+namespace mla {
+
+struct LayerPlace {
+  int32_t index;
+  int32_t count;          // of all layers
+  bool windowed = false;  // not yet known to `Family::has_window`
+};
+
+struct Family {
+  std::string_view types;  // values of model_type, between spaces
+  // What the family's code takes for a field that the config leaves out.
+  std::vector<std::pair<const char*, double>> defaults = {};
+  // Which layers have the window where `layer_types` does not say. By default all do.
+  bool (*has_window)(const Settings&, LayerPlace) = nullptr;
+  // These restate the family's own fields as the usual ones: once, and then for each layer.
+  void (*restate)(Settings&) = nullptr;
+  void (*restate_layer)(Settings&, LayerPlace) = nullptr;
+  bool latent = false;
+};
+
+const Family* family_named(const std::string& type);  // null if it is not read
+
+// Rejects a type, or a field, that stands for attention which no geometry describes.
+void refuse_unmodelled_type(const std::string& type);
+void refuse_unmodelled_fields(const Settings& settings);
+[[noreturn]] void refuse_unmodelled(const std::string& evidence, std::string_view kind);
+
+// Whether the type, or the multimodal model whose text half it is, is among these.
+bool lists_type(std::string_view types, const std::string& type);
+
+}  // namespace mla

@@ -1,0 +1,103 @@
+#include "workloads/models/model_config.hpp"
+
+#include <algorithm>
+
+#include "base/files.hpp"
+#include "spec/spelling.hpp"
+#include "workloads/models/layers.hpp"
+#include "workloads/models/storage.hpp"
+#include "workloads/python_json.hpp"
+
+namespace mla {
+namespace {
+
+constexpr size_t kLimitBytes = 4 << 20;
+
+// Gives `read` the settings of a JSON text, and adds the source to what it rejects.
+template <typename Read>
+auto with_settings(std::string_view text, const std::string& source, Read&& read) {
+  const std::optional<std::string> quoted = with_non_finite_quoted(text);
+  if (quoted) text = *quoted;
+  nlohmann::json file;  // Unlike the ordered kind, it stays fast with many keys.
+  try {
+    file = nlohmann::json::parse(text, nullptr, true, true);
+  } catch (const nlohmann::json::parse_error& error) {
+    const std::string_view before = text.substr(0, std::max<size_t>(error.byte, 1) - 1);
+    reject("{}:{}: not valid JSON; check the commas, quotes and brackets there", source,
+           1 + std::ranges::count(before, '\n'));
+  } catch (const nlohmann::json::out_of_range&) {
+    reject("{}: not valid JSON: a number is too large", source);
+  }
+  try {
+    if (!file.is_object()) reject("it holds no JSON object; give the model's config.json");
+    return read(Settings(file));
+  } catch (const Error& error) {
+    reject("{}: {}", source, error.what());
+  }
+}
+
+// The whole file, and then each text_config within the one before.
+std::vector<Settings> levels_of(const Settings& file) {
+  constexpr size_t kMostLevels = 3;
+  constexpr size_t kMostSettings = 2000;  // They are copied for each layer.
+  std::vector<Settings> levels{file};
+  while (levels.size() < kMostLevels && levels.back().is_on("text_config"))
+    levels.push_back(levels.back().section("text_config"));
+  if (levels.back().names().size() > kMostSettings) reject("it has more than {} fields", kMostSettings);
+  return levels;
+}
+
+const Family& family_of(const std::vector<Settings>& levels, const std::string& chosen) {
+  std::string type;
+  std::string field = levels.back().path("model_type");
+  for (const Settings& level : levels) {
+    if (!level.has("model_type")) continue;
+    type = level.word("model_type");
+    field = level.path("model_type");
+    refuse_unmodelled_type(type);
+    if (&level != &levels.back()) refuse_unmodelled_fields(level);
+  }
+  if (!chosen.empty()) {
+    const Family* const family = family_named(lower_case(chosen));
+    if (family == nullptr)
+      reject("unknown model family '{}'; give a model_type such as llama or deepseek_v3", chosen);
+    return *family;
+  }
+  if (const Family* const family = family_named(type)) return *family;
+  refuse_unmodelled_fields(levels.back());
+  reject(
+      "{}; if its attention is that of a known family, name that one with --model-family, or with "
+      "`model_family` in a shape file: llama for plain GQA, deepseek_v3 for MLA",
+      type.empty() ? fmt::format("{} is missing", field)
+                   : fmt::format("{} '{}' is not a known family", field, type));
+}
+
+Stack read_stack(const Settings& file, const ModelChoices& choices) {
+  const std::vector<Settings> levels = levels_of(file);
+  Stack stack = read_layers(levels.back(), family_of(levels, choices.family));
+  for (const Settings& level : levels) {
+    if (!stack.dtype) stack.dtype = stated_dtype(level);
+    if (!stack.cache_format && !choices.has_kv_format) stack.cache_format = stated_kv_format(level);
+  }
+  return stack;
+}
+
+}  // namespace
+
+Stack parse_model_config(std::string_view text, const std::string& source, const ModelChoices& choices) {
+  return with_settings(text, source, [&](const Settings& file) { return read_stack(file, choices); });
+}
+
+Stack read_model_config(const std::filesystem::path& path, const ModelChoices& choices) {
+  std::error_code ignored;
+  const std::filesystem::path file =
+      std::filesystem::is_directory(path, ignored) ? path / "config.json" : path;
+  Stack stack = parse_model_config(read_text_file(file, kLimitBytes), file.string(), choices);
+  const std::filesystem::path modelopt = file.parent_path() / "hf_quant_config.json";
+  if (!stack.cache_format && !choices.has_kv_format && std::filesystem::exists(modelopt, ignored))
+    stack.cache_format =
+        with_settings(read_text_file(modelopt, kLimitBytes), modelopt.string(), stated_kv_format);
+  return stack;
+}
+
+}  // namespace mla

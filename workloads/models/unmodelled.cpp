@@ -1,0 +1,84 @@
+// The kinds of attention that are refused by name, and what gives each away.
+#include <algorithm>
+#include <set>
+
+#include "spec/spelling.hpp"
+#include "workloads/models/family.hpp"
+
+namespace mla {
+namespace {
+
+struct Unmodelled {
+  std::string_view kind;
+  std::string_view types;                     // between spaces
+  std::vector<std::string_view> fields = {};  // how their names start
+};
+
+const std::vector<Unmodelled>& unmodelled_kinds() {
+  static const std::vector<Unmodelled> kinds{
+      {"sparse attention",
+       "axk2 deepseek_v32 deepseek_v4 deepseek_v41 dots3_note glm5_next glm_moe_dsa hy_v4 hy_v4_vl "
+       "kolibri1_1 minimax_m3 minimax_m3_vl mistral_large4 qwen4_exp",
+       {"index_topk", "indexer_", "dsa_config", "sparse_config", "sparse_attention"}},
+      {"block-sparse attention", "big_bird phi3small", {"blocksparse_"}},
+      {"compressed attention", "", {"compress_ratios"}},
+      {"attention sinks",
+       "flint gpt_oss granite_swa granitemoe_swa",
+       {"add_swa_attention_sink", "add_full_attention_sink", "learnable_sink"}},
+      {"chunked attention", "llama4 reformer", {"attention_chunk_size"}},
+      {"dual-chunk attention", "", {"dual_chunk_attention"}},
+      {"a window that spares the prompt", "unlimited_ocr"},
+      {"linear attention",
+       "bailing_hybrid kimi_linear lara_mini minimax olmo_hybrid qwen3_5 qwen3_5_moe qwen3_next",
+       {"linear_attn", "linear_num_", "full_attention_interval"}},
+      {"state-space layers",
+       "bamba falcon_h1 falcon_mamba granitemoehybrid jamba mamba mamba2 nemotron_h zamba zamba2",
+       {"mamba_", "ssm_", "hybrid_override_pattern"}},
+      {"recurrent layers", "dory recurrent_gemma rwkv xlstm"},
+      {"convolution layers", "lfm2 lfm2_moe lfm3 zaya"},
+      {"layers of several shapes", "blt", {"block_configs", "hybrid_layer_pattern"}},
+      {"a cache of another layer or model", "gemma4_assistant gemma4_unified_assistant", {"use_cla"}},
+      {"ALiBi", "bloom mpt", {"alibi"}},
+      {"a bias on the scores", "cpmant doge inkling inkling2 inkling2_loop xlnet"},
+      {"cross-attention",
+       "evolla idefics mllama trocr",
+       {"cross_attention_layers", "add_cross_attention", "is_encoder_decoder"}},
+      {"an encoder", "bert diffusion_gemma electra modernbert roberta xlm-roberta"}};
+  return kinds;
+}
+
+}  // namespace
+
+void refuse_unmodelled(const std::string& evidence, std::string_view kind) {
+  reject("{} means {}, which is not modelled; only MLA and GQA layers are, with or without a window",
+         evidence, kind);
+}
+
+void refuse_unmodelled_type(const std::string& type) {
+  for (const Unmodelled& one : unmodelled_kinds()) {
+    if (lists_type(one.types, type)) refuse_unmodelled(fmt::format("model_type '{}'", type), one.kind);
+  }
+}
+
+void refuse_unmodelled_fields(const Settings& settings) {
+  for (const std::string& name : settings.names()) {
+    for (const Unmodelled& one : unmodelled_kinds()) {
+      const auto starts_name = [&](std::string_view start) { return name.starts_with(start); };
+      if (std::ranges::any_of(one.fields, starts_name) && settings.is_on(name))
+        refuse_unmodelled(settings.path(name), one.kind);
+    }
+  }
+  // MiniMax writes 1 for softmax attention.
+  if (settings.is_on("attn_type_list") &&
+      std::ranges::any_of(settings.words("attn_type_list"),
+                          [](const auto& type) { return parse_real(type) != 1; }))
+    refuse_unmodelled(settings.path("attn_type_list"), "linear attention");
+  static const std::set<std::string> modelled{"mla",    "gqa", "mha", "mqa", "full", "full_attention",
+                                              "default"};
+  for (const char* name : {"attention_type", "attn_type", "attention_method"}) {
+    if (settings.has(name) && !modelled.contains(settings.word(name)))
+      refuse_unmodelled(settings.path(name), fmt::format("'{}' attention", settings.word(name)));
+  }
+}
+
+}  // namespace mla
