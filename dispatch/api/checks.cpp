@@ -135,13 +135,13 @@ void check_output(const mla_config& config, const mla_sequences& sequences, cons
 }
 
 void check_tensors(const mla_config& config, const mla_sequences& sequences, const mla_tensors& tensors) {
+  check_output(config, sequences, tensors);
   const mla_geometry& geometry = config.geometry;
   const int64_t tokens = known_tokens(config, sequences);
   const bool split = tensors.q_rope.data != nullptr;
   if (split && geometry.op == MLA_OP_GQA) reject("q_rope is set, but op gqa takes a joined Q; leave it NULL");
   check_heads("q", tensors.q, tokens, geometry.heads, split ? geometry.v_dim : geometry.qk_dim);
   if (split) check_heads("q_rope", tensors.q_rope, tokens, geometry.heads, geometry.qk_dim - geometry.v_dim);
-  check_output(config, sequences, tensors);
   check_cache(geometry, tensors, 2);
   // 0 would quietly average the cache, and is far more likely a field left unset.
   if (!std::isfinite(tensors.sm_scale) || tensors.sm_scale == 0)

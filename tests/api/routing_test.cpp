@@ -76,6 +76,35 @@ TEST(ApiOptions, OfALaterReleaseWorkUnlessTheyAskForMore) {
   mla_attention_destroy(attention);
 }
 
+TEST(ApiFields, ThatThisReleaseOrItsKernelsLackAreRefused) {
+  const mla_attention_options options{.struct_size = sizeof options};
+  mla_attention* attention = nullptr;
+  mla_geometry geometry = default_geometry();
+  geometry.chunk = 64;
+  EXPECT_TRUE(
+      failed_with(mla_attention_create(&geometry, &options, &attention), MLA_ERROR_UNSUPPORTED, "chunk"));
+  geometry = default_geometry();
+  geometry.spare[3] = 1;
+  EXPECT_TRUE(failed_with(mla_attention_create(&geometry, &options, &attention), MLA_ERROR_UNSUPPORTED,
+                          "geometry sets"));
+
+  const libmla::Attention plain(default_geometry());
+  mla_step step{.batch = 1, .q_len = 1, .kv_capacity = 1};
+  mla_step_plan plan;
+  ASSERT_EQ(mla_choose(plain.get(), &step, &plan), MLA_OK);
+  const mla_workspace workspace{};
+  const int32_t zero = 0;
+  const mla_sequences sequences{.kv_lens = &zero, .page_ids = &zero, .table_width = 1};
+  const mla_tensors later_tensors{.spare = {1}};
+  EXPECT_TRUE(failed_with(mla_run(&plan, &sequences, &later_tensors, &workspace, nullptr),
+                          MLA_ERROR_UNSUPPORTED, "tensors sets"));
+  const mla_sequences later_sequences{.spare = {1}};
+  EXPECT_TRUE(failed_with(mla_run(&plan, &later_sequences, nullptr, &workspace, nullptr),
+                          MLA_ERROR_UNSUPPORTED, "sequences sets"));
+  step.spare[0] = 1;
+  EXPECT_TRUE(failed_with(mla_choose(plain.get(), &step, &plan), MLA_ERROR_UNSUPPORTED, "step sets"));
+}
+
 class Routing : public OnBackend {
  protected:
   std::string own_table() const {

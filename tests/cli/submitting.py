@@ -40,8 +40,8 @@ def names_on(board):
     return {row["name"] for row in board["entries"]}
 
 
-def build_unruly(tool, name, fault=""):
+def build_unruly(tool, name, fault="", flags=()):
     """A plugin whose kernel is named unruly, and ends each call with the C statement `fault`."""
     words = ["cc", "-O1", "-shared", "-fPIC", f"-I{ROOT}/include", f"-DFAULT={fault}", ENTRIES / "unruly.c"]
-    subprocess.run([*words, "-lm", "-o", tool.folder / name], check=True)
+    subprocess.run([*words, *flags, "-lm", "-o", tool.folder / name], check=True)
     return tool.folder / name

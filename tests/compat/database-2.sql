@@ -5,8 +5,8 @@ CREATE TABLE edge_passes (
   run INTEGER NOT NULL REFERENCES runs,
   key TEXT NOT NULL
 );
-INSERT INTO "edge_passes" VALUES(3,'49f1a3e98ce7b45b6b4dba9e4e406275');
-INSERT INTO "edge_passes" VALUES(3,'0ebe9fc565b56473ac336ef09056556d');
+INSERT INTO "edge_passes" VALUES(3,'7a97980ad47d85c8cb6ff0276f5e2729');
+INSERT INTO "edge_passes" VALUES(3,'9984549152e0ebf3ae009487c88be945');
 CREATE TABLE entries (
   run INTEGER NOT NULL REFERENCES runs,
   name TEXT NOT NULL,
@@ -18,26 +18,15 @@ CREATE TABLE entries (
   failed_on TEXT NOT NULL,
   results TEXT NOT NULL
 );
-INSERT INTO "entries" VALUES(1,'plain/plain','plugin','entry.so','6706f2a3654c2489853f01c8c8d3cf87','','ok','','[{"problem":{"op":"mla","heads":4,"kv_heads":1,"qk_dim":576,"v_dim":512,"q_dtype":"bf16","kv_format":"bf16","page_size":64,"window":0,"soft_cap":0.0,"precision":"exact","sm_scale":0.041666666666666664,"lengths":"uniform","batch":2,"kv_len":64,"q_len":1},"candidate":{"kernel":"plain","params":{}},"rounds_us":[[443.902,436.991,458.925],[442.44,456.211,481.818],[458.294,490.311,450.162]],"floor_us":4.326,"rel_error":0.0019630368487521073,"read_several_formats":false}]');
-INSERT INTO "entries" VALUES(2,'bad_zeros/bad_zeros','plugin','entry.so','6706f2a3654c2489853f01c8c8d3cf87','head 0 of checked token 0 has a relative error of 1, above 0.01','incorrect','mla 4 heads 576/512 bf16 page 64, 2 x 64','[]');
-CREATE TABLE geometries (
+INSERT INTO "entries" VALUES(1,'plain/plain','plugin','entry.so','b681814d2f45a461a5b81c396435c908','','ok','','[{"problem":{"op":"mla","heads":4,"kv_heads":1,"qk_dim":576,"v_dim":512,"q_dtype":"bf16","kv_format":"bf16","page_size":64,"window":0,"soft_cap":0.0,"precision":"exact","sm_scale":0.041666666666666664,"lengths":"uniform","batch":2,"kv_len":64,"q_len":1},"candidate":{"kernel":"plain","params":{}},"rounds_us":[[389.771,373.477,383.933],[382.21,378.895,383.853],[374.037,376.842,379.075]],"floor_us":6.53,"rel_error":0.002751734345039536,"read_several_formats":false}]');
+INSERT INTO "entries" VALUES(2,'bad_zeros/bad_zeros','plugin','entry.so','b681814d2f45a461a5b81c396435c908','head 0 of checked token 0 has a relative error of 1, above 0.01','incorrect','mla 4 heads 576/512 bf16 page 64, 2 x 64','[]');
+CREATE TABLE "geometries" (
   id INTEGER PRIMARY KEY,
-  json TEXT NOT NULL UNIQUE,
-  op TEXT NOT NULL,
-  heads INTEGER NOT NULL,
-  kv_heads INTEGER NOT NULL,
-  qk_dim INTEGER NOT NULL,
-  v_dim INTEGER NOT NULL,
-  q_dtype TEXT NOT NULL,
-  kv_format TEXT NOT NULL,
-  page_size INTEGER NOT NULL,
-  "window" INTEGER NOT NULL,
-  soft_cap REAL NOT NULL,
-  precision TEXT NOT NULL
+  json TEXT NOT NULL UNIQUE
 );
-INSERT INTO "geometries" VALUES(1,'{"op":"mla","heads":4,"kv_heads":1,"qk_dim":576,"v_dim":512,"q_dtype":"bf16","kv_format":"bf16","page_size":64,"window":0,"soft_cap":0.0,"precision":"exact"}','mla',4,1,576,512,'bf16','bf16',64,0,0.0,'exact');
-INSERT INTO "geometries" VALUES(2,'{"op":"mla","heads":4,"kv_heads":1,"qk_dim":64,"v_dim":64,"q_dtype":"bf16","kv_format":"fp8","page_size":2,"window":0,"soft_cap":0.0,"precision":"exact"}','mla',4,1,64,64,'bf16','fp8',2,0,0.0,'exact');
-INSERT INTO "geometries" VALUES(3,'{"op":"gqa","heads":4,"kv_heads":2,"qk_dim":64,"v_dim":64,"q_dtype":"bf16","kv_format":"bf16","page_size":64,"window":48,"soft_cap":30.5,"precision":"exact"}','gqa',4,2,64,64,'bf16','bf16',64,48,30.5,'exact');
+INSERT INTO "geometries" VALUES(1,'{"op":"mla","heads":4,"kv_heads":1,"qk_dim":576,"v_dim":512,"q_dtype":"bf16","kv_format":"bf16","page_size":64,"window":0,"soft_cap":0.0,"precision":"exact"}');
+INSERT INTO "geometries" VALUES(2,'{"op":"mla","heads":4,"kv_heads":1,"qk_dim":64,"v_dim":64,"q_dtype":"bf16","kv_format":"fp8","page_size":2,"window":0,"soft_cap":0.0,"precision":"exact"}');
+INSERT INTO "geometries" VALUES(3,'{"op":"gqa","heads":4,"kv_heads":2,"qk_dim":64,"v_dim":64,"q_dtype":"bf16","kv_format":"bf16","page_size":64,"window":48,"soft_cap":30.5,"precision":"exact"}');
 CREATE TABLE outcomes (
   run INTEGER NOT NULL REFERENCES runs,
   problem INTEGER NOT NULL REFERENCES problems
@@ -74,10 +63,10 @@ CREATE TABLE regions (
   params TEXT NOT NULL,
   kernel_hash TEXT NOT NULL
 );
-INSERT INTO "regions" VALUES(1,1,'{"op":"mla","heads":4,"kv_heads":1,"qk_dim":576,"v_dim":512,"q_dtype":"bf16","kv_format":"bf16","page_size":64,"window":0,"soft_cap":0.0,"precision":"exact","lengths":"uniform","q_len":1,"any_length":false,"batch_min":1,"batch_max":4,"kv_len_min":32,"kv_len_max":128,"kernel":"plain","params":{},"measured":[[2,64]]}','uniform',1,0,1,4,32,128,'plain','{}','6706f2a3654c2489853f01c8c8d3cf87');
-INSERT INTO "regions" VALUES(3,2,'{"op":"mla","heads":4,"kv_heads":1,"qk_dim":64,"v_dim":64,"q_dtype":"bf16","kv_format":"fp8","page_size":2,"window":0,"soft_cap":0.0,"precision":"exact","lengths":"uniform","q_len":1,"any_length":false,"batch_min":1,"batch_max":4,"kv_len_min":32,"kv_len_max":128,"kernel":"splitk_cpu","params":{"ctas":4,"splits":2,"tile":32},"measured":[[2,64]]}','uniform',1,0,1,4,32,128,'splitk_cpu','{"ctas":4,"splits":2,"tile":32}','b43126b714f5965d');
+INSERT INTO "regions" VALUES(1,1,'{"op":"mla","heads":4,"kv_heads":1,"qk_dim":576,"v_dim":512,"q_dtype":"bf16","kv_format":"bf16","page_size":64,"window":0,"soft_cap":0.0,"precision":"exact","lengths":"uniform","q_len":1,"any_length":false,"batch_min":1,"batch_max":4,"kv_len_min":32,"kv_len_max":128,"kernel":"plain","params":{},"measured":[[2,64]]}','uniform',1,0,1,4,32,128,'plain','{}','b681814d2f45a461a5b81c396435c908');
+INSERT INTO "regions" VALUES(3,2,'{"op":"mla","heads":4,"kv_heads":1,"qk_dim":64,"v_dim":64,"q_dtype":"bf16","kv_format":"fp8","page_size":2,"window":0,"soft_cap":0.0,"precision":"exact","lengths":"uniform","q_len":1,"any_length":false,"batch_min":1,"batch_max":4,"kv_len_min":32,"kv_len_max":128,"kernel":"splitk_cpu","params":{"ctas":4,"splits":2,"tile":32},"measured":[[2,64]]}','uniform',1,0,1,4,32,128,'splitk_cpu','{"ctas":4,"splits":2,"tile":32}','c103bdded3b9f1c1');
 INSERT INTO "regions" VALUES(3,2,'{"op":"mla","heads":4,"kv_heads":1,"qk_dim":64,"v_dim":64,"q_dtype":"bf16","kv_format":"fp8","page_size":2,"window":0,"soft_cap":0.0,"precision":"exact","lengths":"uniform","q_len":1,"any_length":false,"batch_min":1,"batch_max":4,"kv_len_min":256,"kv_len_max":1024,"kernel":"splitk_cpu","params":{"ctas":4,"splits":2,"tile":32},"measured":[[2,512]],"kernel_hash":"other"}','uniform',1,0,1,4,256,1024,'splitk_cpu','{"ctas":4,"splits":2,"tile":32}','other');
-INSERT INTO "regions" VALUES(3,3,'{"op":"gqa","heads":4,"kv_heads":2,"qk_dim":64,"v_dim":64,"q_dtype":"bf16","kv_format":"bf16","page_size":64,"window":48,"soft_cap":30.5,"precision":"exact","lengths":"ragged","q_len":2,"any_length":false,"batch_min":1,"batch_max":4,"kv_len_min":48,"kv_len_max":192,"kernel":"bmm_openblas","params":{},"measured":[[2,96]]}','ragged',2,0,1,4,48,192,'bmm_openblas','{}','a82a9ab356f98ce4');
+INSERT INTO "regions" VALUES(3,3,'{"op":"gqa","heads":4,"kv_heads":2,"qk_dim":64,"v_dim":64,"q_dtype":"bf16","kv_format":"bf16","page_size":64,"window":48,"soft_cap":30.5,"precision":"exact","lengths":"ragged","q_len":2,"any_length":false,"batch_min":1,"batch_max":4,"kv_len_min":48,"kv_len_max":192,"kernel":"bmm_openblas","params":{},"measured":[[2,96]]}','ragged',2,0,1,4,48,192,'bmm_openblas','{}','a4eb9ccdea0fb70d');
 CREATE TABLE renewals (
   run INTEGER NOT NULL REFERENCES runs,
   begun_by INTEGER NOT NULL REFERENCES runs,
@@ -98,9 +87,9 @@ CREATE TABLE runs (
   method_version INTEGER NOT NULL,
   seed TEXT NOT NULL
 );
-INSERT INTO "runs" VALUES(1,'default','graph','AMD EPYC','cpu','cpu/AMD EPYC/arch 0/2 units/32768 KiB cache','{"name":"AMD EPYC","backend":"cpu","fingerprint":"cpu/AMD EPYC/arch 0/2 units/32768 KiB cache","driver":"x86_64","index":0,"arch":0,"units":2,"shared_bytes":0,"cache_bytes":33554432,"memory_bytes":25273532416}','2026-12-31T06:49:59Z','host','mla-tune submit entry.so --shapes board.yaml --backend cpu --kernel plain --name plain','0.1.0',1,'2808985291768696251');
-INSERT INTO "runs" VALUES(2,'default','graph','AMD EPYC','cpu','cpu/AMD EPYC/arch 0/2 units/32768 KiB cache','{"name":"AMD EPYC","backend":"cpu","fingerprint":"cpu/AMD EPYC/arch 0/2 units/32768 KiB cache","driver":"x86_64","index":0,"arch":0,"units":2,"shared_bytes":0,"cache_bytes":33554432,"memory_bytes":25273532416}','2026-12-31T06:49:59Z','host','mla-tune submit entry.so --shapes board.yaml --backend cpu --kernel bad_zeros --name bad_zeros','0.1.0',1,'18162045564015053156');
-INSERT INTO "runs" VALUES(3,'l''été','graph','AMD EPYC','cpu','cpu/AMD EPYC/arch 0/2 units/32768 KiB cache','{"name":"AMD EPYC","backend":"cpu","fingerprint":"cpu/AMD EPYC/arch 0/2 units/32768 KiB cache","driver":"x86_64","index":0,"arch":0,"units":2,"shared_bytes":0,"cache_bytes":33554432,"memory_bytes":25273532416}','2026-12-31T06:49:59Z','host','mla-tune --shapes suite.yaml --backend cpu --label l''été --shard 0/1','0.1.0',1,'17955306378144881799');
+INSERT INTO "runs" VALUES(1,'default','graph','AMD EPYC','cpu','cpu/AMD EPYC/arch 0/2 units/32768 KiB cache','{"name":"AMD EPYC","backend":"cpu","fingerprint":"cpu/AMD EPYC/arch 0/2 units/32768 KiB cache","driver":"x86_64","index":0,"arch":0,"units":2,"shared_bytes":0,"cache_bytes":33554432,"memory_bytes":25273532416}','2026-12-31T07:11:06Z','host','mla-tune submit entry.so --shapes board.yaml --backend cpu --kernel plain --name plain','0.1.0',1,'17870436437380480476');
+INSERT INTO "runs" VALUES(2,'default','graph','AMD EPYC','cpu','cpu/AMD EPYC/arch 0/2 units/32768 KiB cache','{"name":"AMD EPYC","backend":"cpu","fingerprint":"cpu/AMD EPYC/arch 0/2 units/32768 KiB cache","driver":"x86_64","index":0,"arch":0,"units":2,"shared_bytes":0,"cache_bytes":33554432,"memory_bytes":25273532416}','2026-12-31T07:11:06Z','host','mla-tune submit entry.so --shapes board.yaml --backend cpu --kernel bad_zeros --name bad_zeros','0.1.0',1,'2608748168771103383');
+INSERT INTO "runs" VALUES(3,'l''été','graph','AMD EPYC','cpu','cpu/AMD EPYC/arch 0/2 units/32768 KiB cache','{"name":"AMD EPYC","backend":"cpu","fingerprint":"cpu/AMD EPYC/arch 0/2 units/32768 KiB cache","driver":"x86_64","index":0,"arch":0,"units":2,"shared_bytes":0,"cache_bytes":33554432,"memory_bytes":25273532416}','2026-12-31T07:11:06Z','host','mla-tune --shapes suite.yaml --backend cpu --label l''été --shard 0/1','0.1.0',1,'5875826602486431859');
 CREATE TABLE shards (
   run INTEGER NOT NULL REFERENCES runs,
   suite TEXT NOT NULL,
@@ -144,43 +133,31 @@ CREATE TABLE trials (
   memory_mhz INTEGER NOT NULL,
   throttle_flags INTEGER NOT NULL
 );
-INSERT INTO "trials" VALUES(1,1,1,'58bfa6f383e8807710e512993e76d4a5',0,'plain','{}','6706f2a3654c2489853f01c8c8d3cf87',1,0,'ok','',439.415,4.937,0.44,1.83484063171741223e-03,3.61825331474108224938e-07,0.0,'[439.415,458.294,416.381,415.279,456.951]',0,0,0);
-INSERT INTO "trials" VALUES(2,1,1,'58bfa6f383e8807710e512993e76d4a5',0,'plain','{}','6706f2a3654c2489853f01c8c8d3cf87',1,1,'ok','',451.293,4.937,0.1,1.83484063171741223e-03,3.61825331474108224938e-07,0.0,'[451.293,472.654,423.201,423.802,413.607,523.34,459.436]',0,0,0);
-INSERT INTO "trials" VALUES(3,1,1,'58bfa6f383e8807710e512993e76d4a5',0,'plain','{}','6706f2a3654c2489853f01c8c8d3cf87',1,2,'ok','',441.829,4.937,0.09,1.83484063171741223e-03,3.61825331474108224938e-07,0.0,'[443.742,441.829,425.154,508.107,412.135,505.394,421.619]',0,0,0);
-INSERT INTO "trials" VALUES(4,1,1,'58bfa6f383e8807710e512993e76d4a5',0,'plain','{}','6706f2a3654c2489853f01c8c8d3cf87',1,3,'ok','',435.72,4.937,0.23,1.71567410940538398952e-03,3.73070833781241617543e-07,0.0,'[460.888,418.915,427.328,435.72,418.484,456.661,480.877]',0,0,0);
-INSERT INTO "trials" VALUES(5,3,2,'5a10c9f9866f0d1debcb9f1c35ec2c66',0,'splitk_cpu','{"ctas":4,"splits":2,"tile":32}','b43126b714f5965d',1,0,'ok','',19.209,1.922,0.271,2.0227098731811481852e-03,2.88319730756825265416e-07,2.95274513115366711579e-02,'[7991.018,10250.489,19.209,9.985,9.605]',0,0,0);
-INSERT INTO "trials" VALUES(6,3,2,'5a10c9f9866f0d1debcb9f1c35ec2c66',0,'splitk_cpu','{"ctas":4,"splits":2,"tile":32}','b43126b714f5965d',1,1,'ok','',9.775,1.922,0.17,2.0227098731811481852e-03,2.88319730756825265416e-07,2.95274513115366711579e-02,'[18.738,9.494,8.793,9.324,9.845,9.775,9.925]',0,0,0);
-INSERT INTO "trials" VALUES(7,3,2,'5a10c9f9866f0d1debcb9f1c35ec2c66',0,'splitk_cpu','{"ctas":4,"splits":2,"tile":32}','b43126b714f5965d',1,2,'ok','',9.213,1.922,0.12,2.0227098731811481852e-03,2.88319730756825265416e-07,2.95274513115366711579e-02,'[13.7,9.213,8.512,9.364,8.623,9.274,8.633]',0,0,0);
-INSERT INTO "trials" VALUES(8,3,2,'5a10c9f9866f0d1debcb9f1c35ec2c66',0,'splitk_cpu','{"ctas":4,"splits":2,"tile":32}','b43126b714f5965d',1,3,'ok','',10.015,1.922,0.101,1.79805702951964089565e-03,2.26309608386543459346e-07,2.95274513115366711579e-02,'[20.541,10.075,10.015,11.207,9.244,9.004,9.915]',0,0,0);
-INSERT INTO "trials" VALUES(9,3,3,'9332b245696869813b54a1ea0397d2bd',0,'splitk_cpu','{"ctas":4,"splits":2,"tile":32}','other',1,0,'ok','',56.814,1.572,0.21,2.03206799607933731588e-03,2.97403278892716116388e-07,3.50914877412201037243e-02,'[64.046,56.535,54.831,71.596,56.814]',0,0,0);
-INSERT INTO "trials" VALUES(10,3,3,'9332b245696869813b54a1ea0397d2bd',0,'splitk_cpu','{"ctas":4,"splits":2,"tile":32}','other',1,1,'ok','',56.234,1.572,0.07,2.03206799607933731588e-03,2.97403278892716116388e-07,3.50914877412201037243e-02,'[51.888,57.305,60.28,50.175,49.864,56.234,56.714]',0,0,0);
-INSERT INTO "trials" VALUES(11,3,3,'9332b245696869813b54a1ea0397d2bd',0,'splitk_cpu','{"ctas":4,"splits":2,"tile":32}','other',1,2,'ok','',52.207,1.572,0.04,2.03206799607933731588e-03,2.97403278892716116388e-07,3.50914877412201037243e-02,'[52.207,52.849,48.001,50.355,48.232,101.261,52.649]',0,0,0);
-INSERT INTO "trials" VALUES(12,3,3,'9332b245696869813b54a1ea0397d2bd',0,'splitk_cpu','{"ctas":4,"splits":2,"tile":32}','other',1,3,'ok','',43.155,1.572,0.07,1.93538163306028248786e-03,2.2687063516713124045e-07,3.50914877412201037243e-02,'[42.193,43.155,42.013,40.16,43.805,50.645,51.848]',0,0,0);
-INSERT INTO "trials" VALUES(13,3,4,'50973ea43f2b9c4411a72db84e2489af',0,'bmm_openblas','{}','a82a9ab356f98ce4',0,0,'ok','',11.828,1.482,0.28,1.93254124566378865032e-03,3.22578951550411829884e-07,0.0,'[39.82,12.929,11.828,11.527,11.397]',0,0,0);
-INSERT INTO "trials" VALUES(14,3,4,'50973ea43f2b9c4411a72db84e2489af',0,'bmm_openblas','{}','a82a9ab356f98ce4',0,1,'ok','',14.431,1.482,0.22,1.93254124566378865032e-03,3.22578951550411829884e-07,0.0,'[38.177,15.704,14.401,13.9,14.582,14.431,14.292]',0,0,0);
-INSERT INTO "trials" VALUES(15,3,4,'50973ea43f2b9c4411a72db84e2489af',0,'bmm_openblas','{}','a82a9ab356f98ce4',0,2,'ok','',12.458,1.482,0.081,1.93254124566378865032e-03,3.22578951550411829884e-07,0.0,'[22.213,12.458,11.897,11.367,12.459,11.547,24.787]',0,0,0);
-INSERT INTO "trials" VALUES(16,3,4,'50973ea43f2b9c4411a72db84e2489af',0,'bmm_openblas','{}','a82a9ab356f98ce4',0,3,'ok','',11.948,1.482,0.32,2.08589727509011059816e-03,4.12908463864880559412e-07,0.0,'[33.359,12.459,12.038,11.507,11.938,11.297,11.948]',0,0,0);
+INSERT INTO "trials" VALUES(1,1,1,'c49c7210017a3a3ddbed73399ef8ba12',0,'plain','{}','b681814d2f45a461a5b81c396435c908',1,0,'ok','',355.51,9.334,13.701,1.81305163536084790361e-03,9.01353832460927151259e-07,0.0,'[387.338,351.614,352.275,355.51,366.347]',0,0,0);
+INSERT INTO "trials" VALUES(2,1,1,'c49c7210017a3a3ddbed73399ef8ba12',0,'plain','{}','b681814d2f45a461a5b81c396435c908',1,1,'ok','',350.613,9.334,0.41,1.81305163536084790361e-03,9.01353832460927151259e-07,0.0,'[411.734,349.371,350.673,350.613,347.969,351.744,349.451]',0,0,0);
+INSERT INTO "trials" VALUES(3,1,1,'c49c7210017a3a3ddbed73399ef8ba12',0,'plain','{}','b681814d2f45a461a5b81c396435c908',1,2,'ok','',357.723,9.334,0.21,1.81305163536084790361e-03,9.01353832460927151259e-07,0.0,'[404.073,370.403,358.554,356.131,356.842,357.723,355.851]',0,0,0);
+INSERT INTO "trials" VALUES(4,1,1,'c49c7210017a3a3ddbed73399ef8ba12',0,'plain','{}','b681814d2f45a461a5b81c396435c908',1,3,'ok','',363.362,9.334,0.46,1.85604096211622869062e-03,1.48344201988948043435e-06,0.0,'[413.347,365.135,362.521,362.791,363.362,363.983,360.528]',0,0,0);
+INSERT INTO "trials" VALUES(5,3,2,'54e425fe710d71f21b57167cfadac447',0,'splitk_cpu','{"ctas":4,"splits":2,"tile":32}','c103bdded3b9f1c1',1,0,'ok','',15.273,1.252,0.53,0.0020026749517829,4.15509195050844937213e-07,2.71363622394771020207e-02,'[33.21,15.273,13.35,17.997,14.422]',0,0,0);
+INSERT INTO "trials" VALUES(6,3,2,'54e425fe710d71f21b57167cfadac447',0,'splitk_cpu','{"ctas":4,"splits":2,"tile":32}','c103bdded3b9f1c1',1,1,'ok','',14.111,1.252,0.561,0.0020026749517829,4.15509195050844937213e-07,2.71363622394771020207e-02,'[23999.585,28010.183,32.799,14.111,12.589,12.058,11.958]',0,0,0);
+INSERT INTO "trials" VALUES(7,3,2,'54e425fe710d71f21b57167cfadac447',0,'splitk_cpu','{"ctas":4,"splits":2,"tile":32}','c103bdded3b9f1c1',1,2,'ok','',14.652,1.252,0.711,0.0020026749517829,4.15509195050844937213e-07,2.71363622394771020207e-02,'[35.703,13.89,14.572,15.443,14.652,14.942,13.65]',0,0,0);
+INSERT INTO "trials" VALUES(8,3,2,'54e425fe710d71f21b57167cfadac447',0,'splitk_cpu','{"ctas":4,"splits":2,"tile":32}','c103bdded3b9f1c1',1,3,'ok','',14.532,1.252,0.52,1.8840531606288076806e-03,1.45618497882082920114e-06,2.71363622394771020207e-02,'[36.455,15.173,14.382,14.091,13.491,14.532,15.142]',0,0,0);
+INSERT INTO "trials" VALUES(9,3,3,'0827942ace5e79c40425f1bafaa7fb53',0,'splitk_cpu','{"ctas":4,"splits":2,"tile":32}','other',1,0,'ok','',13983.8815,2.143,0.701,1.77269130833364102137e-03,5.45419535313840242451e-07,2.74478537104241790411e-02,'[11977.975,15989.788,8002.245,19989.254]',0,0,0);
+INSERT INTO "trials" VALUES(10,3,3,'0827942ace5e79c40425f1bafaa7fb53',0,'splitk_cpu','{"ctas":4,"splits":2,"tile":32}','other',1,1,'ok','',8275.242,2.143,0.691,1.77269130833364102137e-03,5.45419535313840242451e-07,2.74478537104241790411e-02,'[8275.242,15983.71,7998.74,16004.661,8010.808,15980.184,8002.456]',0,0,0);
+INSERT INTO "trials" VALUES(11,3,3,'0827942ace5e79c40425f1bafaa7fb53',0,'splitk_cpu','{"ctas":4,"splits":2,"tile":32}','other',1,2,'ok','',8048.184,2.143,0.55,1.77269130833364102137e-03,5.45419535313840242451e-07,2.74478537104241790411e-02,'[7923.978,16038.331,7997.669,15998.863,8048.184,11947.5,7991.72]',0,0,0);
+INSERT INTO "trials" VALUES(12,3,3,'0827942ace5e79c40425f1bafaa7fb53',0,'splitk_cpu','{"ctas":4,"splits":2,"tile":32}','other',1,3,'ok','',9784.263,2.143,0.721,2.00484995877481513709e-03,3.54333703711517955525e-07,2.74478537104241790411e-02,'[9784.263,14495.66,7982.676,16018.381,7983.878,15990.77,7999.652]',0,0,0);
+INSERT INTO "trials" VALUES(13,3,4,'abe7d490158f7814e10b0dc7ffd6d946',0,'bmm_openblas','{}','a4eb9ccdea0fb70d',0,0,'ok','',6853.723,1.683,0.451,2.20748664401617831695e-03,3.47892636476387906441e-07,0.0,'[9120.754,6853.723,6339.165,5651.459,7997.718]',0,0,0);
+INSERT INTO "trials" VALUES(14,3,4,'abe7d490158f7814e10b0dc7ffd6d946',0,'bmm_openblas','{}','a4eb9ccdea0fb70d',0,1,'ok','',5754.022,1.683,0.571,2.20748664401617831695e-03,3.47892636476387906441e-07,0.0,'[8677.462,8314.1,3683.855,4918.285,5313.535,5754.022,6220.147]',0,0,0);
+INSERT INTO "trials" VALUES(15,3,4,'abe7d490158f7814e10b0dc7ffd6d946',0,'bmm_openblas','{}','a4eb9ccdea0fb70d',0,2,'ok','',12001.64,1.683,0.251,2.20748664401617831695e-03,3.47892636476387906441e-07,0.0,'[10324.649,7064.847,16915.56,23973.276,16015.628,7956.517,12001.64]',0,0,0);
+INSERT INTO "trials" VALUES(16,3,4,'abe7d490158f7814e10b0dc7ffd6d946',0,'bmm_openblas','{}','a4eb9ccdea0fb70d',0,3,'ok','',15983.279,1.683,0.511,2.03106448224774733743e-03,3.7178803857784714637e-07,0.0,'[16006.243,15983.279,7987.353,12013.468,15997.751,3973.356,16016.288]',0,0,0);
 CREATE TABLE wrong_entries (
   run INTEGER NOT NULL REFERENCES runs,
   kernel TEXT NOT NULL,
   kernel_hash TEXT NOT NULL
 );
-INSERT INTO "wrong_entries" VALUES(2,'bad_zeros','6706f2a3654c2489853f01c8c8d3cf87');
+INSERT INTO "wrong_entries" VALUES(2,'bad_zeros','b681814d2f45a461a5b81c396435c908');
 CREATE INDEX trials_by_run ON trials (run);
 CREATE INDEX regions_by_run ON regions (run);
-CREATE VIEW timings AS
-SELECT label, device, backend, mode, op, heads, kv_heads, qk_dim, v_dim, q_dtype, kv_format, page_size, "window",
-       soft_cap, precision, lengths, q_len, kernel, params, run, round, sm_scale, batch, kv_len, status, median_us,
-       floor_us, rel_error, plan_us, format_loss, holdout, message, samples_us
-FROM trials
-JOIN runs ON runs.id = trials.run
-JOIN problems ON problems.id = trials.problem
-JOIN geometries ON geometries.id = problems.geometry;
-CREATE VIEW routes AS
-SELECT label, device, backend, mode, op, heads, kv_heads, qk_dim, v_dim, q_dtype, kv_format, page_size, "window",
-       soft_cap, precision, lengths, q_len, kernel, params, batch_min, batch_max, kv_len_min, kv_len_max, any_length
-FROM regions
-JOIN runs ON runs.id = regions.run
-JOIN geometries ON geometries.id = regions.geometry;
 CREATE INDEX trials_by_problem ON trials (problem);
+CREATE VIEW routes AS SELECT label, device, backend, mode, CAST(coalesce(json_extract(geometries.json, '$.op'), 'mla') AS TEXT) AS "op", CAST(coalesce(json_extract(geometries.json, '$.heads'), '16') AS INTEGER) AS "heads", CAST(coalesce(json_extract(geometries.json, '$.kv_heads'), '1') AS INTEGER) AS "kv_heads", CAST(coalesce(json_extract(geometries.json, '$.qk_dim'), '576') AS INTEGER) AS "qk_dim", CAST(coalesce(json_extract(geometries.json, '$.v_dim'), '512') AS INTEGER) AS "v_dim", CAST(coalesce(json_extract(geometries.json, '$.q_dtype'), 'bf16') AS TEXT) AS "q_dtype", CAST(coalesce(json_extract(geometries.json, '$.kv_format'), 'bf16') AS TEXT) AS "kv_format", CAST(coalesce(json_extract(geometries.json, '$.page_size'), '64') AS INTEGER) AS "page_size", CAST(coalesce(json_extract(geometries.json, '$.window'), '0') AS INTEGER) AS "window", CAST(coalesce(json_extract(geometries.json, '$.soft_cap'), '0.0') AS REAL) AS "soft_cap", CAST(coalesce(json_extract(geometries.json, '$.precision'), 'exact') AS TEXT) AS "precision", lengths, q_len, kernel, params, batch_min, batch_max, kv_len_min, kv_len_max, any_length, CAST(coalesce(json_extract(geometries.json, '$.chunk'), '0') AS INTEGER) AS "chunk" FROM regions JOIN runs ON runs.id = run JOIN geometries ON geometries.id = geometry;
+CREATE VIEW timings AS SELECT label, device, backend, mode, CAST(coalesce(json_extract(geometries.json, '$.op'), 'mla') AS TEXT) AS "op", CAST(coalesce(json_extract(geometries.json, '$.heads'), '16') AS INTEGER) AS "heads", CAST(coalesce(json_extract(geometries.json, '$.kv_heads'), '1') AS INTEGER) AS "kv_heads", CAST(coalesce(json_extract(geometries.json, '$.qk_dim'), '576') AS INTEGER) AS "qk_dim", CAST(coalesce(json_extract(geometries.json, '$.v_dim'), '512') AS INTEGER) AS "v_dim", CAST(coalesce(json_extract(geometries.json, '$.q_dtype'), 'bf16') AS TEXT) AS "q_dtype", CAST(coalesce(json_extract(geometries.json, '$.kv_format'), 'bf16') AS TEXT) AS "kv_format", CAST(coalesce(json_extract(geometries.json, '$.page_size'), '64') AS INTEGER) AS "page_size", CAST(coalesce(json_extract(geometries.json, '$.window'), '0') AS INTEGER) AS "window", CAST(coalesce(json_extract(geometries.json, '$.soft_cap'), '0.0') AS REAL) AS "soft_cap", CAST(coalesce(json_extract(geometries.json, '$.precision'), 'exact') AS TEXT) AS "precision", lengths, q_len, kernel, params, run, round, sm_scale, batch, kv_len, status, median_us, floor_us, rel_error, plan_us, format_loss, holdout, message, samples_us, CAST(coalesce(json_extract(geometries.json, '$.chunk'), '0') AS INTEGER) AS "chunk" FROM trials JOIN problems ON problems.id = problem JOIN runs ON runs.id = run JOIN geometries ON geometries.id = geometry;
 COMMIT;

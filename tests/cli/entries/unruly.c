@@ -10,6 +10,10 @@
 #define ABI MLA_KERNEL_ABI_VERSION
 #endif
 
+#ifndef FEATURES
+#define FEATURES NULL
+#endif
+
 static void* volatile lost;
 
 static void leak(size_t bytes) { lost = memset(malloc(bytes), 1, bytes); }
@@ -56,6 +60,7 @@ static mla_status run(const mla_config* config, const mla_sequences* sequences, 
 }
 
 const mla_kernel* mla_plugin_kernel(int32_t index) {
-  static const mla_kernel kernel = {.abi_version = ABI, .name = "unruly", .supports = supports, .run = run};
+  static const mla_kernel kernel = {
+      .abi_version = ABI, .name = "unruly", .supports = supports, .run = run, .features = FEATURES};
   return index == 0 ? &kernel : NULL;
 }

@@ -1,0 +1,93 @@
+// Every row of the table reaches keys, titles, JSON and features, so a new one needs no test of its own.
+#include "spec/fields.hpp"
+
+#include <gtest/gtest.h>
+
+#include "kernels/catalog.hpp"
+#include "spec/features.hpp"
+#include "spec/problem_names.hpp"
+#include "spec/spelling.hpp"
+
+namespace mla {
+namespace {
+
+// Valid, with room to change each field.
+Problem gqa_problem() {
+  Problem problem{.batch = 2, .kv_len = 64};
+  problem.geometry.op = MLA_OP_GQA;
+  return problem;
+}
+
+Problem with_other(const Field& field) {
+  Problem problem = gqa_problem();
+  const double value = field.get(problem);
+  field.set(problem, !field.values.empty() ? 1 - value : value == 0 ? 3 : 2 * value);
+  return problem;
+}
+
+TEST(Fields, TheyFillTheGeometry) {
+  EXPECT_EQ(geometry_fields().size() * sizeof(int32_t), offsetof(mla_geometry, spare));
+  EXPECT_EQ(sizeof(mla_geometry), 128) << "a new field takes spare room";
+}
+
+TEST(Fields, EachTellsProblemsApartAndSurvivesJson) {
+  const Problem plain = gqa_problem();
+  for (const Field& field : all_fields()) {
+    if (!field.is_number()) continue;
+    SCOPED_TRACE(field.name);
+    const Problem other = with_other(field);
+    EXPECT_NE(other, plain);
+    EXPECT_NE(problem_json(other), problem_json(plain));
+    EXPECT_NE(problem_title(other), problem_title(plain));
+    EXPECT_NE(problem_path(other), problem_path(plain));
+    EXPECT_EQ(sort_key(other.geometry) != sort_key(plain.geometry), field.in_geometry());
+    EXPECT_EQ(problem_from_json(parse_json(json_text(problem_json(other)))), other);
+    EXPECT_EQ(field.parse(plain_text(field.to_json(field.get(other)))), field.get(other));
+    EXPECT_THROW(field.check(-1), Error);
+    for (const std::string& synonym : words_in(field.synonyms)) EXPECT_EQ(canonical_key(synonym), field.name);
+  }
+}
+
+TEST(Fields, StoredKeysAreThoseOfTheFirstRelease) {
+  EXPECT_EQ(
+      json_text(problem_json({.sm_scale = 0.5})),
+      R"({"op":"mla","heads":16,"kv_heads":1,"qk_dim":576,"v_dim":512,"q_dtype":"bf16","kv_format":"bf16",)"
+      R"("page_size":64,"window":0,"soft_cap":0.0,"precision":"exact","sm_scale":0.5,"lengths":"uniform",)"
+      R"("batch":1,"kv_len":1,"q_len":1})");
+  EXPECT_EQ(problem_json({}, Detail::kAll).size(), all_fields().size());
+}
+
+TEST(Features, AnOptionGoesOnlyToKernelsThatNameIt) {
+  const Features plain("gqa bf16 q_bf16");
+  EXPECT_EQ(plain.refusal(gqa_problem().geometry), std::nullopt);
+  for (const Field& field : geometry_fields()) {
+    if (field.role != Field::Role::kOption) continue;
+    const mla_geometry geometry = with_other(field).geometry;
+    EXPECT_EQ(plain.refusal(geometry), fmt::format("does not support {}", field.name));
+    EXPECT_EQ(Features(fmt::format("gqa bf16 q_bf16 {}", field.name)).refusal(geometry), std::nullopt);
+  }
+  EXPECT_EQ(plain.refusal(with_other(field_named("kv_format")).geometry), "does not support fp16");
+  EXPECT_EQ(plain.refusal(with_other(field_named("q_dtype")).geometry), "does not support q_fp16");
+  EXPECT_THROW(Features("gqa widnow"), Error);
+}
+
+TEST(Features, AKernelThatNamesNoneIsNotEvenAskedAboutALaterField) {
+  static int questions = 0;
+  const Kernel kernel(
+      {.name = "old",
+       .candidates = [](const mla_config*, int32_t, mla_candidate_sink, void*) { ++questions; },
+       .supports =
+           [](const mla_config*, mla_reason*) {
+             ++questions;
+             return MLA_OK;
+           }},
+      "");
+  const mla_config chunked{.geometry = with_other(field_named("chunk")).geometry};
+  EXPECT_EQ(kernel.propose(chunked, {}, false).refusal, "does not support chunk");
+  EXPECT_EQ(kernel.unsupported(chunked), "does not support chunk");
+  EXPECT_EQ(questions, 0);
+  EXPECT_EQ(kernel.unsupported({.geometry = with_other(field_named("window")).geometry}), std::nullopt);
+}
+
+}  // namespace
+}  // namespace mla
