@@ -33,8 +33,12 @@ MLA_DEVICE uint32_t floats_to_bf16_truncated(Floats2 pair) {
 }
 
 MLA_DEVICE uint32_t floats_to_bf16(float first, float second) {
-  const auto rounded = [](uint32_t bits) { return bits + 0x7FFF + (bits >> 16 & 1); };
-  return permute(rounded(bits_of(first)), rounded(bits_of(second)), kHighHalves);
+  const auto rounded = [](float value) {
+    const uint32_t bits = bits_of(value);
+    // Rounding a NaN up could carry into the sign, and leave a zero.
+    return __builtin_isnan(value) ? 0x7FC00000 : bits + 0x7FFF + (bits >> 16 & 1);
+  };
+  return permute(rounded(first), rounded(second), kHighHalves);
 }
 
 template <bool High>
