@@ -14,12 +14,20 @@ namespace mla {
 namespace {
 
 constexpr std::array kFamilies{
-    cpu::splitk_kernels,         cpu::persistent_kernels,   cpu::bmm_kernels,
+    cpu::splitk_kernels,
+    cpu::persistent_kernels,
+    cpu::bmm_kernels,
 #ifdef MLA_WITH_CUDA
-    fused::splitk_kernels,       fused::persistent_kernels, grouped::splitk_kernels,
-    grouped::persistent_kernels, grouped::verify_kernels,   cublas::bmm_kernels,
+    fused::latent::splitk_kernels,
+    fused::latent::persistent_kernels,
+    gqa::splitk_kernels,
+    gqa::persistent_kernels,
+    gqa::verify_kernels,
+    cublas::bmm_kernels,
 #endif
-    hip::splitk_kernels,         hip::persistent_kernels,   hip::bmm_kernels,
+    hip::splitk_kernels,
+    hip::persistent_kernels,
+    hip::bmm_kernels,
 };
 
 bool is_identifier(const char* text) {

@@ -1,6 +1,6 @@
 #include "dispatch/api/padding.hpp"
 
-#include "kernels/cuda/padding/padding.hpp"
+#include "kernels/cuda/common/padding.hpp"
 #include "kernels/hip/families.hpp"
 
 namespace mla::api {

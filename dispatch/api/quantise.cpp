@@ -2,7 +2,7 @@
 
 #include "dispatch/api/boundary.hpp"
 #include "dispatch/api/checks.hpp"
-#include "kernels/cuda/quantise/quantise.hpp"
+#include "kernels/cuda/common/quantise.hpp"
 #include "kernels/formats/format.hpp"
 #include "kernels/hip/families.hpp"
 #include "spec/names.hpp"

@@ -1,6 +1,6 @@
 #include "device/cuda_check.hpp"
 #include "harness/probes/probes.hpp"
-#include "kernels/cuda/ptx/global.cuh"
+#include "kernels/cuda/common/ptx/global.cuh"
 
 namespace mla {
 namespace {

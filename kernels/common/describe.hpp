@@ -5,7 +5,7 @@
 //   kFlags                  of kernel.h, if any. Every built-in kernel outlives its plan
 //   available(device)       throws if it cannot run there
 //   propose(config, pinned, exhaustive) -> vector<Params>
-//   check(config, params)   throws if unsupported
+//   check(config, params)   throws if unsupported, where the features do not already say so
 //   workspace_size, prepare, plan, run
 #pragma once
 
@@ -104,8 +104,8 @@ class Described {
   }
 
  public:
-  static mla_kernel as(const char* name, const char* source_hash, mla_backend backend, uint32_t flags = 0,
-                       mla_precision precision = MLA_PRECISION_EXACT) {
+  static mla_kernel as(const char* name, const char* source_hash, mla_backend backend, const char* features,
+                       uint32_t flags = 0, mla_precision precision = MLA_PRECISION_EXACT) {
     mla_kernel kernel{};
     kernel.abi_version = MLA_KERNEL_ABI_VERSION;
     kernel.flags = flags | MLA_KERNEL_OUTLIVES_PLAN;
@@ -123,6 +123,7 @@ class Described {
     if constexpr (requires { &Kernel::prepare; }) kernel.prepare = prepare;
     if constexpr (requires { &Kernel::plan; }) kernel.plan = plan;
     kernel.run = run;
+    kernel.features = features;
     return kernel;
   }
 };

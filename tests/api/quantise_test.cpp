@@ -1,4 +1,4 @@
-#include "kernels/cuda/quantise/quantise.hpp"
+#include "kernels/cuda/common/quantise.hpp"
 
 #include <bit>
 

@@ -3,7 +3,7 @@
 #include <map>
 
 #include "device/cuda_check.hpp"
-#include "kernels/cuda/ptx/global.cuh"
+#include "kernels/cuda/common/ptx/global.cuh"
 #include "slowed.hpp"
 
 namespace mla {

@@ -7,8 +7,8 @@
 
 #include "base/random.hpp"
 #include "kernels/common/work_plan.hpp"
-#include "kernels/cuda/fused/own_lanes.hpp"
-#include "kernels/cuda/fused/whole_sequences.hpp"
+#include "kernels/cuda/common/own_lanes.hpp"
+#include "kernels/cuda/common/whole_sequences.hpp"
 
 namespace mla {
 namespace {

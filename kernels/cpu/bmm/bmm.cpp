@@ -150,7 +150,8 @@ struct Bmm {
 }  // namespace
 
 std::vector<mla_kernel> bmm_kernels() {
-  return {Described<Bmm>::as("bmm_openblas", kCpuBmmHash, MLA_BACKEND_CPU, MLA_KERNEL_SIZED_BY_CAPACITY)};
+  return {Described<Bmm>::as("bmm_openblas", kCpuBmmHash, MLA_BACKEND_CPU, MLA_BASIC_FEATURES,
+                             MLA_KERNEL_SIZED_BY_CAPACITY)};
 }
 
 }  // namespace mla::cpu

@@ -68,7 +68,8 @@ struct Persistent {
 }  // namespace
 
 std::vector<mla_kernel> persistent_kernels() {
-  return {Described<Persistent>::as("persistent_cpu", kCpuPersistentHash, MLA_BACKEND_CPU)};
+  return {
+      Described<Persistent>::as("persistent_cpu", kCpuPersistentHash, MLA_BACKEND_CPU, MLA_BASIC_FEATURES)};
 }
 
 }  // namespace mla::cpu

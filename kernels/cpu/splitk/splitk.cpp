@@ -53,10 +53,7 @@ struct SplitK {
     return proposals;
   }
 
-  static void check(const mla_config& config, const Params& /*params*/) {
-    check_geometry(config.geometry);
-    require(!TaskPerHead || config.geometry.op == MLA_OP_GQA, "computes op gqa only");
-  }
+  static void check(const mla_config& config, const Params& /*params*/) { check_geometry(config.geometry); }
 
   static mla_workspace_size workspace_size(const mla_config& config, const Params& params) {
     return {0, attention(config, params, nullptr).scratch_bytes()};
@@ -95,8 +92,9 @@ struct SplitK {
 }  // namespace
 
 std::vector<mla_kernel> splitk_kernels() {
-  return {Described<SplitK<false>>::as("splitk_cpu", kCpuSplitkHash, MLA_BACKEND_CPU),
-          Described<SplitK<true>>::as("verify_cpu", kCpuSplitkHash, MLA_BACKEND_CPU)};
+  constexpr const char* kGqaOnly = "gqa q_bf16 q_fp16 bf16 fp16 fp8 fp8_fnuz mxfp4 int4_fp8 window soft_cap";
+  return {Described<SplitK<false>>::as("splitk_cpu", kCpuSplitkHash, MLA_BACKEND_CPU, MLA_BASIC_FEATURES),
+          Described<SplitK<true>>::as("verify_cpu", kCpuSplitkHash, MLA_BACKEND_CPU, kGqaOnly)};
 }
 
 }  // namespace mla::cpu

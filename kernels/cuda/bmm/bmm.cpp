@@ -30,8 +30,6 @@ struct Bmm : BmmSchedule<Stages> {
   }
 
   static void check(const mla_config& config, const Params& params) {
-    require(config.geometry.kv_format != MLA_KV_FP8_FNUZ && config.geometry.kv_format != MLA_KV_INT4_FP8,
-            "reads bf16, fp16, fp8 and mxfp4 caches only");
     require(config.step.kv_capacity <= kMostCapacity, "takes at most {} tokens a sequence", kMostCapacity);
     BmmSchedule::check(config, params);
   }
@@ -40,7 +38,9 @@ struct Bmm : BmmSchedule<Stages> {
 }  // namespace
 
 std::vector<mla_kernel> bmm_kernels() {
-  return {Described<Bmm>::as("bmm_cublas", kCudaBmmHash, MLA_BACKEND_CUDA, MLA_KERNEL_SIZED_BY_CAPACITY)};
+  return {Described<Bmm>::as("bmm_cublas", kCudaBmmHash, MLA_BACKEND_CUDA,
+                             "mla gqa q_bf16 q_fp16 bf16 fp16 fp8 mxfp4 window soft_cap",
+                             MLA_KERNEL_SIZED_BY_CAPACITY)};
 }
 
 }  // namespace mla::cublas

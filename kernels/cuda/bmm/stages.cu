@@ -3,7 +3,7 @@
 
 #include "device/cuda_check.hpp"
 #include "kernels/cuda/bmm/stages.hpp"
-#include "kernels/cuda/ptx/numbers.cuh"
+#include "kernels/cuda/common/ptx/numbers.cuh"
 
 namespace mla::cublas {
 namespace {

@@ -143,7 +143,8 @@ struct Bmm : BmmSchedule<Stages> {
 }  // namespace
 
 std::vector<mla_kernel> bmm_kernels() {
-  return {Described<Bmm>::as("bmm_rocblas", kHipBmmHash, MLA_BACKEND_HIP, MLA_KERNEL_SIZED_BY_CAPACITY)};
+  return {Described<Bmm>::as("bmm_rocblas", kHipBmmHash, MLA_BACKEND_HIP, MLA_BASIC_FEATURES,
+                             MLA_KERNEL_SIZED_BY_CAPACITY)};
 }
 
 }  // namespace mla::hip

@@ -51,15 +51,6 @@ const Instance* find_instance(const Path& path, const mla_geometry& geometry) {
   return found == kInstances.end() ? nullptr : found;
 }
 
-std::string scope_of(const Path& path) {
-  const std::string fp8 = kKvFormats.of(path.target.fp8);
-  if (path.precision == MLA_PRECISION_FAST) return fmt::format("op mla up to 576/512 on {}", fp8);
-  return fmt::format(
-      "op mla up to 576/512 and op gqa up to 512, on {} or a cache of Q's type; and mla on mxfp4 with a bf16 "
-      "Q",
-      fp8);
-}
-
 void require_forms_of(const Variant& variant, int q_dtype, const Faults& faults) {
   require_forms(faults, {q_dtype == MLA_DTYPE_BF16 ? Form::kFloatToBf16 : Form::kFloatToFp16});
   const bool bf16 = variant.multiplied == Number::kBf16;
@@ -76,6 +67,11 @@ int head_tiles(const mla_config& config) {
 
 }  // namespace
 
+std::string features_of(const Path& path) {
+  return fmt::format("mla q_bf16 q_fp16 window soft_cap {}{}", kKvFormats.of(path.target.fp8),
+                     path.precision == MLA_PRECISION_FAST ? "" : " gqa bf16 fp16 mxfp4");
+}
+
 void check_device(const Path& path, const mla_device_info& device) {
   require(device.index == kEmulatorIndex || device.arch == path.target.arch,
           "needs gfx{}, and this GPU is gfx{}", path.target.arch, device.arch);
@@ -89,7 +85,11 @@ void check_device(const Path& path, const mla_device_info& device) {
 void check_pipeline(const Path& path, const mla_config& config, const Pipeline& /*pipeline*/) {
   const mla_geometry& geometry = config.geometry;
   const Variant* variant = find_variant(path, geometry);
-  if (variant == nullptr) fail(MLA_ERROR_UNSUPPORTED, "computes only {}", scope_of(path));
+  if (variant == nullptr) {
+    fail(MLA_ERROR_UNSUPPORTED,
+         "computes only mla up to 576/512 and gqa up to 512, with a 16-bit cache in Q's type, and mxfp4 only "
+         "for mla on a bf16 Q");
+  }
   require_forms_of(*variant, geometry.q_dtype, self_test_faults(config.device.index, path.target));
   const int64_t rows = int64_t{config.step.batch} * config.step.q_len * geometry.heads;
   require(2 * rows <= kMostGroups, "needs more CTAs than a grid has");  // to merge

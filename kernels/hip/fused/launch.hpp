@@ -65,11 +65,15 @@ class Launch {
   mla_workspace_size size_{};
 };
 
+std::string features_of(const Path& path);
+
 // A family's kernel for each target and precision. `names` are in the order of this list.
 template <template <Path> typename Family>
 std::vector<mla_kernel> describe_paths(const std::array<const char*, 4>& names, const char* source_hash) {
   const auto describe = [&]<Path ThePath>(const char* name) {
-    return Described<Family<ThePath>>::as(name, source_hash, MLA_BACKEND_HIP, 0, ThePath.precision);
+    static const std::string features = features_of(ThePath);
+    return Described<Family<ThePath>>::as(name, source_hash, MLA_BACKEND_HIP, features.c_str(), 0,
+                                          ThePath.precision);
   };
   return {describe.template operator()<Path{kGfx950, MLA_PRECISION_EXACT}>(names[0]),
           describe.template operator()<Path{kGfx950, MLA_PRECISION_FAST}>(names[1]),

@@ -1,0 +1,39 @@
+#pragma once
+
+#include "kernels/common/launch_shape.hpp"
+#include "kernels/cuda/common/partial_store.hpp"
+
+namespace mla::fused {
+
+// Also loads the kernel, which must not happen during a graph's capture.
+void allow_shared_memory(const void* function, int64_t bytes);
+
+// With even splits the host knows which CTA gets which, so a CTA can fetch its pages and its Q while it reads
+// its plan.
+Guess guess_for(const mla_config& config, int even_splits, const mla_sequences& sequences);
+
+// Sets what the MLA and the GQA kernel's arguments both have.
+template <typename Args>
+void describe_call(Args& args, const mla_config& config, const LaunchShape& shape, const PartialStore& store,
+                   int stages, const mla_sequences& sequences, const mla_tensors& tensors) {
+  const mla_geometry& geometry = config.geometry;
+  args.sequences = sequences;
+  args.tensors = tensors;
+  args.guess = guess_for(config, shape.even_splits, sequences);
+  args.partials = store.partials();
+  args.page_size = Divisor::of(geometry.page_size);
+  args.heads = Divisor::of(geometry.heads);
+  args.batch = config.step.batch;
+  args.q_len = config.step.q_len;
+  args.window = geometry.window;
+  args.soft_cap = geometry.soft_cap;
+  args.q_is_bf16 = geometry.q_dtype == MLA_DTYPE_BF16 ? 1 : 0;
+  args.kv_format = geometry.kv_format;
+  args.stages = stages;
+}
+
+// `early` lets the launch overlap the previous kernel's end; the kernel must call follow_previous_kernel().
+void enqueue(const void* function, int ctas, int threads, int shared_bytes, bool early, void* arguments,
+             void* stream);
+
+}  // namespace mla::fused

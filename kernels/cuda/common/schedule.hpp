@@ -1,0 +1,50 @@
+// What the arguments of the MLA and the GQA kernel have in common.
+#pragma once
+
+#include <vector_types.h>
+
+#include "kernels/common/segment.hpp"
+
+namespace mla::fused {
+
+inline constexpr int kPanelColumns = 64;
+inline constexpr int kMaxStages = 8;
+inline constexpr int kMergeThreads = 256;
+
+// Who does what. CTA i works on tile i % row_tiles of the query rows, in lane i / row_tiles, and that entry
+// of the plan is its first segment.
+struct Schedule {
+  Segment* plan;
+  Divisor row_tiles;
+  int32_t entries;
+};
+
+// A plan is followed by room for a copy (plan_check.cuh), and then by the sequences that it was made for.
+MLA_PORTABLE Sequence* planned_sequences(Segment* plan, int entries) {
+  return reinterpret_cast<Sequence*>(plan + int64_t{2} * entries);
+}
+
+inline size_t plan_bytes(size_t entries, size_t batch) {
+  return 2 * entries * sizeof(Segment) + batch * sizeof(Sequence);
+}
+
+// That lane i starts at token begin + (i % splits) x split_tokens of sequence i / splits. It only steers
+// prefetches.
+struct Guess {
+  Divisor splits;  // its value is 0 where there is no guess
+  int32_t begin;
+  int32_t split_tokens;
+  int32_t pages;  // entries that every row of a block table has
+};
+
+// Where the splits of a sequence leave their results. A slot has a unit for each row and panel of the output:
+// 64 normalised values as partial_coding.cuh describes, and their log-sum-exp in base 2.
+struct Partials {
+  uint4* packets;
+  uint32_t* lses;
+  uint32_t* meetings;  // null where a second kernel merges; see rendezvous.cuh
+  int32_t rows;
+  int32_t panels;
+};
+
+}  // namespace mla::fused

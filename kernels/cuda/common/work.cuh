@@ -1,0 +1,83 @@
+// A CTA's walk over its segments. Each role of the CTA walks on its own.
+//
+// `Args` are the MLA or the GQA kernel's arguments, each with its own row_tile_of() and query_row().
+#pragma once
+
+#include "kernels/common/padding.hpp"
+#include "kernels/cuda/common/ptx/global.cuh"
+#include "kernels/cuda/common/ptx/shared.cuh"
+#include "kernels/cuda/common/schedule.hpp"
+
+namespace mla::fused {
+
+template <typename Args>
+__device__ __forceinline__ int cta_lane(const Args& args) {
+  return args.schedule.row_tiles.quotient(blockIdx.x);
+}
+
+template <typename Args>
+__device__ __forceinline__ int cta_row_tile(const Args& args) {
+  return blockIdx.x - cta_lane(args) * args.schedule.row_tiles.value;
+}
+
+// The query rows of a sequence that this CTA serves.
+struct RowTile {
+  int first;
+  int count;
+};
+
+struct QueryRow {
+  int query;
+  int head;
+};
+
+inline constexpr int kPlanCheckBarrier = 4;
+
+// For the role that has checked the plan (plan_check.cuh). `index` is for a body that cannot spare the
+// registers for the segment, and reads it again.
+template <typename Args, typename Body>
+__device__ __forceinline__ void for_each_segment(const Args& args, int index, Body&& body) {
+  do {
+    const Segment segment = args.schedule.plan[index];
+    const RowTile rows = row_tile_of(args, segment.sequence);
+    if (segment.exists() && rows.count > 0) body(segment, rows, index);
+    index = segment.next;
+  } while (index != 0);
+}
+
+// For the other roles, which start at the CTA's lane. They wait for the kernel before within the loop, so
+// that what the compiler moves out of it is done by then; and for the check once they have asked for their
+// entry. Returns the last entry.
+template <typename Args, typename FirstReads, typename Body>
+__device__ __forceinline__ int for_each_segment(const Args& args, int index, FirstReads&& first_reads,
+                                                Body&& body) {
+  for (;;) {
+    const bool starting = index == cta_lane(args);
+    if (starting) {
+      ptx::follow_previous_kernel();
+      first_reads();
+    }
+    const Segment segment = args.schedule.plan[index];
+    if (starting && __any_sync(ptx::kAllLanes, ptx::any_of_threads<kPlanCheckBarrier>(blockDim.x, false))) {
+      ptx::sync_threads<kPlanCheckBarrier>(blockDim.x);
+      index += args.schedule.entries;
+      continue;
+    }
+    const RowTile rows = row_tile_of(args, segment.sequence);
+    if (segment.exists() && rows.count > 0) body(segment, rows, index);
+    if (segment.next == 0) return index;
+    index = segment.next;
+  }
+}
+
+// By the first `Threads` threads of every CTA.
+template <int Threads, typename Args>
+__device__ __forceinline__ void clear_padding(const Args& args, int v_dim) {
+  if (args.tensors.rows == 0) return;
+  constexpr int kWarps = Threads / 32;
+  Padding::of(args.sequences, args.tensors, args.batch, args.q_len, args.heads.value, v_dim)
+      .clear(blockIdx.x * kWarps + threadIdx.x / 32, gridDim.x * kWarps, threadIdx.x % 32, 32);
+  __syncwarp();
+}
+
+}  // namespace mla::fused

@@ -1,8 +1,0 @@
-#include "kernels/cuda/fused/attention.cuh"
-#include "kernels/cuda/fused/cache_fp8.cuh"
-
-namespace mla::fused {
-
-std::vector<Variant> hopper_fp8_fast() { return hopper_variants<Fp8QueryCache>(); }
-
-}  // namespace mla::fused

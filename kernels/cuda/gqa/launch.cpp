@@ -1,0 +1,93 @@
+#include "kernels/cuda/gqa/launch.hpp"
+
+#include <algorithm>
+#include <bit>
+
+#include "kernels/cuda/common/enqueue.hpp"
+
+namespace mla::gqa {
+namespace {
+
+Layout layout_of(const Pipeline& pipeline) {
+  const auto log2 = [](int power) { return std::countr_zero(static_cast<uint32_t>(power)); };
+  const int groups = pipeline.rows / kWarpRows;
+  return {log2(pipeline.heads), log2(groups), log2(pipeline.warps / groups / pipeline.heads),
+          log2(pipeline.tokens)};
+}
+
+}  // namespace
+
+const std::vector<Variant>& all_variants() {
+  static const std::vector<Variant> variants = [] {
+    std::vector<Variant> all;
+    for (const auto& list : {hopper_half, hopper_quantised, ampere_half, ampere_quantised})
+      std::ranges::copy(list(), std::back_inserter(all));
+    return all;
+  }();
+  return variants;
+}
+
+const Variant* find_variant(Path path, const mla_geometry& geometry) {
+  const auto found = std::ranges::find_if(all_variants(), [&](const Variant& variant) {
+    return variant.path == path && variant.kv_format == geometry.kv_format &&
+           variant.dim == geometry.qk_dim && variant.dim == geometry.v_dim;
+  });
+  return found == all_variants().end() ? nullptr : &*found;
+}
+
+void Launch::prepare(Path path, const mla_device_info& device) {
+  const CurrentGpu gpu(device.index);
+  fused::load_planners();
+  for (const Variant& variant : all_variants()) {
+    if (variant.path != path) continue;
+    fused::allow_shared_memory(variant.function, fused::shared_limit_bytes(path, device));
+    fused::allow_shared_memory(merge_kernel(variant.dim), 0);
+  }
+}
+
+Launch::Launch(Path path, const mla_config& config, const Pipeline& pipeline, const LaunchShape& shape,
+               const mla_workspace& workspace)
+    : config_(config),
+      variant_(*find_variant(path, config.geometry)),
+      pipeline_(pipeline),
+      shape_(shape),
+      row_tiles_(row_tiles(config, pipeline)) {
+  Arena state(workspace.state);
+  Arena scratch(workspace.scratch);
+  plan_ = reinterpret_cast<Segment*>(
+      state.take<std::byte>(fused::plan_bytes(shape.plan_entries, config.step.batch)));
+  if (lanes_per_cta(pipeline) > 1) queues_ = state.take<uint32_t>(row_tiles_);
+  store_ = fused::PartialStore(pipeline.heads * pipeline.rows, variant_.dim,
+                               int64_t{shape.slots} * row_tiles_, pipeline.merge, state, scratch);
+  size_ = {state.used_bytes(), scratch.used_bytes()};
+}
+
+void Launch::reset_state(void* stream) const {
+  store_.vacate_mailboxes(stream);
+  if (queues_ == nullptr) return;
+  check_cuda(cudaMemsetAsync(queues_, 0, row_tiles_ * sizeof(uint32_t), static_cast<cudaStream_t>(stream)),
+             "clearing the queues");
+}
+
+void Launch::run(const mla_sequences& sequences, const mla_tensors& tensors, void* stream) const {
+  const mla_geometry& geometry = config_.geometry;
+  Arguments arguments{.schedule = {plan_, Divisor::of(row_tiles_), shape_.plan_entries},
+                      .queues = queues_,
+                      .lanes = shape_.lanes,
+                      .starting_lanes = shape_.lanes / lanes_per_cta(pipeline_),
+                      .layout = layout_of(pipeline_),
+                      .group = Divisor::of(group_size(geometry)),
+                      .head_tiles = Divisor::of(head_tiles(config_, pipeline_)),
+                      .prefetch = pipeline_.prefetch,
+                      .in_bulk = pipeline_.loader == fused::kTma ? 1 : 0};
+  fused::describe_call(arguments, config_, shape_, store_, pipeline_.stages, sequences, tensors);
+  const bool early = variant_.path != Path::kAmpere;
+  fused::enqueue(variant_.function, arguments.starting_lanes * row_tiles_,
+                 kLoadThreads + 32 * pipeline_.warps, shared_bytes(variant_, pipeline_), early, &arguments,
+                 stream);
+  if (store_.needs_second_kernel())
+    fused::enqueue(merge_kernel(variant_.dim), shape_.lanes * row_tiles_, fused::kMergeThreads, 0, early,
+                   &arguments, stream);
+}
+
+}  // namespace mla::gqa

@@ -1,0 +1,154 @@
+// The warpgroup that fills the ring of tiles.
+//
+// A lane finds one row of a tile through the page table, a tile ahead of its use. Its warp then copies the
+// rows of its lanes, with neighbouring heads one after another as they lie in memory. Tokens past a segment's
+// end become zeros, since their slots may hold NaN. On Hopper a whole tile may go by TMA instead, a row at a
+// time.
+#pragma once
+
+#include "kernels/cuda/common/page_list.cuh"
+#include "kernels/cuda/common/start.cuh"
+#include "kernels/cuda/gqa/queue.cuh"
+
+namespace mla::gqa {
+
+template <typename S>
+class LoadWarps {
+  static constexpr int kSettlingThread = kLoadThreads - 1;
+  static constexpr int kTableLeadTiles = 4;
+  static constexpr int kLineBytes = 128;
+
+ public:
+  __device__ LoadWarps(const Arguments& args, Shared& shared, int thread)
+      : args_(args),
+        shared_(shared),
+        lane_(thread % 32),
+        warp_rows_(args.layout.tile_rows() / (kLoadThreads / 32)),
+        policy_(ptx::l2_policy(args.head_tiles.value == 1)) {
+    const Layout& layout = args.layout;
+    const int row = thread / 32 * warp_rows_ + (lane_ & (warp_rows_ - 1));
+    token_ = row >> layout.heads_log2;
+    const int head = row - (token_ << layout.heads_log2);
+    kv_head_ = first_kv_head(args) + head;
+    tile_row_ = (head << layout.tokens_log2) + token_;
+  }
+
+  __device__ void run() {
+    // The table would otherwise be read only after the plan has come.
+    const uint32_t* guess = fused::guessed_entry(args_, 2 * threadIdx.x);
+    ptx::keep_value(reinterpret_cast<uintptr_t>(guess) ^ tile_row_ ^ kv_head_, args_.stages < 0);
+    uint32_t touched = 0;
+    const auto touch = [&] { touched = *guess; };
+    int jobs = 0;
+    for_each_queued_segment<true>(args_, shared_, fused::cta_lane(args_), touch,
+                                  [&](const Segment& segment, RowTile rows) {
+                                    if (segment.splits > 1 && args_.partials.meetings != nullptr) {
+                                      if (threadIdx.x == kSettlingThread)
+                                        shared_.agenda.jobs[jobs] = fused::MergeJob(segment, rows);
+                                      ++jobs;
+                                    }
+                                    if (segment.token_begin < segment.token_end) load_segment(segment);
+                                  });
+    ptx::keep_value(touched, args_.stages < 0);
+    if (threadIdx.x == kSettlingThread) shared_.agenda.settle(args_, jobs);
+    __syncwarp();
+    fused::clear_padding<kLoadThreads>(args_, S::kDim);
+  }
+
+ private:
+  __device__ void load_segment(const Segment& segment) {
+    pages_.open(args_.sequences, segment.sequence.index);
+    end_ = segment.token_end;
+    const int tokens = 1 << args_.layout.tokens_log2;
+    const int lead = args_.prefetch * tokens;
+    Slot next = slot_of(segment.token_begin + token_);
+    Slot distant = lead > 0 ? slot_of(segment.token_begin + token_ + lead) : Slot{};
+#pragma unroll 1
+    for (int token = segment.token_begin + token_; token - token_ < end_; token += tokens) {
+      const Slot slot = next;
+      next = slot_of(token + tokens);
+      load_tile(slot, token < end_, args_.in_bulk && token - token_ + tokens <= end_);
+      ptx::prefetch_to_l1(pages_.entry_of(args_, min(token + lead + kTableLeadTiles * tokens, end_ - 1)));
+      if (lead == 0) continue;
+      if (token + lead < end_ && lane_ < warp_rows_) {
+        prefetch_row<S::kKeyBytes>(slot_address(args_.tensors.k, distant, kv_head_));
+        prefetch_row<S::kValueBytes>(slot_address(args_.tensors.v, distant, kv_head_));
+      }
+      distant = slot_of(token + lead + tokens);
+    }
+  }
+
+  // Past the end it is the last token's.
+  __device__ Slot slot_of(int token) const { return pages_.slot_of(args_, min(token, end_ - 1)); }
+
+  __device__ void load_tile(Slot slot, bool present, bool in_bulk) {
+    const typename S::Tile tile(shared_, args_.layout, stage_.index);
+    const uint8_t* key = slot_address(args_.tensors.k, slot, kv_head_);
+    const uint8_t* value = slot_address(args_.tensors.v, slot, kv_head_);
+    shared_.tile_empty[stage_.index].wait(stage_.parity ^ 1);
+    __syncwarp();
+    if (S::Cache::kTokenScales && lane_ < warp_rows_) {
+      const uint32_t scales = tile.scales + tile_row_ * 2 * sizeof(float);
+      ptx::copy_4_async(scales, slot_address(args_.tensors.k_scale, slot, kv_head_), present ? 4 : 0);
+      ptx::copy_4_async(scales + sizeof(float), slot_address(args_.tensors.v_scale, slot, kv_head_),
+                        present ? 4 : 0);
+    }
+    ptx::PhaseBarrier& full = shared_.tile_full[stage_.index];
+    if (!S::kHopper || !in_bulk) {
+      const int place = 2 * tile_row_ + present;
+      copy_rows<S::kKeyBytes>(tile.keys, key, place);
+      copy_rows<S::kValueBytes>(tile.values, value, place);
+    } else if constexpr (S::kHopper) {
+      if (lane_ < warp_rows_) {
+        full.expect_bytes(S::kKeyBytes + S::kValueBytes);
+        ptx::copy_bulk_async(tile.keys + tile_row_ * S::kKeyStride, key, S::kKeyBytes, full.address(),
+                             policy_);
+        ptx::copy_bulk_async(tile.values + tile_row_ * S::kValueStride, value, S::kValueBytes, full.address(),
+                             policy_);
+      }
+      __syncwarp();
+    }
+    full.arrive_after_copies();
+    stage_.advance(args_.stages);
+  }
+
+  // A place is twice a row of the tile, plus whether its token is present.
+  template <int RowBytes>
+  __device__ void copy_rows(uint32_t rows, const uint8_t* own_source, int own_place) const {
+    constexpr int kRowLanes = lesser(RowBytes / 16, 32);
+    const int offset = lane_ % kRowLanes * 16;
+#pragma unroll 4
+    for (int first = 0; first < warp_rows_; first += 32 / kRowLanes) {
+      const int owner = first + lane_ / kRowLanes;
+      const auto* source = reinterpret_cast<const uint8_t*>(
+          __shfl_sync(ptx::kAllLanes, reinterpret_cast<uintptr_t>(own_source), owner));
+      const int place = __shfl_sync(ptx::kAllLanes, own_place, owner);
+      if (kRowLanes < 8 && owner >= warp_rows_) continue;
+#pragma unroll
+      for (int byte = 0; byte < RowBytes; byte += 16 * kRowLanes) {
+        ptx::copy_16_async(rows + (place >> 1) * (RowBytes + kPadBytes) + offset + byte,
+                           source + offset + byte, (place & 1) * 16, policy_);
+      }
+    }
+  }
+
+  template <int RowBytes>
+  __device__ static void prefetch_row(const uint8_t* row) {
+#pragma unroll
+    for (int byte = 0; byte < RowBytes; byte += kLineBytes) ptx::prefetch_to_l2(row + byte);
+  }
+
+  const Arguments& args_;
+  Shared& shared_;
+  int lane_;
+  int warp_rows_;
+  uint64_t policy_;
+  int token_;  // this lane's, within a tile
+  int kv_head_;
+  int tile_row_;
+  ptx::RingCursor stage_;
+  fused::PageList pages_;
+  int end_ = 0;
+};
+
+}  // namespace mla::gqa

@@ -1,0 +1,88 @@
+// The compile-time shape of one GQA kernel, and its shared memory.
+#pragma once
+
+#include "kernels/cuda/common/merge.cuh"
+#include "kernels/cuda/gqa/caches.cuh"
+#include "kernels/cuda/gqa/rows.cuh"
+#include "kernels/cuda/gqa/variant.hpp"
+
+namespace mla::gqa {
+
+// The next lane for a CTA, handed from the thread that took it off the queue to all others.
+struct Ticket {
+  ptx::PhaseBarrier full;
+  ptx::PhaseBarrier empty;
+  int first_entry;  // of the plan, or -1 if no lane is left
+};
+
+// The compute warps' results follow it, and then the stages.
+struct alignas(128) Shared {
+  static constexpr int kTickets = 2;
+
+  ptx::PhaseBarrier tile_full[fused::kMaxStages];
+  ptx::PhaseBarrier tile_empty[fused::kMaxStages];
+  ptx::PhaseBarrier results_out;
+  Ticket tickets[kTickets];
+  fused::MergeAgenda agenda;
+  float lses[kMostComputeWarps][kWarpRows];
+
+  // By one warp. Every thread arrives for itself, which lets racecheck see the order.
+  __device__ void init_barriers(int lane, int compute_threads) {
+    if (lane < fused::kMaxStages) {
+      tile_full[lane].init(kLoadThreads);
+      tile_empty[lane].init(compute_threads);
+    }
+    if (lane < kTickets) {
+      tickets[lane].full.init(1);
+      tickets[lane].empty.init(kLoadThreads + compute_threads);
+    }
+    if (lane == 0) {
+      results_out.init(compute_threads);
+      agenda.settled.init(1);
+    }
+    ptx::publish_to_async_proxy();
+  }
+};
+
+template <Path ThePath, typename CacheType, int Dim>
+struct Shape {
+  using Cache = CacheType;
+  static constexpr bool kHopper = ThePath == Path::kHopper;
+  static constexpr int kDim = Dim;
+  static constexpr int kPanels = Dim / fused::kPanelColumns;
+  static constexpr int kKeyBytes = Dim * Cache::Keys::kBits / 8;
+  static constexpr int kValueBytes = Dim * Cache::Values::kBits / 8;
+  static constexpr int kKeyStride = kKeyBytes + kPadBytes;
+  static constexpr int kValueStride = kValueBytes + kPadBytes;
+  static constexpr int kTileRowBytes =
+      kKeyStride + kValueStride + (Cache::kTokenScales ? 2 * sizeof(float) : 0);
+  static constexpr int kResultStride = 2 * Dim + kPadBytes;
+
+  // Q and the output take 3/8 of a register for each column.
+  static constexpr int kMostWarps = Dim > 256 ? 4 : kMostComputeWarps;
+  // A bound of 512 threads keeps to 128 registers, with which two CTAs of four compute warps share an SM.
+  static constexpr int kThreadBound = Dim <= 128 ? 512 : kLoadThreads + 32 * kMostWarps;
+
+  __device__ static uint32_t result_address(const Shared& shared, int warp, int row) {
+    return ptx::shared_address(&shared) + sizeof(Shared) + (warp * kWarpRows + row) * kResultStride;
+  }
+
+  // It lies in the row's padding.
+  __device__ static fused::Range& result_range(const Shared& shared, int warp, int row) {
+    return ptx::shared_at<fused::Range>(result_address(shared, warp, row) + 2 * Dim);
+  }
+
+  // Row head x tokens + token of each array belongs to that head and token.
+  struct Tile {
+    uint32_t keys;
+    uint32_t values;
+    uint32_t scales;  // K's and V's in turn
+
+    __device__ Tile(const Shared& shared, const Layout& layout, int stage)
+        : keys(result_address(shared, layout.warps(), 0) + stage * layout.tile_rows() * kTileRowBytes),
+          values(keys + layout.tile_rows() * kKeyStride),
+          scales(values + layout.tile_rows() * kValueStride) {}
+  };
+};
+
+}  // namespace mla::gqa

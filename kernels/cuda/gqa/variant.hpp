@@ -1,0 +1,38 @@
+// The compiled forms of the GQA kernel, as the host sees them.
+#pragma once
+
+#include <vector>
+
+#include "kernels/cuda/common/path.hpp"
+
+namespace mla::gqa {
+
+using fused::Path;
+
+inline constexpr const char* kFeatures = "gqa q_bf16 q_fp16 bf16 fp16 fp8 int4_fp8 window soft_cap";
+
+struct Variant {
+  const void* function;
+  Path path;
+  mla_kv_format kv_format;
+  int dim;
+  int most_warps;
+  int thread_bound;  // an SM has the registers for this many threads
+  // Shared memory: for the CTA, for each compute warp, and for each token and head of each stage.
+  int fixed_bytes;
+  int warp_bytes;
+  int tile_row_bytes;
+};
+
+const std::vector<Variant>& all_variants();
+const Variant* find_variant(Path path, const mla_geometry& geometry);  // null if there is none
+
+// One for each file in instances/.
+std::vector<Variant> ampere_half();
+std::vector<Variant> ampere_quantised();
+std::vector<Variant> hopper_half();
+std::vector<Variant> hopper_quantised();
+
+const void* merge_kernel(int dim);
+
+}  // namespace mla::gqa

@@ -1,0 +1,31 @@
+// What the host gives to the MLA kernel.
+#pragma once
+
+#include <cuda.h>
+
+#include "kernels/cuda/common/schedule.hpp"
+
+namespace mla::fused::latent {
+
+struct Arguments {
+  CUtensorMap cache_map;  // [pages, page_size, qk_dim]
+  mla_sequences sequences;
+  Schedule schedule;
+  Guess guess;
+  Partials partials;
+  const uint8_t* query_codes;  // precision fast: Q as dense fp8, or null to quantise it here
+  const float* query_scale;
+  Divisor page_size;
+  Divisor heads;
+  int32_t batch;
+  int32_t q_len;
+  int32_t window;
+  float soft_cap;
+  int32_t q_is_bf16;
+  int32_t kv_format;
+  int32_t stages;
+  int32_t box_tokens;   // of a TMA copy; 0 loads with cp.async
+  mla_tensors tensors;  // last, since its spare room is never read
+};
+
+}  // namespace mla::fused::latent

@@ -1,0 +1,104 @@
+// The fused decode kernel behind `splitk` and `persistent`, on Hopper and on Ampere.
+//
+// Tokens are the rows of both products, S' = K Q' and O' = V' P', and query rows are their columns. So 16
+// heads cost 16 columns and not a padded tile of 64, and the cache is the operand that comes from registers,
+// where it can be decoded. A CTA has three roles, joined by rings in shared memory:
+//
+//   load warps (4)          copy tiles of encoded tokens, and arrange the merge
+//   score warps (4 or 8)    convert Q, multiply, and send softmax weights
+//   value warps (4 or 8)    accumulate 64 output columns each, and write the result
+//
+// The shape says which of them then merge the splits.
+#pragma once
+
+#include "kernels/cuda/common/ptx/wgmma.cuh"
+#include "kernels/cuda/mla/load_warps.cuh"
+#include "kernels/cuda/mla/score_warps.cuh"
+#include "kernels/cuda/mla/start.cuh"
+#include "kernels/cuda/mla/value_warps.cuh"
+#include "kernels/cuda/mla/variant.hpp"
+
+namespace mla::fused::latent {
+
+template <typename S, typename Score, typename Value>
+__global__ void __launch_bounds__(S::kThreads, 1) attend(const __grid_constant__ Arguments args) {
+  extern __shared__ __align__(1024) uint8_t memory[];
+  auto& shared = *reinterpret_cast<typename S::Shared*>(memory);
+  start_cta(args, shared);
+
+  // The shuffle tells the compiler that a warp takes one branch, which wgmma needs.
+  const int group = __shfl_sync(ptx::kAllLanes, threadIdx.x / kGroupThreads, 0);
+  constexpr int kMergingThreads = (S::kMergers == Mergers::kScoreAndValueWarps ? 2 : 1) * S::kValueThreads;
+  const auto merge = [&](int thread, auto&& await) {
+    constexpr int kRowsEach = S::kRows * S::kValueThreads / kMergingThreads;
+    shared.agenda.template merge_all<kMergingThreads, S::kVDim / kPanelColumns, kRowsEach>(
+        args, thread, {S::Cache::kFormat, cache_scale(S::Cache::kFormat, args.tensors)}, await);
+  };
+  // A role that does not merge returns, or the compiler would fit the merge into its registers.
+  if (group == 0) {
+    ptx::set_registers<S::kLoadRegisters, S::kLaunchRegisters>();
+    LoadWarps<S>(args, shared, threadIdx.x).run();
+    ptx::wait_for_copies();
+    if constexpr (S::kMergers == Mergers::kScoreAndValueWarps) return;
+  } else if (group <= S::kScoreThreads / kGroupThreads) {
+    ptx::set_registers<S::kScoreRegisters, S::kLaunchRegisters>();
+    Score(args, shared, threadIdx.x - kGroupThreads).run(group == 2);
+  } else {
+    ptx::set_registers<S::kValueRegisters, S::kLaunchRegisters>();
+    const int thread = threadIdx.x - kGroupThreads - S::kScoreThreads;
+    Value(args, shared, thread).run();
+    if constexpr (S::kMergers == Mergers::kValueWarps) {
+      merge(thread, [] {});
+    } else {
+      shared.results_out.arrive();
+      if constexpr (S::kMergers == Mergers::kFirstFree) return;
+    }
+  }
+  // Polling before this CTA's own result is out would only take bandwidth from the others.
+  if constexpr (S::kMergers == Mergers::kFirstFree) {
+    const int thread = group == 0 ? threadIdx.x + kGroupThreads : threadIdx.x - 2 * kGroupThreads;
+    if ((group == 0 || group == 2) && thread < S::kValueThreads)
+      merge(thread, [&] { shared.results_out.wait(0); });
+  } else if constexpr (S::kMergers == Mergers::kScoreAndValueWarps) {
+    const int thread = threadIdx.x - (S::kThreads - kMergingThreads);
+    if (thread >= 0) merge(thread, [&] { shared.results_out.wait(0); });
+  }
+}
+
+template <typename S, typename Score = ScoreWarps<S>, typename Value = ValueWarps<S>>
+Variant variant_of() {
+  constexpr bool kFast = S::Cache::kKeyType == ptx::Element::kFp8;
+  return {.function = reinterpret_cast<const void*>(attend<S, Score, Value>),
+          .path = kFast                ? Path::kHopperFast
+                  : S::Engine::kHopper ? Path::kHopper
+                                       : Path::kAmpere,
+          .kv_format = S::Cache::kFormat,
+          .qk_dim = S::kQkDim,
+          .v_dim = S::kVDim,
+          .rows = S::kRows,
+          .threads = S::kThreads,
+          .computes_in_bf16 = S::kBf16,
+          .fixed_bytes = sizeof(typename S::Shared),
+          .stage_bytes = S::Tile::kBytes};
+}
+
+// 16-bit caches get their 64 rows from wide/.
+template <typename Cache>
+std::vector<Variant> hopper_variants() {
+  using Engine = ptx::WarpgroupEngine;
+  std::vector variants{
+      variant_of<Shape<Engine, Cache, 576, 512, 16>>(), variant_of<Shape<Engine, Cache, 576, 512, 32>>(),
+      variant_of<Shape<Engine, Cache, 288, 256, 16>>(), variant_of<Shape<Engine, Cache, 288, 256, 32>>()};
+  if constexpr (Cache::kBits < 16) variants.push_back(variant_of<Shape<Engine, Cache, 576, 512, 64>>());
+  return variants;
+}
+
+// Two stages of 16-bit tokens fit 99 KiB only at 32 tokens a tile.
+template <typename Cache>
+std::vector<Variant> ampere_variants() {
+  using Engine = ptx::WarpEngine;
+  return {variant_of<Shape<Engine, Cache, 576, 512, 16, Cache::kBits == 16 ? 32 : 64>>(),
+          variant_of<Shape<Engine, Cache, 288, 256, 16>>()};
+}
+
+}  // namespace mla::fused::latent

@@ -1,0 +1,79 @@
+#include "kernels/cuda/mla/launch.hpp"
+
+#include "device/cuda_check.hpp"
+#include "kernels/cuda/common/enqueue.hpp"
+#include "kernels/cuda/common/quantise.hpp"
+#include "kernels/cuda/mla/tensor_map.hpp"
+
+namespace mla::fused::latent {
+
+void Launch::prepare(Path path, const mla_device_info& device) {
+  const CurrentGpu gpu(device.index);
+  for (const Variant& variant : all_variants()) {
+    if (variant.path == path) allow_shared_memory(variant.function, shared_limit_bytes(path, device));
+  }
+  for (const int v_dim : {256, 512}) allow_shared_memory(merge_kernel(v_dim), 0);
+  load_planners();
+  if (path != Path::kAmpere) load_tensor_map_encoder();
+  if (path == Path::kHopperFast) gpu_quantise::load();
+}
+
+Launch::Launch(Path path, const mla_config& config, const Pipeline& pipeline, const LaunchShape& shape,
+               const mla_workspace& workspace)
+    : config_(config),
+      variant_(*find_variant(path, config.geometry, pipeline.rows)),
+      pipeline_(pipeline),
+      shape_(shape) {
+  Arena state(workspace.state);
+  Arena scratch(workspace.scratch);
+  plan_ =
+      reinterpret_cast<Segment*>(state.take<std::byte>(plan_bytes(shape.plan_entries, config.step.batch)));
+  store_ = PartialStore(variant_.rows, variant_.v_dim, int64_t{shape.slots} * row_tiles(config, pipeline),
+                        pipeline.merge, state, scratch);
+  if (pipeline.quantiser != kInKernel) {
+    const mla_geometry& geometry = config.geometry;
+    query_codes_ = scratch.take<uint8_t>(size_t{1} * config.step.batch * config.step.q_len * geometry.heads *
+                                         geometry.qk_dim);
+    query_scale_ = scratch.take<float>(1);
+    quantiser_scratch_ = scratch.take<std::byte>(gpu_quantise::scratch_bytes());
+  }
+  size_ = {state.used_bytes(), scratch.used_bytes()};
+}
+
+void Launch::plan(const EvenSplits& shape, const mla_sequences& sequences, void* stream) const {
+  store_.vacate_mailboxes(stream);
+  enqueue_plan(shape, sequences, plan_, stream);
+}
+
+void Launch::plan(PlanShape shape, const mla_sequences& sequences, void* stream) const {
+  shape.segment_tiles = variant_.rows == 64 ? 4 : 2;  // the fastest of 1 to 6 on an H100
+  store_.vacate_mailboxes(stream);
+  enqueue_plan(shape, sequences, plan_, stream);
+}
+
+void Launch::run(const mla_sequences& sequences, const mla_tensors& tensors, void* stream) const {
+  const mla_geometry& geometry = config_.geometry;
+  const Schedule schedule{plan_, Divisor::of(row_tiles(config_, pipeline_)), shape_.plan_entries};
+  const int box_tokens = pipeline_.loader == kTma ? box_tokens_for(geometry.page_size) : 0;
+  Arguments arguments{.cache_map = box_tokens > 0 ? map_cache(config_, tensors.k, box_tokens) : CUtensorMap{},
+                      .schedule = schedule,
+                      .query_codes = query_codes_,
+                      .query_scale = query_scale_,
+                      .box_tokens = box_tokens};
+  describe_call(arguments, config_, shape_, store_, pipeline_.stages, sequences, tensors);
+  if (pipeline_.quantiser != kInKernel) {
+    const auto passes =
+        pipeline_.quantiser == kOneBlock ? gpu_quantise::Passes::kOneBlock : gpu_quantise::Passes::kTwo;
+    gpu_quantise::enqueue_query_to_fp8(geometry, config_.step, sequences, tensors, passes, query_codes_,
+                                       query_scale_, quantiser_scratch_, stream);
+  }
+  const int ctas = shape_.lanes * schedule.row_tiles.value;
+  const int shared_bytes = variant_.fixed_bytes + pipeline_.stages * variant_.stage_bytes;
+  const bool early = variant_.path != Path::kAmpere;
+  enqueue(variant_.function, ctas, variant_.threads, shared_bytes, early, &arguments, stream);
+  if (store_.needs_second_kernel()) {
+    enqueue(merge_kernel(variant_.v_dim), ctas, kMergeThreads, 0, early, &arguments, stream);
+  }
+}
+
+}  // namespace mla::fused::latent

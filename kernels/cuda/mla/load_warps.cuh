@@ -1,0 +1,168 @@
+// The warpgroup that fills the ring of tiles.
+//
+// cp.async serves any page size and any stride, and writes zeros for the tokens past a segment's end, whose
+// slots may hold NaN. TMA takes over for whole tiles where the pages allow it and the tuner asks for it.
+#pragma once
+
+#include "kernels/cuda/common/page_list.cuh"
+#include "kernels/cuda/mla/block_scales.cuh"
+#include "kernels/cuda/mla/shape.cuh"
+#include "kernels/cuda/mla/start.cuh"
+
+namespace mla::fused::latent {
+
+template <typename S>
+class LoadWarps {
+  using Tile = typename S::Tile;
+  static constexpr int kRowLanes = 8;
+  static constexpr int kRowsAtOnce = kGroupThreads / kRowLanes;
+  static constexpr int kRowsEach = S::kTokens / kRowsAtOnce;
+  static constexpr int kSettlingThread = kGroupThreads - 1;  // in the warp with the fewest TMA boxes
+  static constexpr int kTableLeadTokens = 4 * S::kTokens;
+
+ public:
+  // Boxes go to the warps in turn, since a warp issues its lanes' copies one after another.
+  __device__ LoadWarps(const Arguments& args, typename S::Shared& shared, int thread)
+      : args_(args),
+        shared_(shared),
+        thread_(thread),
+        policy_(ptx::l2_policy(args.schedule.row_tiles.value == 1)),
+        box_panel_((thread % 32u * 4 + thread / 32u) % Tile::kPanels),
+        box_token_((thread % 32u * 4 + thread / 32u) / Tile::kPanels * args.box_tokens) {}
+
+  __device__ void run() {
+    // The table would otherwise be read only after the plan has come.
+    const uint32_t* guess = guessed_entry(args_, 2 * thread_);
+    ptx::keep_value(reinterpret_cast<uintptr_t>(guess) ^ box_panel_ ^ box_token_, args_.stages < 0);
+    uint32_t touched = 0;
+    const auto touch = [&] {
+      touched = *guess;
+      // The scale is seldom in L2. A copy brings it to L1 and, unlike a load, holds up no other load.
+      if constexpr (S::Cache::kFormat == MLA_KV_FP8) {
+        if (thread_ == 0)
+          ptx::copy_4_async(ptx::shared_address(&shared_.unread), args_.tensors.k_scale.data, 4);
+      }
+    };
+    int jobs = 0;
+    for_each_segment(args_, cta_lane(args_), touch, [&](const Segment& segment, RowTile rows, int /*index*/) {
+      if constexpr (S::kQueryInRing) load_query(segment.sequence.q_begin, rows);
+      pages_.open(args_.sequences, segment.sequence.index);
+      end_ = segment.token_end;
+      if (segment.splits > 1 && args_.partials.meetings != nullptr) {
+        if (thread_ == kSettlingThread) shared_.agenda.jobs[jobs] = MergeJob(segment, rows);
+        ++jobs;
+      }
+#pragma unroll 1
+      for (int begin = segment.token_begin; begin < end_; begin += S::kTokens) load_tile(begin);
+    });
+    ptx::keep_value(touched, args_.stages < 0);
+    if (thread_ == kSettlingThread) shared_.agenda.settle(args_, jobs);
+    __syncwarp();
+    clear_padding<kGroupThreads>(args_, S::kVDim);
+  }
+
+ private:
+  __device__ void load_query(int q_begin, RowTile rows) {
+    const int lane = thread_ % kRowLanes;
+    const uint32_t tile = await_stage();
+#pragma unroll 1
+    for (int row = thread_ / kRowLanes; row < S::kRows; row += kRowsAtOnce) {
+      const QueryRow place = query_row(args_, rows.first + min(row, rows.count - 1));
+      const auto source = [&](int column) {
+        return query_address(args_.tensors, S::kVDim, q_begin + place.query, place.head, column) + 8 * lane;
+      };
+      const uint32_t destination = tile + Tile::chunk_offset(row, lane);
+      const uint16_t* latent = source(0);
+#pragma unroll
+      for (int column = 0; column < S::kQkDim; column += kPanelColumns) {
+        ptx::copy_16_async(Tile::advance(destination, 0, column / 8),
+                           column < S::kVDim ? latent + column : source(column), row < rows.count ? 16 : 0,
+                           policy_);
+      }
+    }
+    shared_.tile_full[stage_.index].arrive_after_copies();
+    stage_.advance(args_.stages);
+  }
+
+  __device__ Slot slot_of(int token) const { return pages_.slot_of(args_, token); }
+
+  __device__ void load_tile(int begin) {
+    const bool boxed = S::Engine::kHopper && args_.box_tokens > 0 && begin + S::kTokens <= end_ &&
+                       (begin & (args_.box_tokens - 1)) == 0;
+    BlockScales<Tile> scales;
+    if constexpr (Tile::kScaled)
+      scales.read(slot_address(args_.tensors.k_scale, slot_of(min(begin + thread_ / 2, end_ - 1))));
+    if constexpr (S::Engine::kHopper) {
+      if (boxed) copy_boxes(begin);
+    }
+    if (!boxed) copy_rows(begin);
+    if constexpr (Tile::kScaled) scales.store(shared_.tile_address(stage_.index), thread_ / 2);
+
+    ptx::PhaseBarrier& full = shared_.tile_full[stage_.index];
+    if (Tile::kScaled && !boxed) full.expect_copies();
+    if (Tile::kScaled || boxed) {
+      full.arrive();
+    } else {
+      full.arrive_after_copies();
+    }
+    stage_.advance(args_.stages);
+
+    if (boxed) return;  // Its pages are large, and so its table is small.
+    const int lead = begin + kTableLeadTokens + thread_ / 2;
+    if (lead < end_) ptx::prefetch_to_l1(pages_.entry_of(args_, lead));
+  }
+
+  __device__ uint32_t await_stage() const {
+    shared_.tile_empty[stage_.index].wait(stage_.parity ^ 1);
+    return shared_.tile_address(stage_.index);
+  }
+
+  __device__ void copy_boxes(int begin) const {
+    const bool mine = box_token_ < S::kTokens;
+    const Slot slot = mine ? slot_of(begin + box_token_) : Slot{};
+    const uint32_t tile = await_stage();
+    if (mine) {
+      constexpr int kTokenBytes = Tile::kPanelChunks * 16;
+      ptx::PhaseBarrier& full = shared_.tile_full[stage_.index];
+      full.expect_bytes(args_.box_tokens * kTokenBytes);
+      ptx::copy_box_async(tile + box_panel_ * Tile::kPanelBytes + box_token_ * kTokenBytes, &args_.cache_map,
+                          box_panel_ * kTokenBytes, slot.offset, slot.page, full.address(), policy_);
+    }
+    __syncwarp();
+  }
+
+  __device__ void copy_rows(int begin) const {
+    const int first_row = thread_ / kRowLanes;
+    const int lane = thread_ % kRowLanes;
+    Slot slots[kRowsEach];
+#pragma unroll
+    for (int i = 0; i < kRowsEach; ++i)
+      slots[i] = slot_of(min(begin + first_row + i * kRowsAtOnce, end_ - 1));
+    const uint32_t tile = await_stage();
+#pragma unroll
+    for (int i = 0; i < kRowsEach; ++i) {
+      const int row = first_row + i * kRowsAtOnce;
+      const bool present = begin + row < end_;
+      const uint8_t* source = slot_address(args_.tensors.k, slots[i]) + lane * 16;
+      const uint32_t destination = tile + Tile::chunk_offset(first_row, lane);
+#pragma unroll
+      for (int chunk = 0; chunk < Tile::kRowChunks; chunk += kRowLanes) {
+        if (chunk + kRowLanes > Tile::kRowChunks && chunk + lane >= Tile::kRowChunks) continue;
+        ptx::copy_16_async(Tile::advance(destination, i * kRowsAtOnce, chunk), source + chunk * 16,
+                           present ? 16 : 0, policy_);
+      }
+    }
+  }
+
+  const Arguments& args_;
+  typename S::Shared& shared_;
+  int thread_;
+  uint64_t policy_;
+  int box_panel_;
+  int box_token_;
+  ptx::RingCursor stage_;
+  PageList pages_;
+  int end_ = 0;
+};
+
+}  // namespace mla::fused::latent

@@ -1,0 +1,90 @@
+// Which pipelines can run, and which are worth trying.
+#include "kernels/common/describe.hpp"
+#include "kernels/cuda/mla/launch.hpp"
+#include "kernels/cuda/mla/tensor_map.hpp"
+#include "spec/names.hpp"
+
+namespace mla::fused::latent {
+namespace {
+
+constexpr int64_t kOneBlockRows = 128;
+
+bool has_tma(Path path, const mla_geometry& geometry) {
+  return path != Path::kAmpere && box_tokens_for(geometry.page_size) > 0;
+}
+
+// The narrowest variant that holds all rows, or the widest there is; then the next narrower one, whose extra
+// CTAs can pay on a small batch.
+std::vector<int> rows_to_try(Path path, const mla_config& config, bool exhaustive) {
+  std::vector<int> rows;
+  for (const int count : {16, 32, 64}) {
+    const Variant* variant = find_variant(path, config.geometry, count);
+    if (variant == nullptr) continue;
+    rows.insert(rows.begin(), count);
+    if (count >= config.geometry.heads * config.step.q_len && !exhaustive) break;
+  }
+  if (rows.size() > 2 && !exhaustive) rows.resize(2);
+  return rows;
+}
+
+std::vector<int> stages_to_try(int most, bool exhaustive) {
+  std::vector<int> stages;
+  for (const int count : exhaustive ? std::vector{3, 2, 4, 5, 6, 7, 8} : std::vector{3, 2, 5}) {
+    const int fitting = std::min(count, most);
+    if (std::ranges::find(stages, fitting) == stages.end()) stages.push_back(fitting);
+  }
+  return stages;
+}
+
+int changes(const Pipeline& a, const Pipeline& b) {
+  const std::array differs{a.stages != b.stages, a.merge != b.merge, a.loader != b.loader,
+                           a.quantiser != b.quantiser};
+  return static_cast<int>(std::ranges::count(differs, true));
+}
+
+}  // namespace
+
+void check_pipeline(Path path, const mla_config& config, const Pipeline& pipeline) {
+  const mla_geometry& geometry = config.geometry;
+  require(find_variant(path, geometry, 16) != nullptr,
+          "has no variant for dims {}/{}; it has 576/512 and 288/256", geometry.qk_dim, geometry.v_dim);
+  const Variant* variant = find_variant(path, geometry, pipeline.rows);
+  require(variant != nullptr, "has no variant of {} rows for these dims", pipeline.rows);
+  require(!variant->computes_in_bf16 || geometry.q_dtype == MLA_DTYPE_BF16,
+          "computes this format in bf16, which would round an fp16 Q");
+  require(variant->converts_query || geometry.q_dtype == format_of(geometry.kv_format).default_q_dtype,
+          "needs Q in the cache's type at {} rows", pipeline.rows);
+  require(pipeline.stages <= most_stages(*variant, config.device), "at most {} stages fit in shared memory",
+          most_stages(*variant, config.device));
+  require(pipeline.loader != kTma || has_tma(path, geometry),
+          "TMA needs Hopper and a page size that 8 divides");
+}
+
+std::vector<std::vector<Pipeline>> propose_pipelines(Path path, const mla_config& config,
+                                                     const Pipeline& pinned, bool exhaustive) {
+  std::vector<std::vector<Pipeline>> groups;
+  for (const int rows : unless_pinned(pinned.rows, rows_to_try(path, config, exhaustive))) {
+    const Variant* variant = find_variant(path, config.geometry, rows);
+    if (variant == nullptr) continue;
+    const int most = most_stages(*variant, config.device);
+    const bool small_query =
+        int64_t{config.step.batch} * config.step.q_len * config.geometry.heads <= kOneBlockRows;
+    std::vector<Pipeline> group{pinned};
+    vary(group, &Pipeline::rows, {rows});
+    vary(group, &Pipeline::quantiser, {kInKernel, small_query ? kOneBlock : kTwoPasses});
+    vary(group, &Pipeline::merge, {kSameLaunch, kSecondKernel});
+    vary(group, &Pipeline::loader,
+         has_tma(path, config.geometry) ? std::vector<int>{kTma, kCpAsync} : std::vector<int>{kCpAsync});
+    vary(group, &Pipeline::stages, stages_to_try(most, exhaustive));
+    // The parameters hardly interact, so each is varied alone; and for the narrower rows not at all.
+    const Pipeline likeliest = group.front();
+    const int most_changes = groups.empty() ? 1 : 0;
+    std::erase_if(group, [&](const Pipeline& pipeline) {
+      return !exhaustive && changes(pipeline, likeliest) > most_changes;
+    });
+    groups.push_back(std::move(group));
+  }
+  return groups;
+}
+
+}  // namespace mla::fused::latent

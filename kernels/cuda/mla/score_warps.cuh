@@ -1,0 +1,270 @@
+// The warps that turn a tile into softmax weights. Each scores 16 tokens against all query rows.
+//
+// An ordinary tile needs no reduction over tokens: one vote says whether any score has outgrown its
+// reference, and only then are the maxima found.
+#pragma once
+
+#include "kernels/cuda/common/softmax.cuh"
+#include "kernels/cuda/mla/block_pipeline.cuh"
+#include "kernels/cuda/mla/query_loader.cuh"
+#include "kernels/cuda/mla/start.cuh"
+
+namespace mla::fused::latent {
+
+template <typename S>
+class ScoreWarps {
+  using Engine = typename S::Engine;
+  using Message = typename S::Message;
+  using Scores = ptx::Accumulator<S::kRows>;
+  static constexpr int kGroups = S::kRows / 8;
+
+ public:
+  __device__ ScoreWarps(const Arguments& args, typename S::Shared& shared, int thread)
+      : args_(args), shared_(shared), thread_(thread), warp_(thread / 32 % kScoreWarps), lane_(thread % 32) {}
+
+  __device__ void run(bool is_helper) {
+    walk_plan<S::kScoreWarpsCheckPlan, S::kScoreThreads>(
+        args_, thread_, [&](const Segment& segment, RowTile rows, int index) {
+          if constexpr (S::kWide) {
+            S::QueryBarrier::sync();  // The value warps bring Q.
+          } else {
+            QueryLoader<S>(args_, shared_, thread_).load(segment, rows);
+          }
+          if (S::kHelped && is_helper) return help(segment);
+#pragma unroll
+          for (int i = 0; i < 2 * kGroups; ++i) {
+            references_[i / 2][i % 2] = kNoReference;
+            sums_[i / 2][i % 2] = 0;
+          }
+          // Every row sees the tokens between these two.
+          const int open_begin = first_visible(segment.sequence.kv_len - 1, args_.window);
+          const int open_end = min(segment.token_end, segment.sequence.position_of(0) + 1);
+          for (int begin = segment.token_begin; begin < segment.token_end; begin += S::kTokens) {
+            Scores scores = {};
+            multiply<0, S::kOwnBlocks>(scores);
+            if constexpr (S::kHelped) add_help(scores);
+            scale(scores);
+            if (begin < open_begin || begin + S::kTokens > open_end || !has_tokens() || args_.soft_cap != 0) {
+              apply_soft_cap(scores, args_.soft_cap);
+              mask(scores, begin);
+            }
+            send_weights(scores);
+          }
+          send_destinations(args_.schedule.plan[index]);
+        });
+  }
+
+ private:
+  __device__ bool has_tokens() const { return S::kTokens == 16 * kScoreWarps || 16 * warp_ < S::kTokens; }
+  __device__ int row_of(int group) const { return 8 * group + 2 * (lane_ % 4); }
+
+  // A token's own scale goes into its score, and into its weight on behalf of its value.
+  __device__ float with_token_scale(float value, int half) const {
+    return S::Tile::kScaled ? value * token_scales_[half] : value;
+  }
+
+  template <int FirstBlock, int Blocks>
+  __device__ void multiply(Scores& scores) {
+    constexpr ptx::Element kType = S::Cache::kKeyType;
+    constexpr int kSteps = kType == ptx::Element::kFp8 ? 1 : 2;
+    constexpr int kBatch = kSteps == 1 && Blocks % 3 == 0                      ? 3
+                           : S::kShortOfRegisters                              ? 1
+                           : S::kHelped && S::Tile::kScaled && Blocks % 3 == 0 ? 3
+                           : Blocks % 2 == 0                                   ? 2
+                                                                               : 1;
+    shared_.tile_full[stage_.index].wait(stage_.parity);
+    if (has_tokens()) {
+      typename S::Cache::template Keys<typename S::Tile> keys(shared_.tile_address(stage_.index), 16 * warp_);
+      const uint32_t query = ptx::shared_address(shared_.query);
+      if constexpr (S::Tile::kScaled && FirstBlock == 0) {
+#pragma unroll
+        for (int i = 0; i < 2; ++i) {
+          token_scales_[i] =
+              ptx::shared_at<float>(shared_.tile_address(stage_.index) +
+                                    S::Tile::token_scale_offset(16 * warp_ + lane_ / 4 + 8 * i));
+        }
+      }
+      ptx::pin(scores);
+      multiply_blocks<Engine, Blocks, kBatch, kSteps, true>(
+          [&](int block) { return keys.read(FirstBlock + block); },
+          [&](int block, const ptx::Fragment(&fragments)[kSteps]) {
+#pragma unroll
+            for (int i = 0; i < kSteps; ++i) {
+              const typename Engine::template Operand<S::kRows, ptx::Major::kDepth> operand(
+                  query, (FirstBlock + block) * kSteps + i, S::kQueryStride);
+              Engine::template multiply<kType>(scores, fragments[i], operand);
+            }
+          });
+      ptx::pin(scores);
+    }
+    shared_.tile_empty[stage_.index].arrive();
+    stage_.advance(args_.stages);
+  }
+
+  // The second warpgroup's part.
+  __device__ void help(const Segment& segment) {
+    if constexpr (S::kHelped) {
+      for (int left = segment.token_end - segment.token_begin; left > 0; left -= S::kTokens) {
+        Scores scores = {};
+        multiply<S::kOwnBlocks, S::kBlocks - S::kOwnBlocks>(scores);
+        shared_.help_empty.wait(help_parity_ ^ 1);
+#pragma unroll
+        for (int i = 0; i < kGroups; ++i) {
+          shared_.help[i][thread_ % kGroupThreads] = {scores[i][0], scores[i][1], scores[i][2], scores[i][3]};
+        }
+        shared_.help_full.arrive();
+        help_parity_ ^= 1;
+      }
+    }
+  }
+
+  __device__ void add_help(Scores& scores) {
+    shared_.help_full.wait(help_parity_);
+#pragma unroll
+    for (int i = 0; i < kGroups; ++i) {
+      const float4 part = shared_.help[i][thread_];
+      scores[i][0] += part.x;
+      scores[i][1] += part.y;
+      scores[i][2] += part.z;
+      scores[i][3] += part.w;
+    }
+    shared_.help_empty.arrive();
+    help_parity_ ^= 1;
+  }
+
+  // To base 2. The product is rounded here, so that a huge score still equals the maximum made from it.
+  __device__ void scale(Scores& scores) const {
+#pragma unroll
+    for (int group = 0; group < kGroups; ++group) {
+      const float2 scales = reinterpret_cast<const float2&>(shared_.row_scales[row_of(group)]);
+#pragma unroll
+      for (int i = 0; i < 4; ++i)
+        scores[group][i] =
+            __fmul_rn(with_token_scale(scores[group][i], i / 2), i % 2 == 0 ? scales.x : scales.y);
+    }
+  }
+
+  // One comparison a score, since several become branches, which at 32 rows take as long as the product.
+  __device__ void mask(Scores& scores, int begin) const {
+    const uint32_t token = begin + 16 * warp_ + lane_ / 4;
+#pragma unroll
+    for (int i = 0; i < 4 * kGroups; ++i) {
+      const TokenSpan span = shared_.row_spans[row_of(i / 4) + i % 2];
+      if (token + i % 4 / 2 * 8 - span.first >= (has_tokens() ? span.count : 0))
+        scores[i / 4][i % 4] = -INFINITY;
+    }
+  }
+
+  __device__ Message& await_message() const {
+    shared_.message_empty[message_.index].wait(message_.parity ^ 1);
+    return shared_.messages[message_.index];
+  }
+
+  __device__ void send_message() {
+    shared_.message_full[message_.index].arrive();
+    message_.advance(S::kMessages);
+  }
+
+  __device__ void send_weights(const Scores& scores) {
+    bool outgrown = false;
+#pragma unroll
+    for (int i = 0; i < 2 * kGroups; ++i) {
+      outgrown |= outgrows(fmaxf(scores[i / 2][i % 2], scores[i / 2][i % 2 + 2]), references_[i / 2][i % 2]);
+    }
+    const bool rescaled = S::SoftmaxBarrier::any(outgrown);
+    if (rescaled) raise_references(scores);
+
+    uint32_t pairs[kGroups][2];
+#pragma unroll
+    for (int i = 0; i < 2 * kGroups; ++i) {
+      const int group = i / 2;
+      const float even = ptx::fast_exp2(scores[group][i % 2 * 2] - references_[group][0]);
+      const float odd = ptx::fast_exp2(scores[group][i % 2 * 2 + 1] - references_[group][1]);
+      sums_[group][0] += even;
+      sums_[group][1] += odd;
+      pairs[group][i % 2] =
+          ptx::pack_pair(S::kBf16, with_token_scale(even, i % 2), with_token_scale(odd, i % 2));
+    }
+
+    // A warp's pairs for eight tokens and eight rows are one core matrix as they stand.
+    Message& message = await_message();
+    auto* cores = reinterpret_cast<uint32_t(*)[kGroups][32]>(message.weights);
+#pragma unroll
+    for (int i = 0; i < 2 * kGroups; ++i) {
+      if (has_tokens()) cores[2 * warp_ + i % 2][i / 2][lane_] = pairs[i / 2][i % 2];
+    }
+    if (thread_ == 0) message.rescaled = rescaled;
+    if (S::ValueEngine::kHopper) ptx::publish_to_async_proxy();
+    send_message();
+  }
+
+  // Reduces each row over this warp's tokens into table[row][warp].
+  template <typename Combine>
+  __device__ void reduce_rows(float (&values)[kGroups][2], float (*table)[kScoreWarps],
+                              Combine&& combine) const {
+#pragma unroll
+    for (int lanes = 4; lanes < 32; lanes *= 2) {
+#pragma unroll
+      for (int i = 0; i < 2 * kGroups; ++i) {
+        values[i / 2][i % 2] =
+            combine(values[i / 2][i % 2], __shfl_xor_sync(ptx::kAllLanes, values[i / 2][i % 2], lanes));
+      }
+    }
+    if (lane_ >= 4) return;
+#pragma unroll
+    for (int i = 0; i < 2 * kGroups; ++i) table[row_of(i / 2) + i % 2][warp_] = values[i / 2][i % 2];
+  }
+
+  __device__ void raise_references(const Scores& scores) {
+    float peaks[kGroups][2];
+#pragma unroll
+    for (int i = 0; i < 2 * kGroups; ++i)
+      peaks[i / 2][i % 2] = fmaxf(scores[i / 2][i % 2], scores[i / 2][i % 2 + 2]);
+    reduce_rows(peaks, shared_.warp_peaks, [](float a, float b) { return fmaxf(a, b); });
+    Message& message = await_message();
+    S::SoftmaxBarrier::sync();
+    float rescales[kGroups][2];
+#pragma unroll
+    for (int i = 0; i < 2 * kGroups; ++i) {
+      const float4 warps = reinterpret_cast<const float4&>(shared_.warp_peaks[row_of(i / 2) + i % 2]);
+      const float peak = fmaxf(fmaxf(warps.x, warps.y), fmaxf(warps.z, warps.w));
+      const float low = fminf(fminf(warps.x, warps.y), S::kTokens > 32 ? fminf(warps.z, warps.w) : peak);
+      rescales[i / 2][i % 2] = raise_reference<S::kBf16>(references_[i / 2][i % 2], peak, low);
+      sums_[i / 2][i % 2] *= rescales[i / 2][i % 2];
+    }
+    if (thread_ >= 4) return;
+#pragma unroll
+    for (int i = 0; i < 2 * kGroups; ++i) message.rescales[row_of(i / 2) + i % 2] = rescales[i / 2][i % 2];
+  }
+
+  __device__ void send_destinations(const Segment segment) {
+    reduce_rows(sums_, shared_.warp_sums, [](float a, float b) { return a + b; });
+#pragma unroll
+    for (int i = 0; i < 2 * kGroups; ++i) {
+      if (thread_ < 4) shared_.references[row_of(i / 2) + i % 2] = references_[i / 2][i % 2];
+    }
+    Message& message = await_message();
+    S::SoftmaxBarrier::sync();
+    if (thread_ < S::kRows) {
+      const float4 warps = reinterpret_cast<const float4&>(shared_.warp_sums[thread_]);
+      message.destinations.set(args_, segment, row_tile_of(args_, segment.sequence), thread_,
+                               shared_.references[thread_], (warps.x + warps.y) + (warps.z + warps.w),
+                               S::Cache::kDecodedScale, cache_scale(S::Cache::kFormat, args_.tensors));
+    }
+    send_message();
+  }
+
+  const Arguments& args_;
+  typename S::Shared& shared_;
+  int thread_;
+  int warp_;
+  int lane_;
+  ptx::RingCursor stage_;
+  ptx::RingCursor message_;
+  uint32_t help_parity_ = 0;
+  float token_scales_[2];
+  float references_[kGroups][2];
+  float sums_[kGroups][2];  // over this thread's tokens only
+};
+
+}  // namespace mla::fused::latent

@@ -1,0 +1,129 @@
+// The compile-time shape of one fused kernel, and its shared memory.
+#pragma once
+
+#include "kernels/cuda/common/merge.cuh"
+#include "kernels/cuda/mla/destinations.cuh"
+#include "kernels/cuda/mla/tile.cuh"
+
+namespace mla::fused::latent {
+
+inline constexpr int kGroupThreads = 128;  // a warpgroup
+inline constexpr int kScoreWarps = 4;
+
+// Who merges the splits. The load warps and the second score warpgroup are free first, and have their places
+// worked out before the results come. But 32 rows need twice the threads to read them in one round trip.
+enum class Mergers : uint8_t { kValueWarps, kFirstFree, kScoreAndValueWarps };
+
+// The tokens of a segment that a query row sees.
+struct TokenSpan {
+  uint32_t first;
+  uint32_t count;
+};
+
+template <typename EngineType, typename CacheType, int QkDim, int VDim, int Rows, int Tokens = 64>
+struct Shape {
+  using Engine = EngineType;
+  using Cache = CacheType;
+  using Tile = TileLayout<Cache::kBits, Tokens, QkDim>;
+
+  static constexpr int kQkDim = QkDim;
+  static constexpr int kVDim = VDim;
+  static constexpr int kRows = Rows;
+  static constexpr int kTokens = Tokens;
+  static constexpr bool kBf16 = Cache::kValueType == ptx::Element::kBf16;
+  static constexpr bool kFp8Query = Cache::kKeyType == ptx::Element::kFp8;
+  static constexpr bool kQueryInRing = false;
+
+  // A warp cannot decode while its wgmma reads its registers, so where the registers allow it a second
+  // warpgroup takes over some blocks of the score. It has no softmax to do, and gets more of them. An
+  // fp8 Q needs no decoding, and at 32 rows is slower with help.
+  static constexpr bool kHelped = Engine::kHopper && Rows <= (kFp8Query ? 16 : 32);
+  // With two score warpgroups on wgmma, mma.sync sums the values as fast, and is done sooner.
+  using ValueEngine = std::conditional_t<kHelped, ptx::WarpEngine, Engine>;
+  static constexpr int kBlocks = QkDim / kBlock;
+  static constexpr int kOwnBlocks = kHelped ? kBlocks * 4 / 9 : kBlocks;
+
+  static constexpr int kScoreThreads = (kHelped ? 2 : 1) * kGroupThreads;
+  static constexpr int kValueWarps = VDim / kPanelColumns;
+  static constexpr int kValueThreads = 32 * kValueWarps;
+  static constexpr int kThreads = kGroupThreads + kScoreThreads + kValueThreads;
+
+  // With 64 rows the output alone takes 128 registers of each value thread, so the roles trade them. Five
+  // warpgroups start with 96 each, too few to score or merge without spills, and the one role that does not
+  // merge can spare some.
+  static constexpr bool kWide = Rows == 64;
+  static constexpr bool kCrowded = kThreads == 5 * kGroupThreads;
+  static constexpr Mergers kMergers = !kHelped     ? Mergers::kValueWarps
+                                      : Rows == 16 ? Mergers::kFirstFree
+                                                   : Mergers::kScoreAndValueWarps;
+  static constexpr int kLaunchRegisters = kCrowded ? 96 : 128;
+  static constexpr int kLoadRegisters = kWide ? 40 : !kCrowded ? kLaunchRegisters : Rows == 16 ? 104 : 64;
+  static constexpr int kScoreRegisters = kWide ? 120 : kCrowded ? 104 : kLaunchRegisters;
+  static constexpr int kValueRegisters = kWide ? 176 : !kCrowded ? kLaunchRegisters : Rows == 16 ? 80 : 104;
+  static constexpr bool kShortOfRegisters = kWide || (kCrowded && Rows == 32);
+
+  // At 64 rows only the value warps have the registers to read all of Q at once.
+  static constexpr int kQueryThreads = kWide ? kValueThreads : kScoreThreads;
+  static constexpr bool kScoreWarpsCheckPlan = kWide;  // It falls to the role that does not read Q.
+  // From one chunk of a row of Q to the next. The padding puts them in different banks.
+  static constexpr int kQueryStride = 16 * Rows + 16;
+
+  using SoftmaxBarrier = ptx::NamedBarrier<2, kGroupThreads>;
+  using QueryBarrier = ptx::NamedBarrier<3, kScoreThreads + (kWide ? kValueThreads : 0)>;
+
+  static constexpr int kMessages = kHelped && Tile::kScaled ? 4 : 2;
+
+  // From the score warps to the value warps: one for each tile, and a last one for each segment.
+  struct alignas(128) Message {
+    union {
+      uint16_t weights[Tokens * Rows];
+      Destinations<Rows, kValueWarps, Cache::kFormat> destinations;
+    };
+    float rescales[Rows];
+    int rescaled;
+  };
+
+  struct Shared {
+    ptx::PhaseBarrier tile_full[kMaxStages];
+    ptx::PhaseBarrier tile_empty[kMaxStages];
+    ptx::PhaseBarrier message_full[kMessages];
+    ptx::PhaseBarrier message_empty[kMessages];
+    ptx::PhaseBarrier help_full;
+    ptx::PhaseBarrier help_empty;
+    ptx::PhaseBarrier results_out;
+    MergeAgenda agenda;
+    float unread;  // where a copy lands that only serves to fill L1
+    alignas(16) float row_scales[Rows];
+    alignas(16) TokenSpan row_spans[Rows];
+    float warp_peaks[Rows][kScoreWarps];
+    float warp_sums[Rows][kScoreWarps];
+    float references[Rows];
+    float4 help[kHelped ? Rows / 8 : 1][kHelped ? kGroupThreads : 1];
+    Message messages[kMessages];
+    alignas(1024) uint8_t query[kQueryStride * QkDim / (kFp8Query ? 16 : 8)];
+
+    // By one warp. Every thread arrives for itself, which lets racecheck see the order.
+    __device__ void init_barriers(int lane) {
+      if (lane < kMaxStages) {
+        tile_full[lane].init(kGroupThreads);
+        tile_empty[lane].init(kScoreThreads + kValueThreads);
+      }
+      if (lane < kMessages) {
+        message_full[lane].init(kGroupThreads);
+        message_empty[lane].init(kValueThreads);
+      }
+      if (lane == 0) {
+        help_full.init(kGroupThreads);
+        help_empty.init(kGroupThreads);
+        results_out.init(kValueThreads);
+        agenda.settled.init(1);
+      }
+    }
+
+    __device__ uint32_t tile_address(int stage) const {
+      return ptx::shared_address(this) + sizeof(Shared) + stage * Tile::kBytes;
+    }
+  };
+};
+
+}  // namespace mla::fused::latent

@@ -1,0 +1,42 @@
+// The compiled forms of the MLA kernel, as the host sees them.
+#pragma once
+
+#include <vector>
+
+#include "kernels/cuda/common/path.hpp"
+
+namespace mla::fused::latent {
+
+struct Variant {
+  const void* function;
+  Path path;
+  mla_kv_format kv_format;
+  int qk_dim;
+  int v_dim;
+  int rows;
+  int threads;
+  bool computes_in_bf16;
+  int fixed_bytes;  // shared memory before the stages
+  int stage_bytes;
+  bool converts_query = true;  // If not, Q must have the cache's type.
+};
+
+const std::vector<Variant>& all_variants();
+const Variant* find_variant(Path path, const mla_geometry& geometry, int rows);  // null if there is none
+int most_stages(const Variant& variant, const mla_device_info& device);
+
+// One for each file in instances/.
+std::vector<Variant> ampere_bf16();
+std::vector<Variant> ampere_fp16();
+std::vector<Variant> ampere_fp8();
+std::vector<Variant> ampere_mxfp4();
+std::vector<Variant> hopper_bf16();
+std::vector<Variant> hopper_fp16();
+std::vector<Variant> hopper_fp8();
+std::vector<Variant> hopper_fp8_fast();
+std::vector<Variant> hopper_mxfp4();
+std::vector<Variant> hopper_wide();
+
+const void* merge_kernel(int v_dim);
+
+}  // namespace mla::fused::latent
