@@ -4,7 +4,7 @@
 
 #include "base/files.hpp"
 #include "base/json_bounds.hpp"
-#include "dispatch/table_spelling.hpp"
+#include "dispatch/json.hpp"
 
 namespace mla {
 namespace {
@@ -48,8 +48,15 @@ void check_format(const Json& document) {
 RoutingTable table_from_json(const Json& document) {
   check_format(document);
   std::vector<Route> routes;
-  for (const Json& route : document.at("routes"))
-    within("route", routes.size() + 1, [&] { routes.push_back(route_from_json(route)); });
+  for (const Json& route : document.at("routes")) {
+    try {
+      routes.push_back(route_from_json(route));
+    } catch (const Json::exception& error) {
+      reject("route {}: a field is missing or has the wrong type ({})", routes.size() + 1, error.what());
+    } catch (const Error& error) {
+      reject("route {}: {}", routes.size() + 1, error.what());
+    }
+  }
   RoutingTable table({.label = document.at("label"),
                       .device = device_from_json(document.at("device")),
                       .mode = kModes.parse(document.at("mode").get<std::string>()),
@@ -60,19 +67,6 @@ RoutingTable table_from_json(const Json& document) {
     reject("the checksum does not match, so the table was edited or damaged; export it again");
   }
   return table;
-}
-
-// As it stands first, since a plugin's names may have capitals.
-RoutingTable table_in_any_spelling(Json document) {
-  std::optional<RoutingTable> table;
-  catch_errors([&] { table = table_from_json(document); }, [](const char* /*message*/) {});
-  if (table) return std::move(*table);
-  // A later format's keys may mean something else.
-  if (document.contains("format") && document.value("version", Json()).is_number_integer() &&
-      document.at("format") == kFormatName)
-    check_format(document);
-  if (document.is_object()) respell_table(document);
-  return table_from_json(document);
 }
 
 }  // namespace
@@ -99,7 +93,7 @@ std::string table_text(const RoutingTable& table) {
 RoutingTable parse_table(std::string_view text, const std::string& source) {
   try {
     check_size(text);
-    return table_in_any_spelling(Json::parse(text));
+    return table_from_json(Json::parse(text));
   } catch (const Json::parse_error& error) {
     reject("{}: cut short or not JSON; export the table again ({})", source, error.what());
   } catch (const Json::exception& error) {
