@@ -1,7 +1,6 @@
 #include "base/files.hpp"
 
 #include <fcntl.h>
-#include <iconv.h>
 #include <sys/file.h>
 #include <sys/stat.h>
 #include <unistd.h>
@@ -16,6 +15,7 @@
 #include <xxhash.h>
 
 #include "base/error.hpp"
+#include "base/text_decoder.hpp"
 
 namespace mla {
 namespace {
@@ -78,22 +78,9 @@ std::string read_file(const fs::path& path, size_t limit_bytes) {
 }
 
 std::string read_text_file(const fs::path& path, size_t limit_bytes) {
-  std::string content = read_file(path, limit_bytes);
-  if (content.starts_with("\xEF\xBB\xBF")) return content.substr(3);
-  if (!content.starts_with("\xFF\xFE") && !content.starts_with("\xFE\xFF")) return content;
-
-  std::string text(2 * content.size(), '\0');
-  char* input = content.data();
-  char* output = text.data();
-  size_t input_left = content.size();
-  size_t output_left = text.size();
-  iconv_t converter = iconv_open("UTF-8", "UTF-16");
-  if (reinterpret_cast<intptr_t>(converter) != -1) {
-    iconv(converter, &input, &input_left, &output, &output_left);
-    iconv_close(converter);
-  }
-  if (input_left != 0) reject("{}: cannot decode its UTF-16; save it as UTF-8", path.string());
-  text.resize(text.size() - output_left);
+  std::string text;
+  if (!TextDecoder().append(read_file(path, limit_bytes), true, text))
+    reject("{}: cannot decode its UTF-16; save it as UTF-8", path.string());
   return text;
 }
 

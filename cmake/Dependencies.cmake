@@ -6,6 +6,8 @@ find_package(fmt REQUIRED)
 find_package(nlohmann_json 3.10 REQUIRED)
 find_package(CLI11 REQUIRED)
 find_path(XXHASH_INCLUDE_DIR xxhash.h REQUIRED)
+find_path(RAPIDJSON_INCLUDE_DIR rapidjson/reader.h REQUIRED)
+find_path(BOOST_TOKENIZER_INCLUDE_DIR boost/token_functions.hpp REQUIRED)
 
 # Static archives are preferred, so that a binary runs on a GPU machine without these packages.
 function(mla_find_library target header name)

@@ -124,10 +124,18 @@ TEST(Traces, ReadsFilesAsPeopleSaveThem) {
   const std::string semicolons = replaced(azure(), ",", ";");
   const std::string long_note = "# " + std::string(200000, 'x') + "\r\n";
   for (const std::string& text :
-       {"\xEF\xBB\xBF" + azure(), utf16(long_note + replaced(azure(), "\n", "\r\n"), false),
-        utf16(azure(), true), replaced(azure(), "\n", "\r"), semicolons, replaced(semicolons, ".", ","),
-        replaced(azure(), ",", "\t"), replaced(azure(), ",", " , "),
-        "sep=;\nMy report;;\n;;\n" + semicolons + ";;\n", replaced(azure(), "\n", ",\n\n"),
+       {"\xEF\xBB\xBF" + azure(),
+        utf16(long_note + replaced(azure(), "\n", "\r\n"), false),
+        utf16(azure(), true),
+        utf16(azure(), false).substr(2),
+        "Caf\xE9\n" + azure(),
+        replaced(azure(), "\n", "\r"),
+        semicolons,
+        replaced(semicolons, ".", ","),
+        replaced(azure(), ",", "\t"),
+        replaced(azure(), ",", " , "),
+        "sep=;\nMy report;;\n;;\n" + semicolons + ";;\n",
+        replaced(azure(), "\n", ",\n\n"),
         replaced(azure(), "1024", "\"1,024\""),
         replaced(semicolons, "1024",
                  "1\xC2\xA0"
@@ -143,6 +151,19 @@ TEST(Traces, ReadsFilesAsPeopleSaveThem) {
   }
 }
 
+TEST(Traces, OnlyAQuoteThatStartsACellJoinsLines) {
+  expect_the_three_requests(
+      "note,ts,input_len,output_len,more\n19\" rack,0,374,44,C:\\\n \"two,\nlines\",1.5,1024,9,3.5\" disk\n"
+      "\"\"\"\",86402.25,8192,55,\"a\n\"\"b\"\"\n\"\n");
+}
+
+TEST(Traces, ReadsACharacterThatTwoChunksShare) {
+  const std::string smile{'\x3D', '\xD8', '\0', '\xDE'};
+  std::string text = utf16("# ", false);
+  for (int count = 0; count < 40000; ++count) text += smile;
+  expect_the_three_requests(text + utf16("\n" + azure(), false).substr(2));
+}
+
 TEST(Traces, ReadsOtherSpellingsOfDates) {
   for (const std::string& text :
        {azure("2023-11-12T18:15:46Z", "2023-11-12T23:45:47.5+05:30", "2023-11-13t13:15:48.25-0500"),
@@ -150,6 +171,8 @@ TEST(Traces, ReadsOtherSpellingsOfDates) {
         azure("11.11.2023 18:15:46", "11.11.2023 18:15:47.5", "12.11.2023 18:15:48.25"),
         azure("12/11/2023 18:15:46", "12/11/2023 18:15:47.5", "13/11/2023 18:15:48.25"),
         azure("11/12/2023 6:15:46 PM", "11/12/2023 6:15:47.5 PM", "11/13/2023 6:15:48.25 pm"),
+        azure("31-12-23 23:00 gmt-01", "1/1/24 0:00:01.5", "02/Jan/2024:01:00:02.25 +0100"),
+        azure("2023-11-12", "2023-11-12 00:00:01.5", "Nov 13 2023 12:00:02.25AM"),
         azure("31 Dec 2023 00:00", "\"December 31, 2023 12:00:01.5 AM\"", "1-Jan-24 0:00:02.25")}) {
     expect_the_three_requests(text);
   }
@@ -178,11 +201,17 @@ TEST(Traces, RefusalsNameTheLineAndTheCause) {
       {azure() + "Total,9590,108\n", "log:5: ", "TIMESTAMP is 'Total'"},
       {azure("#N/A"), "log:2: ", "TIMESTAMP is '#N/A'"},
       {azure("2023-02-30 10:00"), "log:2: ", "no day of the calendar"},
+      {azure("2023-02-03 10:75"), "log:2: ", "TIMESTAMP is '2023-02-03 10:75'"},
+      {azure("2023-02-03 10:15.5"), "log:2: ", "as a date like"},
+      {azure("Dec 31 10:15:46"), "log:2: ", "as a date like"},
+      {azure("2023-02-03 13:15 PM"), "log:2: ", "as a date like"},
+      {azure("2023-02-03 10:15 CET"), "log:2: ", "as a date like"},
       {azure("13/1/2024 0:00", "1/14/2024 0:00"), "log:3: ", "with the day first"},
       {azure("200000000000", "200000000001", "200000000002"), "log:2: ", "give --time-unit"},
       {azure("nan", "1", "2"), "log:2: ", "TIMESTAMP is 'nan'"},
       {azure("45242.76", "45242.77", "45243.76"), "log:2: ", "spreadsheet's date"},
       {replaced(azure("0", "1.500", "2.000"), ",", ";"), "log:3: ", "decimals or thousands"},
+      {row + replaced(row, "\n", row), "log:2: ", "not valid JSON"},
       {row + "{\"ts\": 2,\n", "log:2: ", "not valid JSON"},
       {row + "{\"ts\": 2, \"input_len\": 2}\n", "log:2: ", "output_len has no value"},
       {row + replaced(row, "}", ", \"priority\": 4}"), "log:2: ", "use 0 to 3"},

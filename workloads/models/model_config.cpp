@@ -4,33 +4,67 @@
 
 #include "base/files.hpp"
 #include "spec/spelling.hpp"
+#include "workloads/json_events.hpp"
 #include "workloads/models/layers.hpp"
 #include "workloads/models/storage.hpp"
-#include "workloads/python_json.hpp"
 
 namespace mla {
 namespace {
 
 constexpr size_t kLimitBytes = 4 << 20;
 
+// NaN and Infinity become strings, so that a field which needs a number can refuse them by name.
+class JsonTree : public JsonEvents<JsonTree> {
+ public:
+  // NOLINTBEGIN(readability-identifier-naming): RapidJSON's names
+  bool Null() { return add(nullptr); }
+  bool Bool(bool value) { return add(value); }
+  bool String(const char* text, unsigned size, bool /*copy*/) { return add(std::string(text, size)); }
+  bool RawNumber(const char* text, unsigned size, bool copy) {
+    nlohmann::json number = nlohmann::json::parse(text, text + size, nullptr, false);
+    return number.is_number() ? add(std::move(number)) : String(text, size, copy);
+  }
+  bool Key(const char* text, unsigned size, bool /*copy*/) {
+    key_.assign(text, size);
+    return true;
+  }
+  bool StartObject() { return add(nlohmann::json::object()); }
+  bool StartArray() { return add(nlohmann::json::array()); }
+  bool EndObject(unsigned size) { return EndArray(size); }
+  bool EndArray(unsigned /*size*/) {
+    open_.pop_back();
+    return true;
+  }
+  // NOLINTEND(readability-identifier-naming)
+
+  nlohmann::json root;  // Unlike the ordered kind, it stays fast with many keys.
+
+ private:
+  bool add(nlohmann::json value) {
+    nlohmann::json& parent = *open_.back();
+    nlohmann::json& place = parent.is_object()  ? parent[key_]
+                            : parent.is_array() ? parent.emplace_back()
+                                                : root;
+    place = std::move(value);
+    if (place.is_structured()) open_.push_back(&place);
+    return true;
+  }
+
+  std::vector<nlohmann::json*> open_{&root};
+  std::string key_;
+};
+
 // Gives `read` the settings of a JSON text, and adds the source to what it rejects.
 template <typename Read>
 auto with_settings(std::string_view text, const std::string& source, Read&& read) {
-  const std::optional<std::string> quoted = with_non_finite_quoted(text);
-  if (quoted) text = *quoted;
-  nlohmann::json file;  // Unlike the ordered kind, it stays fast with many keys.
-  try {
-    file = nlohmann::json::parse(text, nullptr, true, true);
-  } catch (const nlohmann::json::parse_error& error) {
-    const std::string_view before = text.substr(0, std::max<size_t>(error.byte, 1) - 1);
-    reject("{}:{}: not valid JSON; check the commas, quotes and brackets there", source,
-           1 + std::ranges::count(before, '\n'));
-  } catch (const nlohmann::json::out_of_range&) {
-    reject("{}: not valid JSON: a number is too large", source);
+  JsonTree file;
+  if (const rapidjson::ParseResult result = file.parse(text); result.IsError()) {
+    reject("{}:{}: not valid JSON; check the commas, quotes, brackets and numbers there", source,
+           1 + std::ranges::count(text.substr(0, result.Offset()), '\n'));
   }
   try {
-    if (!file.is_object()) reject("it holds no JSON object; give the model's config.json");
-    return read(Settings(file));
+    if (!file.root.is_object()) reject("it holds no JSON object; give the model's config.json");
+    return read(Settings(file.root));
   } catch (const Error& error) {
     reject("{}: {}", source, error.what());
   }

@@ -1,5 +1,6 @@
 // CSV as spreadsheets and scripts write it: any usual separator, quotes, and notes above the header.
 #include <algorithm>
+#include <boost/token_functions.hpp>
 
 #include "workloads/traces/rows.hpp"
 
@@ -9,64 +10,29 @@ namespace {
 constexpr int kMostTitleRows = 50;
 constexpr size_t kLongestHeaderBytes = 1 << 16;
 
-// Cuts lines into cells. A quoted cell may go on over several lines.
-class Splitter {
- public:
-  explicit Splitter(char separator) : separator_(separator) {}
-
-  bool in_quotes() const { return in_quotes_; }
-
-  template <typename Take>
-  void split(std::string_view line, Take&& take) {
-    for (size_t at = 0; at <= line.size();) {
-      if (!in_quotes_) {
-        const size_t end = std::min(line.find(separator_, at), line.size());
-        const std::string_view cell = without_spaces_around(line.substr(at, end - at));
-        if (!cell.starts_with('"')) {
-          take(cell);
-          at = end + 1;
-          continue;
-        }
-        at = cell.data() - line.data() + 1;
-        in_quotes_ = true;
-        quoted_.clear();
-      }
-      at = read_quoted(line, at);
-      if (in_quotes_) return;
-      const size_t end = std::min(line.find(separator_, at), line.size());
-      quoted_ += line.substr(at, end - at);
-      take(without_spaces_around(quoted_));
-      at = end + 1;
+// Gives `take` each cell. Returns the text of the last one instead, if its quote is still open.
+template <typename Take>
+std::optional<std::string> split(std::string_view line, char separator, Take&& take) {
+  for (const char *next = line.begin(), *start = next; next != line.end(); start = next) {
+    next = std::find(start, line.end(), separator);
+    // A quote counts only in a cell that starts with one: elsewhere it may mean inches.
+    if (!without_spaces_around({start, next}).starts_with('"')) {
+      take({start, next});
+      if (next != line.end()) ++next;
+      continue;
     }
+    std::string cell;
+    boost::escaped_list_separator<char>("", {separator}, "\"")(next = start, line.end(), cell);
+    if (std::count(start, next, '"') % 2 != 0) return cell;
+    take(cell);
   }
-
- private:
-  // Returns the position after the closing quote.
-  size_t read_quoted(std::string_view line, size_t at) {
-    for (; at < line.size(); ++at) {
-      if (line.substr(at).starts_with("\"\"")) {
-        ++at;
-      } else if (line[at] == '"') {
-        in_quotes_ = false;
-        return at + 1;
-      }
-      quoted_ += line[at];
-    }
-    quoted_ += ' ';
-    if (quoted_.size() > Lines::kLongestBytes) reject("a quote above this line is never closed; close it");
-    return at;
-  }
-
-  char separator_;
-  bool in_quotes_ = false;
-  std::string quoted_;
-};
+  return std::nullopt;
+}
 
 class CsvRows final : public Rows {
  public:
   CsvRows(Lines& lines, std::string_view first, const TraceFormat& format) : lines_(lines) {
     find_header(first, format);
-    splitter_ = Splitter(separator);
   }
 
   bool next() override {
@@ -91,8 +57,8 @@ class CsvRows final : public Rows {
     for (int row = 0; line && row < kMostTitleRows; ++row, line = next_filled_line(lines_)) {
       for (const char mark : {',', ';', '\t', '|'}) {
         Header tried{lines_.number(), mark};
-        Splitter(mark).split(line->substr(0, kLongestHeaderBytes), [&](std::string_view name) {
-          tried.names.emplace_back(name);
+        split(line->substr(0, kLongestHeaderBytes), mark, [&](std::string_view name) {
+          tried.names.emplace_back(without_spaces_around(name));
           tried.known += column_named(plain_name(name), format) ? 1 : 0;
         });
         if (tried.known >= 2 && !adopt(tried, format)) return;
@@ -123,16 +89,21 @@ class CsvRows final : public Rows {
     for (std::string& cell : cells) cell.clear();
     size_t index = 0;
     size_t filled = 0;  // the cells up to the last that has something
-    const auto take = [&](std::string_view cell) {
+    std::string above;  // what earlier lines hold of a quoted cell
+    const auto take = [&](std::string_view text) {
+      const std::string_view cell = without_spaces_around(above.empty() ? text : above.append(text));
       if (index < columns_.size() && columns_[index]) cells.at(*columns_[index]) = cell;
       ++index;
       if (!cell.empty()) filled = index;
+      above.clear();
     };
     const int64_t start = lines_.number();
-    for (splitter_.split(line, take); splitter_.in_quotes();) {
+    for (auto open = split(line, separator, take); open;) {
+      above.append(*open).append(" ");
       const auto more = lines_.next();
-      if (!more) throw EarlierLine(start, "a quote is never closed; close it");
-      splitter_.split(*more, take);
+      if (!more || above.size() > Lines::kLongestBytes)
+        throw EarlierLine(start, "a quote is never closed; close it");
+      open = split(std::string("\"").append(*more), separator, take);
     }
     if (filled > named_) {
       reject(
@@ -144,7 +115,6 @@ class CsvRows final : public Rows {
   }
 
   Lines& lines_;
-  Splitter splitter_{','};
   std::vector<std::optional<Column>> columns_;
   size_t named_ = 0;
 };

@@ -1,7 +1,7 @@
 #pragma once
 
 #include <optional>
-#include <string_view>
+#include <string>
 
 #include "workloads/traces/format.hpp"
 
@@ -21,6 +21,6 @@ struct WrittenDate {
 
 // Reads 2024-01-31, 2024/01/31, 31.01.2024, 31/01/2024, 1/31/2024, 31 Jan 2024 and Jan 31, 2024, each with
 // a time like 18:15, 6:15:46.5 PM or T18:15:46+01:00.
-std::optional<WrittenDate> parse_date(std::string_view text);
+std::optional<WrittenDate> parse_date(std::string text);
 
 }  // namespace mla

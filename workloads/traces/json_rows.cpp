@@ -1,9 +1,8 @@
 // JSON Lines, parsed as events so that no tree is built. A nested field is named by its path, as in
 // "usage.prompt_tokens".
-#include <nlohmann/json.hpp>
 #include <unordered_map>
 
-#include "workloads/python_json.hpp"
+#include "workloads/json_events.hpp"
 #include "workloads/traces/rows.hpp"
 
 namespace mla {
@@ -13,7 +12,7 @@ constexpr size_t kMostDepth = 32;
 constexpr size_t kLongestName = 256;
 constexpr size_t kMostNames = 1024;
 
-class JsonRows final : public Rows, public nlohmann::json::json_sax_t {
+class JsonRows final : public Rows, public JsonEvents<JsonRows> {
  public:
   JsonRows(Lines& lines, std::string_view first, TraceFormat format)
       : lines_(lines), format_(std::move(format)) {
@@ -29,45 +28,38 @@ class JsonRows final : public Rows, public nlohmann::json::json_sax_t {
     return line.has_value();
   }
 
-  bool null() override { return true; }
-  bool boolean(bool value) override { return add(value ? "true" : "false"); }
-  bool number_integer(int64_t value) override { return !column_ || add(fmt::format_int(value).c_str()); }
-  bool number_unsigned(uint64_t value) override { return !column_ || add(fmt::format_int(value).c_str()); }
-  bool number_float(double /*value*/, const std::string& written) override { return add(written); }
-  bool string(std::string& value) override { return add(without_spaces_around(value)); }
-  bool binary(binary_t& /*value*/) override { return true; }
+  // NOLINTBEGIN(readability-identifier-naming): RapidJSON's names
+  bool Bool(bool value) { return add(value ? "true" : "false"); }
+  bool String(const char* text, unsigned size, bool /*copy*/) {
+    return add(without_spaces_around({text, size}));
+  }
+  bool StartObject() { return enter(); }
+  bool EndObject(unsigned /*size*/) { return leave(); }
 
-  bool start_object(size_t /*size*/) override { return enter(); }
-  bool end_object() override { return leave(); }
-
-  bool start_array(size_t /*size*/) override {
+  bool StartArray() {
     if (column_ && *column_ != kBlocksColumn) reject("{} is a list; give a single value", shortened(path_));
     ++open_lists_;
     return enter();
   }
 
-  bool end_array() override {
+  bool EndArray(unsigned /*size*/) {
     --open_lists_;
     return leave();
   }
 
-  bool key(std::string& name) override {
+  bool Key(const char* name, unsigned size, bool /*copy*/) {
     column_.reset();
     if (open_lists_ > 0) return true;
     path_.resize(path_sizes_.back());
     if (!path_.empty()) path_ += '.';
-    path_.append(name, 0, kLongestName);
+    path_.append(name, std::min<size_t>(size, kLongestName));
     column_ = column_of_path();
     if (!column_) return true;
     if (std::exchange(seen_.at(*column_), true)) refuse_rival_columns(*column_, names.at(*column_), path_);
     names.at(*column_) = path_;
     return true;
   }
-
-  bool parse_error(size_t position, const std::string& /*token*/,
-                   const nlohmann::json::exception& /*error*/) override {
-    reject("not valid JSON near character {}; write one whole object on each line", position);
-  }
+  // NOLINTEND(readability-identifier-naming)
 
  private:
   void read(std::string_view line) {
@@ -75,8 +67,8 @@ class JsonRows final : public Rows, public nlohmann::json::json_sax_t {
     seen_ = {};
     path_.clear();
     column_.reset();
-    const std::optional<std::string> quoted = with_non_finite_quoted(line);
-    nlohmann::json::sax_parse(quoted ? std::string_view(*quoted) : line, this);
+    if (const rapidjson::ParseResult result = parse(line); result.IsError())
+      reject("not valid JSON near character {}; write one whole object on each line", result.Offset() + 1);
   }
 
   std::optional<Column> column_of_path() {
