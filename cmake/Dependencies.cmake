@@ -20,6 +20,8 @@ function(mla_find_library target header name)
 endfunction()
 
 mla_find_library(sqlite sqlite3.h sqlite3)
+mla_find_library(sqlitecpp SQLiteCpp/Database.h SQLiteCpp)
+target_link_libraries(sqlitecpp INTERFACE sqlite)
 mla_find_library(yaml yaml-cpp/yaml.h yaml-cpp)
 find_path(HIGHWAY_INCLUDE_DIR hwy/highway.h REQUIRED)
 find_library(HIGHWAY_LIBRARY hwy REQUIRED)

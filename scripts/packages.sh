@@ -5,7 +5,7 @@ root=$(cd "$(dirname "${BASH_SOURCE[0]}")/.." && pwd)
 
 # shellcheck disable=SC2034  # for the scripts that source this one
 build_packages=(g++ cmake ninja-build libcli11-dev libyaml-cpp-dev libsqlite3-dev nlohmann-json3-dev libfmt-dev
-  libxxhash-dev libhwy-dev libopenblas-dev libbenchmark-dev libgtest-dev rapidjson-dev libboost-dev)
+  libxxhash-dev libhwy-dev libopenblas-dev libbenchmark-dev libgtest-dev rapidjson-dev libboost-dev libsqlitecpp-dev)
 
 as_root() {
   if ((EUID == 0)); then "$@"; else sudo "$@"; fi

@@ -1,2 +1,2 @@
-mla_layer(store USES mla_harness PRIVATE sqlite Threads::Threads m)
+mla_layer(store USES mla_harness sqlitecpp PRIVATE Threads::Threads m)
 target_compile_definitions(mla_store PUBLIC MLA_VERSION="${PROJECT_VERSION}")

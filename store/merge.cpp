@@ -1,7 +1,6 @@
 #include "store/merge.hpp"
 
 #include <algorithm>
-#include <bit>
 #include <unordered_map>
 
 #include "base/files.hpp"
@@ -71,9 +70,12 @@ void for_each_row(const Connection& connection, const Table& table, Visit&& visi
 std::string identity_of(const std::vector<Cell>& cells) {
   std::string content;
   for (const Cell& cell : cells) {
-    const std::array<int64_t, 4> head{cell.type, cell.integer, std::bit_cast<int64_t>(cell.real),
-                                      std::ssize(cell.bytes)};
-    content.append(reinterpret_cast<const char*>(head.data()), sizeof head).append(cell.bytes);
+    if (const auto* whole = std::get_if<int64_t>(&cell)) content += std::to_string(*whole);
+    if (const auto* text = std::get_if<std::string>(&cell))
+      content += fmt::format("{}:{}", text->size(), *text);
+    if (const auto* real = std::get_if<std::optional<double>>(&cell); real != nullptr && *real)
+      content += fmt::format("{:a}", **real);
+    content += ',';
   }
   return content_hash(content);
 }
@@ -109,7 +111,7 @@ class Merger {
     std::unordered_map<std::string, size_t> seen;  // Two equal rows of one source stay two.
     for_each_row(source, table, [&](int64_t id, std::vector<Cell>& cells) {
       for (const auto& [column, parent] : table.parents) {
-        if (!cells[column].is_null()) cells[column].integer = new_ids_.at(parent).at(cells[column].integer);
+        if (auto* link = std::get_if<int64_t>(&cells[column])) *link = new_ids_.at(parent).at(*link);
       }
       const std::string identity = identity_of(cells);
       std::vector<int64_t>& ids = known[identity];

@@ -1,19 +1,18 @@
 #include "store/sqlite.hpp"
 
+#include <SQLiteCpp/Backup.h>
 #include <sqlite3.h>
-
-#include "base/error.hpp"
 
 namespace mla {
 namespace {
 
 // Null where the fault is the file's and not the machine's.
-const char* mend_for(int extended_code) {
-  constexpr int kPrimaryBits = 0xFF;
+const char* mend_for(const SQLite::Exception& error) {
+  const int extended_code = error.getExtendedErrorCode();
   if (extended_code == SQLITE_IOERR_LOCK || extended_code == SQLITE_IOERR_RDLOCK ||
       extended_code == SQLITE_IOERR_SHMLOCK || extended_code == SQLITE_IOERR_SHMMAP)
     return "its file system may lack locks, so put --db on a local disk";
-  switch (extended_code & kPrimaryBits) {
+  switch (error.getErrorCode()) {
     case SQLITE_BUSY:
     case SQLITE_LOCKED:
     case SQLITE_PROTOCOL:
@@ -36,35 +35,16 @@ const char* mend_for(int extended_code) {
 
 }  // namespace
 
-bool Cell::is_null() const { return type == SQLITE_NULL; }
-
 // Absolute, so that no name means something special (":memory:", "file:").
 Connection::Connection(const std::filesystem::path& path, bool create)
     : Connection(path, std::filesystem::absolute(path).c_str(), create) {}
 
-Connection Connection::in_memory() { return {"memory", ":memory:", true}; }
-
-Connection::Connection(std::filesystem::path path, const char* name, bool create)
-    : path_(std::move(path)), handle_(nullptr, sqlite3_close) {
+// A protected file opens read-only.
+Connection::Connection(std::filesystem::path path, const char* name, bool create) : path_(std::move(path)) {
   constexpr int kLockPatienceMs = 30000;
-  sqlite3* handle = nullptr;
-  // A protected file opens read-only.
-  const int code =
-      sqlite3_open_v2(name, &handle, SQLITE_OPEN_READWRITE | (create ? SQLITE_OPEN_CREATE : 0), nullptr);
-  handle_.reset(handle);
-  if (code != SQLITE_OK) fail_with_last_error();
-  sqlite3_busy_timeout(handle, kLockPatienceMs);
+  const int flags = SQLITE_OPEN_READWRITE | (create ? SQLITE_OPEN_CREATE : 0);
+  checked([&] { database_ = std::make_unique<SQLite::Database>(name, flags, kLockPatienceMs); });
 }
-
-void Connection::execute(const std::string& sql) const {
-  if (!try_execute(sql.c_str())) fail_with_last_error();
-}
-
-bool Connection::try_execute(const char* sql) const noexcept {
-  return sqlite3_exec(handle(), sql, nullptr, nullptr, nullptr) == SQLITE_OK;
-}
-
-int64_t Connection::last_row_id() const { return sqlite3_last_insert_rowid(handle()); }
 
 void Connection::check_pages() const {
   Statement verdict(*this, "PRAGMA quick_check(1)");
@@ -73,17 +53,15 @@ void Connection::check_pages() const {
 
 Connection Connection::copy_to_memory() const {
   Connection copy(path_, ":memory:", true);
-  sqlite3_backup* backup = sqlite3_backup_init(copy.handle(), "main", handle(), "main");
-  if (backup != nullptr) sqlite3_backup_step(backup, -1);
-  if (backup == nullptr || sqlite3_backup_finish(backup) != SQLITE_OK) copy.fail_with_last_error();
+  const int code = checked([&] { return SQLite::Backup(*copy.database_, *database_).executeStep(); });
+  if (code != SQLITE_DONE) fail_with({sqlite3_errstr(code), code});  // It does not throw for a locked file.
   return copy;
 }
 
-void Connection::fail_with_last_error() const {
-  const char* mend = mend_for(sqlite3_extended_errcode(handle()));
-  if (mend == nullptr) fail_as_damaged(sqlite3_errmsg(handle()));
-  throw DatabaseError(MLA_ERROR_IO,
-                      fmt::format("{}: {}; {}", path_.string(), sqlite3_errmsg(handle()), mend));
+void Connection::fail_with(const SQLite::Exception& error) const {
+  const char* mend = mend_for(error);
+  if (mend == nullptr) fail_as_damaged(error.what());
+  throw DatabaseError(MLA_ERROR_IO, fmt::format("{}: {}; {}", path_.string(), error.what(), mend));
 }
 
 void Connection::fail_as_damaged(const std::string& symptom) const {
@@ -93,76 +71,41 @@ void Connection::fail_as_damaged(const std::string& symptom) const {
                   path_.string(), symptom));
 }
 
-Statement::Statement(const Connection& connection, const std::string& sql)
-    : connection_(connection), handle_(nullptr, sqlite3_finalize) {
-  sqlite3_stmt* handle = nullptr;
-  check(sqlite3_prepare_v2(connection.handle(), sql.c_str(), -1, &handle, nullptr));
-  handle_.reset(handle);
-}
-
-void Statement::check(int code) const {
-  if (code != SQLITE_OK) connection_.fail_with_last_error();
-}
-
-void Statement::reset() { sqlite3_reset(handle_.get()); }
-
-void Statement::bind_integer(int index, int64_t value) {
-  check(sqlite3_bind_int64(handle_.get(), index, value));
-}
-
-void Statement::bind_one(int index, const std::string& value) {
-  check(sqlite3_bind_text64(handle_.get(), index, value.data(), value.size(), SQLITE_TRANSIENT, SQLITE_UTF8));
-}
-
-void Statement::bind_one(int index, std::optional<double> value) {
-  check(value ? sqlite3_bind_double(handle_.get(), index, *value) : sqlite3_bind_null(handle_.get(), index));
-}
-
 Statement& Statement::bind_cells(const std::vector<Cell>& cells) {
-  reset();
-  int index = 0;
-  for (const Cell& cell : cells) {
-    ++index;
-    if (cell.type == SQLITE_INTEGER) {
-      bind_integer(index, cell.integer);
-    } else if (cell.type == SQLITE_TEXT) {
-      bind_one(index, cell.bytes);
-    } else if (cell.type == SQLITE_BLOB) {
-      check(
-          sqlite3_bind_blob64(handle_.get(), index, cell.bytes.data(), cell.bytes.size(), SQLITE_TRANSIENT));
-    } else {
-      bind_one(index, cell.is_null() ? std::nullopt : std::optional(cell.real));
+  statement_.tryReset();
+  connection_.checked([&] {
+    for (int index = 1; const Cell& cell : cells) {
+      if (const auto* whole = std::get_if<int64_t>(&cell)) statement_.bind(index, *whole);
+      if (const auto* words = std::get_if<std::string>(&cell)) statement_.bind(index, *words);
+      if (const auto* number = std::get_if<std::optional<double>>(&cell))
+        *number ? statement_.bind(index, **number) : statement_.bind(index);
+      ++index;
     }
-  }
+  });
   return *this;
 }
 
-bool Statement::step() {
-  const int code = sqlite3_step(handle_.get());
-  if (code != SQLITE_ROW && code != SQLITE_DONE) connection_.fail_with_last_error();
-  return code == SQLITE_ROW;
-}
-
-int64_t Statement::integer(int column) const { return sqlite3_column_int64(handle_.get(), column); }
-
 std::optional<double> Statement::real(int column) const {
-  if (sqlite3_column_type(handle_.get(), column) == SQLITE_NULL) return std::nullopt;
-  return sqlite3_column_double(handle_.get(), column);
+  const SQLite::Column value = statement_.getColumn(column);
+  return value.isNull() ? std::nullopt : std::optional(value.getDouble());
 }
 
 std::string Statement::text(int column) const {
-  const auto* bytes = reinterpret_cast<const char*>(sqlite3_column_text(handle_.get(), column));
-  if (bytes == nullptr && sqlite3_errcode(connection_.handle()) == SQLITE_NOMEM)
-    connection_.fail_with_last_error();
-  return bytes == nullptr ? std::string() : std::string(bytes, sqlite3_column_bytes(handle_.get(), column));
+  std::string value = statement_.getColumn(column).getString();
+  if (value.empty() && connection_.database().getErrorCode() == SQLITE_NOMEM)
+    connection_.fail_with({connection_.database().getHandle(), SQLITE_NOMEM});
+  return value;
 }
 
 Cell Statement::cell(int column) const {
-  Cell value{.type = sqlite3_column_type(handle_.get(), column)};
-  if (value.type == SQLITE_INTEGER) value.integer = integer(column);
-  if (value.type == SQLITE_FLOAT) value.real = sqlite3_column_double(handle_.get(), column);
-  if (value.type == SQLITE_TEXT || value.type == SQLITE_BLOB) value.bytes = text(column);
-  return value;
+  const int type = statement_.getColumn(column).getType();
+  if (type == SQLITE_INTEGER) return integer(column);
+  return type == SQLITE_FLOAT || type == SQLITE_NULL ? Cell(real(column)) : Cell(text(column));
 }
+
+Transaction::Transaction(const Connection& connection)
+    : connection_(connection), transaction_(connection.checked([&] {
+        return SQLite::Transaction(connection.database(), SQLite::TransactionBehavior::IMMEDIATE);
+      })) {}
 
 }  // namespace mla

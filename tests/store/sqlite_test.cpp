@@ -6,12 +6,12 @@
 namespace mla {
 namespace {
 
-// SQLite returns a null pointer for both.
+// SQLite returns a null pointer for both. It needs memory to give a number as text.
 TEST(Sqlite, RunningOutOfMemoryIsNotReadAsAnEmptyValue) {
   const Connection connection = Connection::in_memory();
-  Statement row(connection, "SELECT NULL, zeroblob(100000000)");
+  Statement row(connection, "SELECT NULL, 1.5");
   ASSERT_TRUE(row.step());
-  const int64_t earlier_limit = sqlite3_hard_heap_limit64(50'000'000);
+  const int64_t earlier_limit = sqlite3_hard_heap_limit64(1);
   EXPECT_EQ(row.text(0), "");
   EXPECT_THROW(row.text(1), DatabaseError);
   sqlite3_hard_heap_limit64(earlier_limit);
