@@ -1,12 +1,15 @@
-mla_layer(cli USES mla_serving PRIVATE CLI11::CLI11)
-target_compile_options(mla_cli PRIVATE $<$<CONFIG:Release>:-O1>)  # as in reports/
+mla_layer(cli TEXT USES mla_serving PRIVATE CLI11::CLI11)
 cmake_path(RELATIVE_PATH CMAKE_INSTALL_FULL_DATADIR BASE_DIRECTORY ${CMAKE_INSTALL_FULL_BINDIR} OUTPUT_VARIABLE data)
 target_compile_definitions(mla_cli PRIVATE MLA_SHAPES_FROM_BIN="${data}/mla-tune/shapes")
 
-add_executable(mla-tune main.cpp)
-target_link_libraries(mla-tune PRIVATE mla_cli)
+add_library(mla_main OBJECT main.cpp)  # The tests link it into programs of their own.
+target_link_libraries(mla_main PUBLIC mla_cli)
+mla_precompiled(mla_main)
+add_executable(mla-tune)
+target_link_libraries(mla-tune PRIVATE mla_main)
 if(TARGET benchmark::benchmark)
   add_executable(mla-bench bench_main.cpp)
   target_link_libraries(mla-bench PRIVATE mla_cli benchmark::benchmark)
+  mla_precompiled(mla-bench)
 endif()
 file(CREATE_LINK ${PROJECT_SOURCE_DIR}/shapes ${PROJECT_BINARY_DIR}/shapes SYMBOLIC)

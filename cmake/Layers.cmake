@@ -2,12 +2,19 @@ set(MLA_PRECOMPILED <algorithm> <chrono> <filesystem> <functional> <map> <option
   <fmt/format.h> <fmt/ranges.h> <nlohmann/json.hpp>)
 list(TRANSFORM MLA_PRECOMPILED REPLACE "<(.*)>" "$<$<COMPILE_LANGUAGE:CXX>:<\\1$<ANGLE-R>>")
 
-# mla_layer(NAME [USES target...] [PRIVATE target...]) makes the current folder the static library mla_NAME.
+# mla_precompiled(TARGET) gives TARGET those headers as dispatch/ has precompiled them, which was with -fPIC.
+function(mla_precompiled target)
+  target_precompile_headers(${target} REUSE_FROM mla_dispatch)
+  target_compile_options(${target} PRIVATE $<$<COMPILE_LANGUAGE:CXX>:-fPIC>)
+endfunction()
+
+# mla_layer(NAME [TEXT] [USES target...] [PRIVATE target...]) makes the current folder the static library mla_NAME.
 #
 # Its headers are included as "NAME/file.hpp" through a folder that holds only a link to it, so that including
-# a layer which is not among USES fails to build. CUDA sources are left for the caller to add.
+# a layer which is not among USES fails to build. CUDA sources are left for the caller to add. TEXT marks a layer that
+# mostly formats text, which gains nothing from more than -O1.
 function(mla_layer name)
-  cmake_parse_arguments(PARSE_ARGV 1 layer "" "" "USES;PRIVATE")
+  cmake_parse_arguments(PARSE_ARGV 1 layer "TEXT" "" "USES;PRIVATE")
   file(GLOB_RECURSE sources CONFIGURE_DEPENDS RELATIVE ${CMAKE_CURRENT_SOURCE_DIR} *.cpp)
   list(FILTER sources EXCLUDE REGEX "main\\.cpp$")
   if(NOT MLA_HAS_CUDA)
@@ -32,6 +39,12 @@ function(mla_layer name)
   # Instantiating it is most of the rest, which files that are compiled together share.
   if(MLA_UNITY AND TARGET mla_dispatch)
     set_target_properties(mla_${name} PROPERTIES UNITY_BUILD ON UNITY_BUILD_BATCH_SIZE 12)
+  endif()
+  # With -Og, instrumented code compiles much faster, and the folders after harness/ compute little.
+  if(MLA_SANITIZERS AND TARGET mla_store)
+    target_compile_options(mla_${name} PRIVATE $<$<COMPILE_LANGUAGE:CXX>:-Og>)
+  elseif(layer_TEXT)
+    target_compile_options(mla_${name} PRIVATE $<$<CONFIG:Release>:-O1>)
   endif()
 endfunction()
 

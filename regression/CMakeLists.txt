@@ -1,2 +1,1 @@
-mla_layer(regression USES mla_tuning)
-target_compile_options(mla_regression PRIVATE $<$<CONFIG:Release>:-O1>)  # as in reports/
+mla_layer(regression TEXT USES mla_tuning)

@@ -1,6 +1,4 @@
-mla_layer(reports USES mla_leaderboard mla_regression)
-# Formatting text gains nothing from more, and this compiles faster.
-target_compile_options(mla_reports PRIVATE $<$<CONFIG:Release>:-O1>)
+mla_layer(reports TEXT USES mla_leaderboard mla_regression)
 
 # The report's files become one string, so that the program needs none beside it.
 set(parts markup style charts script)

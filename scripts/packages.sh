@@ -44,15 +44,21 @@ install_hip_toolchain() {
   fi
 }
 
-install_test_packages() {
-  install_packages "${build_packages[@]}" pkg-config python3 python3-venv
+install_build_packages() {
+  install_packages "${build_packages[@]}"
   install_hip_toolchain
-  if is_offered lld-22; then install_packages llvm-22 libamdhip64-dev; fi
+}
+
+# The build needs none of these, so it can go on meanwhile.
+install_test_packages() {
+  local packages=(pkg-config python3 python3-venv)
+  if is_offered lld-22; then packages+=(llvm-22 libamdhip64-dev); fi
   # A test starts a Slurm of its own. Where the machine has one already, its packages are left alone.
-  command -v sbatch > /dev/null || install_packages munge slurmctld slurmd slurm-client
+  command -v sbatch > /dev/null || packages+=(munge slurmctld slurmd slurm-client)
   # The report is run in a browser, and the gbench export is read by Google Benchmark's own tool.
-  if is_offered chromium; then install_packages chromium; fi
-  if is_offered libbenchmark-tools; then install_packages libbenchmark-tools python3-scipy; fi
+  if is_offered chromium; then packages+=(chromium); fi
+  if is_offered libbenchmark-tools; then packages+=(libbenchmark-tools python3-scipy); fi
+  install_packages "${packages[@]}"
 }
 
 # build PRESET FOLDER [TARGET...]

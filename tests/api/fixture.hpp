@@ -8,6 +8,7 @@
 #include "harness/verify/judge.hpp"
 #include "harness/verify/reference.hpp"
 #include "setups.hpp"
+#include "support/required_backend.hpp"
 
 namespace mla::api_test {
 
@@ -17,7 +18,7 @@ class OnBackend : public testing::TestWithParam<mla_backend> {
     try {
       device_ = open_device(GetParam(), 0);
     } catch (const Error& error) {
-      if (GetParam() == MLA_BACKEND_CPU) throw;
+      if (test::is_required(GetParam())) throw;
       GTEST_SKIP() << error.what();
     }
   }

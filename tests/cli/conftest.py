@@ -1,6 +1,7 @@
 """Runs the built command as a user does. MLA_BUILD names the build folder."""
 
 import contextlib
+import functools
 import json
 import os
 import sqlite3
@@ -56,6 +57,17 @@ class Tool:
 
     def files(self):
         return {path: path.is_file() and path.read_bytes() for path in self.folder.rglob("*")}
+
+
+@functools.cache
+def usable_backends():
+    devices = json.loads(subprocess.check_output([Tool.program, "devices", "--json"]))
+    return {device["backend"] for device in devices if device["available"]}
+
+
+def pytest_runtest_setup():
+    if (required := os.environ.get("MLA_TEST_BACKEND")) and required not in usable_backends():
+        pytest.fail(f"MLA_TEST_BACKEND is {required}, but mla-tune opens no such device", pytrace=False)
 
 
 @pytest.fixture

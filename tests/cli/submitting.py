@@ -1,13 +1,11 @@
 """What the tests of `submit` share."""
 
-import functools
-import json
 import subprocess
 from pathlib import Path
 
 import pytest
 
-from conftest import BUILD, ROOT, Tool
+from conftest import BUILD, ROOT, usable_backends
 
 ENTRIES = Path(__file__).with_name("entries")
 EXAMPLES = ROOT / "examples" / "entries"
@@ -19,10 +17,8 @@ needs_plain_build = pytest.mark.skipif(
 )
 
 
-@functools.cache
 def has_gpu():
-    devices = json.loads(subprocess.check_output([Tool.program, "devices", "--json"]))
-    return any(device["backend"] == "cuda" and device["available"] for device in devices)
+    return "cuda" in usable_backends()
 
 
 def submit(tool, entry, *words, suite=TINY, backend="cpu", code=0):

@@ -6,6 +6,7 @@
 #include "harness/timing/statistics.hpp"
 #include "harness/timing/timer.hpp"
 #include "pointer_chase.hpp"
+#include "support/required_backend.hpp"
 
 namespace mla::test {
 namespace {
@@ -19,6 +20,7 @@ class Pinning : public testing::TestWithParam<Mode> {
     try {
       device_ = open_device(MLA_BACKEND_CUDA, 0);
     } catch (const Error& error) {
+      if (is_required(MLA_BACKEND_CUDA)) throw;
       GTEST_SKIP() << error.what();
     }
     int most_bytes = 0;

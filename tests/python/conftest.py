@@ -1,3 +1,4 @@
+import os
 import subprocess
 import sys
 from pathlib import Path
@@ -6,7 +7,17 @@ import pytest
 import torch
 
 H100_TABLE = Path(__file__).parents[2] / "results" / "h100.json"
-NEEDS_GPU = pytest.mark.skipif(not torch.cuda.is_available(), reason="PyTorch sees no GPU")
+NEEDS_GPU = pytest.mark.gpu
+
+
+def pytest_runtest_setup(item: pytest.Item) -> None:
+    usable = {"cpu"}
+    if torch.cuda.is_available():
+        usable.add("hip" if torch.version.hip else "cuda")
+    if (required := os.environ.get("MLA_TEST_BACKEND") or "cpu") not in usable:
+        pytest.fail(f"MLA_TEST_BACKEND is {required}, but PyTorch sees no such device", pytrace=False)
+    if item.get_closest_marker("gpu") and not torch.cuda.is_available():
+        pytest.skip("PyTorch sees no GPU")
 
 
 @pytest.fixture(scope="session", params=["cpu", pytest.param("cuda", marks=NEEDS_GPU)])

@@ -15,6 +15,7 @@
 #include "harness/verify/reference.hpp"
 #include "kernels/catalog.hpp"
 #include "support/cases.hpp"
+#include "support/required_backend.hpp"
 
 namespace mla::test {
 
@@ -48,6 +49,7 @@ class OnEveryBackend : public testing::TestWithParam<mla_backend> {
     try {
       device_ = open_device(GetParam(), 0);
     } catch (const Error& error) {
+      if (is_required(GetParam())) throw;
       if (GetParam() != MLA_BACKEND_HIP || !has_emulator()) GTEST_SKIP() << error.what();
       device_ = open_backend(std::string(kEmulatorBackend), 0);
     }
