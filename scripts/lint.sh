@@ -8,9 +8,9 @@ venv=${MLA_VENV:-$root/.venv}
 
 # Releases format differently, so that one is pinned. From release 21, clang-tidy skips system headers, which
 # makes it several times faster.
-tidy=clang-tidy-22
-is_offered "$tidy" || tidy=clang-tidy-19
-install_packages clang-format-14 "$tidy" "libomp-${tidy##*-}-dev" shellcheck git
+release=22
+is_offered "clang-tidy-$release" || release=19
+install_packages clang-format-14 "clang-$release" "clang-tidy-$release" "libomp-$release-dev" shellcheck git
 
 files() { git ls-files -z --cached --others --exclude-standard -- "$@"; }
 
@@ -21,17 +21,16 @@ files '*.sh' .ci/run | xargs -0 shellcheck --external-sources
 "$venv/bin/mypy"
 
 # These folders are compiled in batches, where one file's function could silently take over another's calls.
-for layer in spec dispatch workloads harness store tuning leaderboard regression reports serving cli; do
+batched=(spec dispatch workloads harness store tuning leaderboard regression reports serving cli)
+for layer in "${batched[@]}"; do
   repeated=$(git grep --untracked -oP '^[A-Za-z\[][^(=]* \K[a-z_0-9]+(?=\()' -- "$layer/*.cpp" ':!*main.cpp' |
     sort -u | cut -d: -f2 | sort | uniq -d)
   [[ -z $repeated ]] || { echo "Several files of $layer/ define: $repeated" >&2 && exit 1; }
 done
 
 # Every C++ file of this build. CUDA files are compiled with warnings as errors instead.
-# Clang cannot read GCC's precompiled headers, and on single files without them it also finds missing includes.
+# Clang cannot read GCC's precompiled headers.
 cmake -S . -B build/tidy -G Ninja -DMLA_UNITY=OFF -DCMAKE_DISABLE_PRECOMPILE_HEADERS=ON > /dev/null
-files '*.cpp' | while IFS= read -r -d '' file; do
-  if grep -qF "\"$root/$file\"" build/tidy/compile_commands.json; then printf '%s\0' "$file"; fi
-done | xargs -0 -n 2 -P "$(nproc)" "$tidy" -p build/tidy --quiet --extra-arg=-Wno-unknown-warning-option --extra-arg=-Wno-error
-files 'examples/*.c' | xargs -0 -I {} "$tidy" --quiet {} -- -Iinclude
+"$venv/bin/python" scripts/tidy.py "$release" build/tidy "${batched[@]}"
+files 'examples/*.c' | xargs -0 -I {} "clang-tidy-$release" --quiet {} -- -Iinclude
 echo "The linters found nothing."
