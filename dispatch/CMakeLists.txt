@@ -13,8 +13,20 @@ endforeach()
 configure_file(shipped_tables.cpp.in shipped_tables.cpp @ONLY)
 target_sources(mla_dispatch PRIVATE ${CMAKE_CURRENT_BINARY_DIR}/shipped_tables.cpp)
 
+# mla_spec() hands out the headers of the C interface, from which the Python package builds its binding.
+set(public_headers "")
+foreach(name IN ITEMS types dispatch quantise)
+  set(header ${PROJECT_SOURCE_DIR}/include/mla/${name}.h)
+  set_property(DIRECTORY APPEND PROPERTY CMAKE_CONFIGURE_DEPENDS ${header})
+  file(READ ${header} text)
+  string(APPEND public_headers "${text}")
+endforeach()
+file(CONFIGURE OUTPUT public_headers.hpp @ONLY
+  CONTENT [[inline constexpr const char* kPublicHeaders = R"headers(@public_headers@)headers";]])
+
 # libmla is this layer, whose api/ folder is the C interface, and the layers under it.
-set_source_files_properties(api/library.cpp PROPERTIES COMPILE_DEFINITIONS MLA_RELEASE="${PROJECT_VERSION}")
+set_source_files_properties(api/library.cpp PROPERTIES
+  COMPILE_DEFINITIONS MLA_RELEASE="${PROJECT_VERSION}" INCLUDE_DIRECTORIES ${CMAKE_CURRENT_BINARY_DIR})
 set(exports ${CMAKE_CURRENT_SOURCE_DIR}/api/exports.map)
 
 add_library(mla SHARED $<TARGET_OBJECTS:mla_dispatch>)

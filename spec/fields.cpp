@@ -152,10 +152,9 @@ Json spec_json() {
                        {"key_bits", format.key_bits},
                        {"value_codec", format_of(format.value_codec).name},
                        {"scaling", kScalings.of(format.scaling)},
-                       {"file_type", format.file_type},
                        {"default_q_dtype", kDtypes.of(format.default_q_dtype)}});
   }
-  return {{"fields", fields}, {"formats", formats}};
+  return {{"fields", fields}, {"formats", formats}, {"block", kBlock}};
 }
 
 }  // namespace mla

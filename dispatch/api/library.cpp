@@ -2,6 +2,7 @@
 #include <cstdio>
 
 #include "dispatch/api/boundary.hpp"
+#include "public_headers.hpp"
 #include "spec/fields.hpp"
 
 namespace {
@@ -18,7 +19,11 @@ void mla::api::remember_error(const char* message) noexcept {
 int32_t mla_api_version() { return MLA_API_VERSION; }
 const char* mla_release() { return MLA_RELEASE; }
 const char* mla_spec() {
-  static const std::string text = mla::json_text(mla::spec_json());
+  static const std::string text = [] {
+    mla::Json spec = mla::spec_json();
+    spec["headers"] = kPublicHeaders;
+    return mla::json_text(spec);
+  }();
   return text.c_str();
 }
 

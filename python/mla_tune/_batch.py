@@ -17,8 +17,8 @@ class Batch(NamedTuple):
     kv_indptr: Tensor | None = None
     qo_indptr: Tensor | None = None
 
-    def struct(self, size: int, device: torch.device) -> _abi.Sequences:
-        sequences = _abi.Sequences()
+    def struct(self, size: int, device: torch.device) -> _abi.mla_sequences:
+        sequences = _abi.mla_sequences()
         if self.kv_indptr is None:
             check("block_table", self.page_ids, device, INDEX_DTYPES, (size, "pages"))
             pages = self.page_ids.shape[1]

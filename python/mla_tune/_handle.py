@@ -14,6 +14,8 @@ from mla_tune._layouts import Cache, address_and_strides, check
 from mla_tune.errors import InvalidArgumentError
 from mla_tune.routes import Geometry, Step, Table, read_route
 
+_MODES = (None, *_abi.names_of("MLA_MODE_")[1:])  # None is MLA_MODE_ANY.
+
 
 class Layer(NamedTuple):
     """One layer's inputs."""
@@ -29,21 +31,17 @@ class Workspace(NamedTuple):
     scratch: Tensor
 
     @classmethod
-    def allocate(cls, size: _abi.WorkspaceSize, device: torch.device) -> "Workspace":
-        return cls(
-            *(
-                torch.empty(n, dtype=torch.uint8, device=device)
-                for n in (size.state_bytes, size.scratch_bytes)
-            )
-        )
+    def allocate(cls, size: _abi.mla_workspace_size, device: torch.device) -> "Workspace":
+        sizes = (size.state_bytes, size.scratch_bytes)
+        return cls(*(torch.empty(count, dtype=torch.uint8, device=device) for count in sizes))
 
     def record_stream(self, stream: torch.cuda.Stream) -> None:
         """PyTorch reuses freed memory without waiting for any stream but the one that allocated it."""
         for part in self:
             part.record_stream(stream)
 
-    def struct(self) -> _abi.Workspace:
-        return _abi.Workspace(
+    def struct(self) -> _abi.mla_workspace:
+        return _abi.mla_workspace(
             self.state.data_ptr(), self.state.numel(), self.scratch.data_ptr(), self.scratch.numel()
         )
 
@@ -59,36 +57,36 @@ class Handle:
     ) -> None:
         self.geometry = geometry
         self.device = device
-        options = _abi.Options(
-            struct_size=ctypes.sizeof(_abi.Options),
+        options = _abi.mla_attention_options(
+            struct_size=ctypes.sizeof(_abi.mla_attention_options),
             backend=_layouts.backend_of(device),
             device_index=device.index or 0,
             table=None if table is None else table._pointer,
             flags=flags,
-            mode=_abi.value_of("mode", mode, _abi.MODES),
+            mode=_abi.value_of("mode", mode, _MODES),
         )
         struct = geometry._struct()
         self._dtypes = (_layouts.HALF_DTYPES[struct.q_dtype],)
         self._pointer = ctypes.c_void_p()
-        self._latest: tuple[Step, _abi.Plan] | None = None
-        _abi.library().mla_attention_create(struct, options, self._pointer)
-        weakref.finalize(self, _abi.library().mla_attention_destroy, self._pointer)
+        self._latest: tuple[Step, _abi.mla_step_plan] | None = None
+        _abi.mla_attention_create(struct, options, self._pointer)
+        weakref.finalize(self, _abi.mla_attention_destroy, self._pointer)
 
     def warn_of_foreign_table(self, stacklevel: int) -> None:
         reason = read_route(self.choose(Step(1, 1, 1)).route).reason
         if reason.startswith("the table was measured on another device ("):
             warnings.warn(f"{reason}, so untuned kernels will run", RuntimeWarning, stacklevel + 1)
 
-    def worst_workspace(self, limits: Step) -> _abi.WorkspaceSize:
-        size = _abi.WorkspaceSize()
-        _abi.library().mla_worst_workspace(self._pointer, _abi.filled(_abi.Step, limits), size)
+    def worst_workspace(self, limits: Step) -> _abi.mla_workspace_size:
+        size = _abi.mla_workspace_size()
+        _abi.mla_worst_workspace(self._pointer, limits.struct(), size)
         return size
 
-    def choose(self, step: Step) -> _abi.Plan:
+    def choose(self, step: Step) -> _abi.mla_step_plan:
         latest = self._latest
         if latest is None or latest[0] != step:
-            latest = (step, _abi.Plan())
-            _abi.library().mla_choose(self._pointer, _abi.filled(_abi.Step, step), latest[1])
+            latest = (step, _abi.mla_step_plan())
+            _abi.mla_choose(self._pointer, step.struct(), latest[1])
             self._latest = latest
         return latest[1]
 
@@ -97,10 +95,8 @@ class Handle:
         if self.device.type == "cpu":
             batch.check_lengths(step, self.geometry.page_size)
         stream = _streams.stream_of(self.device)
-        plan = _abi.Plan()
-        _abi.library().mla_plan(
-            self._pointer, _abi.filled(_abi.Step, step), sequences, workspace.struct(), stream, plan
-        )
+        plan = _abi.mla_step_plan()
+        _abi.mla_plan(self._pointer, step.struct(), sequences, workspace.struct(), stream, plan)
         self._latest = (step, plan)
 
     def run(
@@ -108,7 +104,7 @@ class Handle:
     ) -> tuple[Tensor, Tensor]:
         geometry = self.geometry
         sequences = batch.struct(step.batch, self.device)
-        tensors = _abi.Tensors(sm_scale=layer.sm_scale)
+        tensors = _abi.mla_tensors(sm_scale=layer.sm_scale)
         self._describe_query(layer, step.batch * step.q_len if batch.qo_indptr is None else "tokens", tensors)
         layer.cache.describe(geometry, self.device, tensors)
         rows, pages = layer.q.shape[:2], layer.cache.cache.shape[0]
@@ -128,10 +124,10 @@ class Handle:
             lse.fill_(-torch.inf)
         elif rows[0] > 0:
             stream = _streams.stream_of(self.device)
-            _abi.library().mla_run(self.choose(step), sequences, tensors, workspace.struct(), stream)
+            _abi.mla_run(self.choose(step), sequences, tensors, workspace.struct(), stream)
         return out, lse
 
-    def _describe_query(self, layer: Layer, tokens: int | str, tensors: _abi.Tensors) -> None:
+    def _describe_query(self, layer: Layer, tokens: int | str, tensors: _abi.mla_tensors) -> None:
         geometry = self.geometry
         if layer.q_rope is not None and geometry.op == "gqa":
             raise InvalidArgumentError("op gqa takes a joined q; leave q_rope out")
@@ -139,11 +135,6 @@ class Handle:
         check("q", layer.q, self.device, self._dtypes, (tokens, geometry.heads, width))
         tensors.q = address_and_strides(layer.q)
         if layer.q_rope is not None:
-            check(
-                "q_rope",
-                layer.q_rope,
-                self.device,
-                self._dtypes,
-                (*layer.q.shape[:2], geometry.qk_dim - width),
-            )
+            shape = (*layer.q.shape[:2], geometry.qk_dim - width)
+            check("q_rope", layer.q_rope, self.device, self._dtypes, shape)
             tensors.q_rope = address_and_strides(layer.q_rope)

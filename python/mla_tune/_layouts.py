@@ -10,7 +10,8 @@ from mla_tune import _abi
 from mla_tune.errors import InvalidArgumentError
 from mla_tune.routes import Geometry
 
-BLOCK = 32  # values that share an mxfp4 scale
+BLOCK: int = _abi.SPEC.block  # values that share a scale, where blocks have one
+DEVICE_TYPES = ("cpu", "cuda")  # in the order of mla_backend
 HALF_DTYPES = (torch.bfloat16, torch.float16)  # in the order of mla_dtype
 INDEX_DTYPES = (torch.int32, torch.int64)  # in the order of mla_index_type
 
@@ -19,7 +20,8 @@ def _bytes_or(name: str) -> tuple[torch.dtype, ...]:
     return (torch.uint8, getattr(torch, name)) if hasattr(torch, name) else (torch.uint8,)
 
 
-CACHE_DTYPES = {
+# A format for which PyTorch has no type is held in bytes.
+CACHE_DTYPES: dict[str, tuple[torch.dtype, ...]] = dict.fromkeys(_abi.FORMATS, (torch.uint8,)) | {
     "bf16": (torch.bfloat16,),
     "fp16": (torch.float16,),
     "fp8": (torch.float8_e4m3fn, torch.uint8),
@@ -31,13 +33,18 @@ BLOCK_SCALE_DTYPES = _bytes_or("float8_e8m0fnu")
 
 
 def row_width(kv_format: str, dim: int) -> int:
-    return dim // 2 if kv_format in ("mxfp4", "int4_fp8") else dim
+    bits: int = _abi.FORMATS[kv_format].key_bits
+    return dim * min(bits, 8) // 8  # Codes of less than a byte are packed.
+
+
+def dtype_name(dtype: torch.dtype) -> str:
+    return str(_abi.FIELDS["q_dtype"].values[HALF_DTYPES.index(dtype)])
 
 
 def backend_of(device: torch.device) -> int:
     if device.type == "cuda" and torch.version.hip:  # PyTorch for ROCm keeps the name.
-        return _abi.HIP
-    return _abi.value_of("the device", device.type, _abi.BACKENDS)
+        return int(_abi.MLA_BACKEND_HIP)
+    return _abi.value_of("the device", device.type, DEVICE_TYPES)
 
 
 def check(
@@ -105,32 +112,30 @@ class Cache(NamedTuple):
     v_scale: Tensor | None = None
 
     def describe(
-        self, geometry: Geometry, device: torch.device, struct: _abi.Tensors | _abi.AppendArgs
+        self, geometry: Geometry, device: torch.device, struct: _abi.mla_tensors | _abi.mla_append_args
     ) -> None:
         kv_format = geometry.kv_format
 
         def side(
             names: Sequence[str], codes: Tensor, scale: Tensor | None, codec: str, dim: int, pages: int | str
-        ) -> tuple[_abi.Pages, _abi.Pages]:
+        ) -> tuple[_abi.mla_pages, _abi.mla_pages]:
             heads = (geometry.kv_heads,) if geometry.op == "gqa" else ()
             shape = (pages, geometry.page_size, *heads, row_width(codec, dim))
             check(names[0], codes, device, CACHE_DTYPES[codec], shape)
             scales = _scale_layout(names[1], scale, kv_format, codes, dim)
-            return _abi.Pages(*address_and_strides(codes)), _abi.Pages(*scales)
+            return _abi.mla_pages(*address_and_strides(codes)), _abi.mla_pages(*scales)
 
         keys, key_scale, values, value_scale = self
         if geometry.op == "mla":
             if values is not None or value_scale is not None:
                 raise InvalidArgumentError("in MLA, V is part of the cache; leave v_cache and v_scale out")
-            keys, key_scale = (
-                without_kv_head(keys),
-                key_scale if key_scale is None else without_kv_head(key_scale),
-            )
+            keys = without_kv_head(keys)
+            key_scale = key_scale if key_scale is None else without_kv_head(key_scale)
         struct.k, struct.k_scale = side(self._fields, keys, key_scale, kv_format, geometry.qk_dim, "pages")
         if geometry.op == "gqa":
             if values is None:
                 raise InvalidArgumentError("op gqa needs v_cache")
-            codec = "fp8" if kv_format == "int4_fp8" else kv_format
+            codec = _abi.FORMATS[kv_format].value_codec
             struct.v, struct.v_scale = side(
                 self._fields[2:], values, value_scale, codec, geometry.v_dim, len(keys)
             )
@@ -139,15 +144,16 @@ class Cache(NamedTuple):
 def _scale_layout(
     name: str, scale: Tensor | None, kv_format: str, codes: Tensor, dim: int
 ) -> tuple[int, ...]:
-    if kv_format in _abi.DTYPES:
+    scaling = _abi.FORMATS[kv_format].scaling
+    if scaling == "none":
         if scale is not None:
             raise InvalidArgumentError(f"kv_format {kv_format} has no scale; leave {name} out")
         return ()
     if scale is None:
         raise InvalidArgumentError(f"kv_format {kv_format} needs {name}")
-    if kv_format == "mxfp4":
+    if scaling == "block":
         return block_scales_layout(name, scale, codes, dim)
-    if kv_format != "int4_fp8":
+    if scaling == "tensor":
         return (tensor_scale_address(name, scale, codes.device),)
     check(name, scale, codes.device, (torch.float32,), codes.shape[:-1], strided=True)
     return address_and_strides(scale[..., None])

@@ -48,7 +48,7 @@ class Attention:
     ) -> None:
         self.geometry = geometry
         self.device = torch.empty(0, device=device).device  # as tensors spell it
-        flags = (_abi.STRICT if strict else 0) | (_abi.BATCH_INVARIANT if batch_invariant else 0)
+        flags = (_abi.MLA_STRICT if strict else 0) | (_abi.MLA_BATCH_INVARIANT if batch_invariant else 0)
         self._handle = Handle(geometry, self.device, as_table(table), flags, mode)
         if not strict:  # A strict plan raises instead.
             self._handle.warn_of_foreign_table(stacklevel=2)
@@ -132,17 +132,8 @@ class Attention:
             with self._planner.lock:
                 return self._planner.run(*self._latest_plan(), Layer(q, q_rope, stored, sm_scale), out)
         bounds, batch = self._latest_plan()
-        result, lse = _run_op(
-            self._key,
-            self._order,
-            bounds,
-            *batch,
-            q,
-            q_rope,
-            *stored,
-            sm_scale,
-            self.geometry.v_dim,
-        )
+        v_dim = self.geometry.v_dim
+        result, lse = _run_op(q, v_dim, self._key, self._order, bounds, *batch, q_rope, *stored, sm_scale)
         return (result if out is None else out.copy_(result)), lse
 
     def _latest_plan(self) -> tuple[Tensor, Batch]:
@@ -171,6 +162,8 @@ def _plan_op(
 
 @torch.library.custom_op("mla_tune::run", mutates_args=())
 def _run_op(
+    q: Tensor,
+    v_dim: int,
     key: int,
     order: Tensor,
     bounds: Tensor,
@@ -178,14 +171,12 @@ def _run_op(
     kv_lens: Tensor | None,
     kv_indptr: Tensor | None,
     qo_indptr: Tensor | None,
-    q: Tensor,
     q_rope: Tensor | None,
     cache: Tensor,
     cache_scale: Tensor | None,
     v_cache: Tensor | None,
     v_scale: Tensor | None,
     sm_scale: float,
-    v_dim: int,
 ) -> tuple[Tensor, Tensor]:
     planner = _instances[key]._planner
     batch = Batch(page_ids, kv_lens, kv_indptr, qo_indptr)
@@ -195,21 +186,5 @@ def _run_op(
 
 
 @_run_op.register_fake
-def _run_shapes(
-    key: int,
-    order: Tensor,
-    bounds: Tensor,
-    page_ids: Tensor,
-    kv_lens: Tensor | None,
-    kv_indptr: Tensor | None,
-    qo_indptr: Tensor | None,
-    q: Tensor,
-    q_rope: Tensor | None,
-    cache: Tensor,
-    cache_scale: Tensor | None,
-    v_cache: Tensor | None,
-    v_scale: Tensor | None,
-    sm_scale: float,
-    v_dim: int,
-) -> tuple[Tensor, Tensor]:
+def _run_shapes(q: Tensor, v_dim: int, *_others: object) -> tuple[Tensor, Tensor]:
     return q.new_empty((*q.shape[:2], v_dim)), q.new_empty(q.shape[:2], dtype=torch.float32)

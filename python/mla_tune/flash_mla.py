@@ -97,16 +97,24 @@ def flash_mla_with_kvcache(
             q, k_cache, block_table, cache_seqlens, head_dim_v, scale, causal
         )
         return results
-    meta = (
-        tile_scheduler_metadata
-        if isinstance(tile_scheduler_metadata, FlashMLASchedMeta)
-        else FlashMLASchedMeta()
-    )
+    given = tile_scheduler_metadata
+    meta = given if isinstance(given, FlashMLASchedMeta) else FlashMLASchedMeta()
     return _decode(q, k_cache, block_table, cache_seqlens, head_dim_v, scale, causal, meta)
 
 
 @functools.cache
-def _handle_for(geometry: Geometry, device: torch.device, table: Table | None) -> Handle:
+def _handle_for(
+    heads: int,
+    dim: int,
+    v_dim: int,
+    dtype: torch.dtype,
+    page_size: int,
+    device: torch.device,
+    table: Table | None,
+) -> Handle:
+    geometry = Geometry(
+        heads=heads, qk_dim=dim, v_dim=v_dim, kv_format=_layouts.dtype_name(dtype), page_size=page_size
+    )
     handle = Handle(geometry, device, table)
     handle.warn_of_foreign_table(stacklevel=5)
     return handle
@@ -147,18 +155,16 @@ def _attend(
 ) -> tuple[Tensor, Tensor]:
     """For one KV head. The results are [batch, q_len, heads, ...]."""
     size, q_len, heads, dim = q.shape
-    if causal and q_len <= _abi.MAX_Q_LEN:
+    if causal and q_len <= _abi.MLA_MAX_Q_LEN:
         shaped = q
-    elif not causal and q_len * heads <= _abi.MAX_HEADS:
+    elif not causal and q_len * heads <= _abi.FIELDS["heads"].most:
         shaped = q.reshape(size, 1, q_len * heads, dim)  # They all see the same tokens, as heads do.
     else:
         shaped, batch = q.reshape(size * q_len, 1, heads, dim), _sequence_per_query(batch, q_len, causal)
         meta._plan = None  # These lengths are a temporary, whose address says nothing.
 
-    dtype = _abi.DTYPES[_layouts.HALF_DTYPES.index(q.dtype)]
     page_size = cache.shape[1]
-    geometry = Geometry(heads=shaped.shape[2], qk_dim=dim, v_dim=v_dim, kv_format=dtype, page_size=page_size)
-    handle = _handle_for(geometry, q.device, _table)
+    handle = _handle_for(shaped.shape[2], dim, v_dim, q.dtype, page_size, q.device, _table)
     step = Step(shaped.shape[0], shaped.shape[1], batch.table_capacity(page_size))
     layer = Layer(shaped.flatten(0, 1), None, _layouts.Cache(cache), scale)
     out, lse = handle.run(step, batch, _planned_workspace(handle, step, batch, meta), layer)

@@ -11,7 +11,8 @@ from mla_tune._layouts import check
 from mla_tune.errors import InvalidArgumentError
 from mla_tune.routes import Geometry
 
-_FORMATS = ("fp8", "fp8_fnuz", "mxfp4")
+_FORMATS = tuple(name for name, row in _abi.FORMATS.items() if row.scaling in ("tensor", "block"))
+_APPEND_FORMATS = tuple(name for name, row in _abi.FORMATS.items() if row.scaling in ("tensor", "token"))
 
 
 def quantise(values: Tensor, kv_format: str, *, scale: Tensor | None = None) -> tuple[Tensor, Tensor]:
@@ -25,12 +26,12 @@ def quantise(values: Tensor, kv_format: str, *, scale: Tensor | None = None) -> 
     width = _layouts.row_width(kv_format, dim)
     codes = values.new_empty((*leading, width), dtype=_layouts.CACHE_DTYPES[kv_format][0])
     rows, cache = values.reshape(-1, dim), codes.view(-1, 1, width)
-    if kv_format != "mxfp4":
+    if _abi.FORMATS[kv_format].scaling == "tensor":
         used = values.new_empty((), dtype=torch.float32) if scale is None else scale
         quantise_into(rows, cache, kv_format, scale=used, find_scale=scale is None)
         return codes, used
     if scale is not None:
-        raise InvalidArgumentError("mxfp4 finds its own scales; leave scale out")
+        raise InvalidArgumentError(f"{kv_format} finds its own scales; leave scale out")
     scales = values.new_empty((rows.shape[0], 1, dim // _layouts.BLOCK), dtype=torch.uint8)
     quantise_into(rows, cache, kv_format, scale=scales)
     return codes, scales.view(*leading, dim // _layouts.BLOCK)
@@ -74,13 +75,13 @@ def append_kv(
 
 
 def _describe_source(
-    args: _abi.QuantiseArgs | _abi.AppendArgs, source: Tensor, kv_format: str, slots: Tensor | None
+    args: _abi.mla_quantise_args | _abi.mla_append_args, source: Tensor, kv_format: str, slots: Tensor | None
 ) -> None:
     args.struct_size = ctypes.sizeof(args)
     args.backend = _layouts.backend_of(source.device)
     args.device_index = source.device.index or 0
     args.source_dtype = _layouts.HALF_DTYPES.index(source.dtype)
-    args.kv_format = _abi.KV_FORMATS.index(kv_format)
+    args.kv_format = _abi.FIELDS["kv_format"].values.index(kv_format)
     if slots is not None:
         check("slots", slots, source.device, _layouts.INDEX_DTYPES, (len(source),))
         args.slot_mapping, args.slot_type = slots.data_ptr(), _layouts.INDEX_DTYPES.index(slots.dtype)
@@ -96,29 +97,25 @@ def _append(
     v_scale: Tensor,
     slots: Tensor | None,
 ) -> None:
-    _abi.value_of("kv_format", kv_format, ("int4_fp8", "fp8", "fp8_fnuz"))
+    _abi.value_of("kv_format", kv_format, _APPEND_FORMATS)
     check("k", k, k.device, _layouts.HALF_DTYPES, ("tokens", "kv_heads", "dim"))
     tokens, kv_heads, qk_dim = k.shape
     check("v", v, k.device, (k.dtype,), (tokens, kv_heads, "dim"))
     check("cache", cache, k.device, _layouts.CACHE_DTYPES[kv_format], ("pages", "page_size", kv_heads, "row"))
     pages, page_size = cache.shape[:2]
-    sizes: dict[str, Any] = {
-        "kv_heads": kv_heads,
-        "qk_dim": qk_dim,
-        "v_dim": v.shape[2],
-        "page_size": page_size,
-    }
-    args = _abi.AppendArgs(
+    sizes: dict[str, Any] = {"qk_dim": qk_dim, "v_dim": v.shape[2], "page_size": page_size}
+    args = _abi.mla_append_args(
         **sizes,
+        kv_heads=kv_heads,
         tokens=tokens,
         new_k=_layouts.address_and_strides(k),
         new_v=_layouts.address_and_strides(v),
         slot_count=pages * page_size,
     )
     _describe_source(args, k, kv_format, slots)
-    geometry = Geometry(op="gqa", heads=kv_heads, kv_format=kv_format, **sizes)
+    geometry = Geometry(op="gqa", heads=kv_heads, kv_heads=kv_heads, kv_format=kv_format, **sizes)
     _layouts.Cache(cache, cache_scale, v_cache, v_scale).describe(geometry, k.device, args)
-    _abi.library().mla_append(args, _streams.stream_of(k.device))
+    _abi.mla_append(args, _streams.stream_of(k.device))
 
 
 def _write(
@@ -131,7 +128,7 @@ def _write(
     cache = _layouts.without_kv_head(cache)
     shape = ("pages", "page_size", _layouts.row_width(kv_format, dim))
     check("cache", cache, device, _layouts.CACHE_DTYPES[kv_format], shape)
-    args = _abi.QuantiseArgs(
+    args = _abi.mla_quantise_args(
         source=rows.data_ptr(),
         source_stride_bytes=2 * (rows.stride(0) if tokens > 1 else dim),
         rows=tokens,
@@ -142,14 +139,14 @@ def _write(
         codes=_layouts.address_and_strides(cache),
     )
     _describe_source(args, rows, kv_format, slots)
-    if kv_format == "mxfp4":
+    if _abi.FORMATS[kv_format].scaling == "block":
         args.block_scales = _layouts.block_scales_layout("scale", _layouts.without_kv_head(scale), cache, dim)
     else:
         args.scale = _layouts.tensor_scale_address("scale", scale, device)
     if find_scale:
-        scratch = rows.new_empty(_abi.QUANTISE_SCRATCH_BYTES, dtype=torch.uint8)
+        scratch = rows.new_empty(_abi.MLA_QUANTISE_SCRATCH_BYTES, dtype=torch.uint8)
         args.scratch = scratch.data_ptr()
-    _abi.library().mla_quantise(args, _streams.stream_of(device))
+    _abi.mla_quantise(args, _streams.stream_of(device))
 
 
 _write_op = torch.library.custom_op("mla_tune::quantise_into", _write, mutates_args=("cache", "scale"))

@@ -115,11 +115,11 @@ def test_routes_say_how_they_were_found(device: str, table: Path) -> None:
     assert attention.route.match == "measured"
     assert attention.route == mla_tune.Table(table).find(attention.geometry, batch=1, max_kv_len=256)
 
-    attention.plan(kv_lens=data.kv_lens, block_table=data.block_table, q_len=4)
+    attention.plan(kv_lens=data.kv_lens, block_table=data.block_table, q_len=4, max_kv_len=256)
     assert "(fallback: the table has no route near this q_len" in str(attention.route)
     strict = attention_for(device, table=table, strict=True)
     with pytest.raises(mla_tune.NoRouteError, match="no route near this q_len"):
-        strict.plan(kv_lens=data.kv_lens, block_table=data.block_table, q_len=4)
+        strict.plan(kv_lens=data.kv_lens, block_table=data.block_table, q_len=4, max_kv_len=256)
 
 
 def test_batch_invariant_bits(device: str) -> None:

@@ -1,10 +1,10 @@
-from pathlib import Path
 from typing import Any
 
 import pytest
 import torch
 from torch import Tensor
 
+from any_length import any_length_table
 from conftest import H100_TABLE, NEEDS_GPU
 from mla_tune import UnsupportedError, flash_mla, flash_mla_with_kvcache, get_mla_metadata
 from reference import Paged, Results, assert_matches, attend, ints, normal, paged
@@ -61,10 +61,10 @@ def test_sparse_arguments_are_refused() -> None:
         decode(q, data, get_mla_metadata(), attn_sink=torch.zeros(16))
 
 
-def test_follows_a_given_table(device: str, table: Path) -> None:
+def test_follows_a_given_table(device: str, tmp_path_factory: pytest.TempPathFactory) -> None:
     data, q = paged(device, [200]), normal(device, 1, 1, 16, 576)
     metadata = get_mla_metadata()
-    flash_mla.use_table(table)
+    flash_mla.use_table(any_length_table(device, tmp_path_factory.getbasetemp()))
     try:
         assert_matches(decode(q, data, metadata), expected_of(q, data))
     finally:

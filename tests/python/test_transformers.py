@@ -79,6 +79,19 @@ def test_decoding_and_verifying_match_the_stock_path(
     assert ((logits - expected).norm(dim=-1) < 0.01 * expected.norm(dim=-1)).all()
 
 
+@pytest.mark.parametrize(("padding", "calls"), [((0,), LAYERS), ((0, 3), 0)])
+def test_an_mla_model_is_taken_as_gqa_for_one_sequence(padding: tuple[int, ...], calls: int) -> None:
+    dims = {"qk_nope_head_dim": 128, "qk_rope_head_dim": 64, "v_head_dim": 128, "kv_lora_rank": 32}
+    model = tiny("cpu", "deepseek_v3", num_key_value_heads=4, q_lora_rank=32, **dims)
+    expected = decode(model, [1], padding)
+    hook = attach(model)
+    assert (decode(model, [1], padding) - expected).norm() < 0.01 * expected.norm()
+    assert (hook.calls, hook.passed["a cache layout that we cannot read"]) == (calls, LAYERS - calls)
+    assert all(
+        (geometry.op, geometry.qk_dim, geometry.v_dim) == ("gqa", 192, 128) for geometry in hook.routes
+    )
+
+
 @pytest.mark.parametrize(
     ("options", "reason"),
     [

@@ -14,6 +14,7 @@ import pytest
 import torch
 from torch import Tensor
 
+from any_length import any_length_table
 from mla_tune import MlaError
 from mla_tune.engines import vllm as plugin
 from reference import SM_SCALE, Results, attend, attend_gqa, normal, offsets, paged
@@ -199,9 +200,12 @@ def test_other_calls_pass_on(
 
 @pytest.mark.parametrize("name", ["TRITON_MLA", "FLASHMLA", "FLASH_ATTN_MLA"])
 @pytest.mark.parametrize("q_len", [1, 3])
-def test_mla_decode(backends: Any, monkeypatch: Any, device: str, name: str, q_len: int) -> None:
+def test_mla_decode(
+    backends: Any, monkeypatch: Any, tmp_path_factory: Any, device: str, name: str, q_len: int
+) -> None:
     from vllm.model_executor.layers.attention.mla_attention import MLACommonDecodeMetadata, MLACommonMetadata
 
+    monkeypatch.setenv("MLA_TABLE", str(any_length_table(device, tmp_path_factory.getbasetemp())))
     dims = {
         "kv_lora_rank": 512,
         "qk_nope_head_dim": 128,

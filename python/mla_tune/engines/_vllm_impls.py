@@ -12,11 +12,12 @@ from mla_tune import _abi
 from mla_tune._batch import Batch
 from mla_tune._handle import Layer
 from mla_tune._layouts import Cache
-from mla_tune.engines.hook import Hook, decline_if, dtype_name
+from mla_tune.engines import decline_if
+from mla_tune.engines.hook import Hook, dtype_name
 from mla_tune.routes import Geometry, Step
 
 _FP8 = torch.float8_e4m3fn
-_PREFILL = f"prefill: a sequence of the batch has more than {_abi.MAX_Q_LEN} new tokens"
+_PREFILL = f"prefill: a sequence of the batch has more than {_abi.MLA_MAX_Q_LEN} new tokens"
 _OWN_MASKS = ("mm_prefix_range_tensor", "mm_prefix_query_range_tensor", "rswa_prefix_lens")
 
 
@@ -35,18 +36,8 @@ class GqaDecoding:
         output_scale: Tensor | None = None,
         output_block_scale: Tensor | None = None,
     ) -> Any:
-        arguments = (
-            layer,
-            query,
-            key,
-            value,
-            kv_cache,
-            attn_metadata,
-            output,
-            output_scale,
-            output_block_scale,
-        )
-        stock = functools.partial(super().forward, *arguments)  # type: ignore[misc]
+        arguments = (layer, query, key, value, kv_cache, attn_metadata, output)
+        stock = functools.partial(super().forward, *arguments, output_scale, output_block_scale)  # type: ignore[misc]
         if attn_metadata is None:  # vLLM is measuring memory.
             return stock()
 
@@ -70,7 +61,7 @@ class MlaDecoding:
 
 
 def _decode_gqa(impl: Any, layer: Any, query: Tensor, pool: Tensor, metadata: Any, output: Tensor) -> None:
-    decline_if(metadata.max_query_len > _abi.MAX_Q_LEN, _PREFILL)
+    decline_if(metadata.max_query_len > _abi.MLA_MAX_Q_LEN, _PREFILL)
     decline_if(impl.attn_type != "decoder", "attention that is not a decoder's own")
     decline_if(impl.alibi_slopes is not None, "ALiBi")
     decline_if(impl.sinks is not None, "attention sinks")
@@ -112,7 +103,7 @@ def _decode_mla(
         decline_if(rest != 0, "sequences that differ in their new tokens, without query_start_loc")
     else:
         q_len = decode.max_query_len
-    decline_if(q_len > _abi.MAX_Q_LEN, _PREFILL)
+    decline_if(q_len > _abi.MLA_MAX_Q_LEN, _PREFILL)
     qk_dim = impl.kv_lora_rank + impl.qk_rope_head_dim
     decline_if(pool.dim() != 3 or pool.shape[2] != qk_dim, "a cache that is not [blocks, block_size, latent]")
     dtype = torch.bfloat16 if q.dtype == _FP8 else q.dtype  # as FlashMLA's output is
@@ -178,12 +169,8 @@ def _attend(
     # Draft models keep their metadata over several forward passes.
     sources = (metadata, get_forward_context() if is_forward_context_available() else None)
     hook: Hook = impl.mla_tune_hook
-    return hook.attend(
-        geometry,
-        impl,
-        layer,
-        sources,
-        step,
-        lambda: (step, batch._replace(page_ids=batch.page_ids[:size])),
-        out,
-    )
+
+    def describe_step() -> tuple[Step, Batch]:
+        return step, batch._replace(page_ids=batch.page_ids[:size])
+
+    return hook.attend(geometry, impl, layer, sources, step, describe_step, out)

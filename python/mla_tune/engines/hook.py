@@ -1,7 +1,6 @@
 """What every engine hook does: take a call or pass it on, say why once, and share a plan among layers."""
 
 import logging
-import os
 import threading
 from collections import Counter
 from collections.abc import Callable, Sequence
@@ -11,30 +10,19 @@ from typing import TypeVar
 import torch
 from torch import Tensor
 
-from mla_tune import _abi, _layouts, _streams
+from mla_tune import _layouts, _streams
 from mla_tune._batch import Batch
 from mla_tune._handle import Handle, Layer, Workspace
+from mla_tune.engines import decline_if, logger, raise_if_required
 from mla_tune.errors import InvalidArgumentError, UnsupportedError
 from mla_tune.routes import Geometry, Route, Step, TableSource, as_table, read_route
 
-logger = logging.getLogger("mla_tune")
 Result = TypeVar("Result")
-
-
-def decline_if(condition: object, reason: str) -> None:
-    """A call that is not ours is no error. Reasons are counted, so they hold nothing that varies by step."""
-    if condition:
-        raise UnsupportedError(reason)
-
-
-def raise_if_required(error: Exception) -> None:
-    if os.environ.get("MLA_REQUIRE") == "1":
-        raise error
 
 
 def dtype_name(dtype: torch.dtype) -> str:
     decline_if(dtype not in _layouts.HALF_DTYPES, f"the model runs in {dtype}, not in bf16 or fp16")
-    return _abi.DTYPES[_layouts.HALF_DTYPES.index(dtype)]
+    return _layouts.dtype_name(dtype)
 
 
 @dataclass
@@ -131,7 +119,8 @@ class Hook:
 
     def _handle_for(self, geometry: Geometry, device: torch.device) -> Handle:
         if (geometry, device) not in self._handles:
-            decline_if(device.type not in _abi.BACKENDS, f"there are no kernels for the device {device.type}")
+            known = device.type in _layouts.DEVICE_TYPES
+            decline_if(not known, f"there are no kernels for the device {device.type}")
             decline_if(_streams.is_capturing(device), "a graph was captured without a call to warm up")
             try:
                 self._handles[geometry, device] = Handle(geometry, device, self._table)

@@ -17,7 +17,8 @@ from transformers import AttentionInterface, PreTrainedModel
 from mla_tune import _abi, _layouts, _streams
 from mla_tune._batch import Batch
 from mla_tune._handle import Layer
-from mla_tune.engines.hook import Hook, decline_if, dtype_name
+from mla_tune.engines import decline_if
+from mla_tune.engines.hook import Hook, dtype_name
 from mla_tune.errors import UnsupportedError
 from mla_tune.routes import Geometry, Step, TableSource
 
@@ -107,7 +108,9 @@ def _decode(
 ) -> Tensor:
     size, heads, q_len, dim = query.shape
     _, kv_heads, length, v_dim = value.shape
-    decline_if(q_len > _abi.MAX_Q_LEN or q_len >= length or (q_len > 1 and attention_mask is None), "prefill")
+    decline_if(
+        q_len > _abi.MLA_MAX_Q_LEN or q_len >= length or (q_len > 1 and attention_mask is None), "prefill"
+    )
     decline_if(more, "the model passes its options by position")
     _check_options(module, options)
     decline_if(

@@ -8,6 +8,8 @@ import importlib
 import os
 from typing import TYPE_CHECKING, Any
 
+from mla_tune.engines import decline_if, logger, raise_if_required
+
 if TYPE_CHECKING:
     from mla_tune.engines.hook import Hook
 
@@ -27,9 +29,9 @@ def register() -> None:
     from vllm import __version__
     from vllm.v1.attention.backends.registry import AttentionBackendEnum, register_backend
 
-    from mla_tune.engines.hook import Hook, decline_if, logger, raise_if_required
-
     try:
+        from mla_tune.engines.hook import Hook  # This loads libmla, which may fail.
+
         decline_if(
             __version__.split(".")[:2] != RELEASE.split("."), f"it is for vLLM {RELEASE}, not {__version__}"
         )
