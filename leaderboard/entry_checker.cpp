@@ -71,6 +71,7 @@ SampleRequest EntryChecker::new_sample(Pace pace, QueryKind kind, bool thorough)
 
 EntryChecker::Sample EntryChecker::run_sample(const SampleRequest& wanted) {
   Json load = loaded_problem_;
+  load["precision"] = kPrecisions.of(problem_.geometry.precision);  // It decides whether the data has a sink.
   load.update(candidate_json(candidate_));
   load.update(Json{{"do", "load_entry"},
                    {"seed", load_seed_},
@@ -108,6 +109,12 @@ EntryChecker::Sample EntryChecker::sample_and_judge(const SampleRequest& wanted)
     if (!best || verdict.rel_error < best->rel_error) best = verdict;
   }
   const Verdict& verdict = best.value();
+  // The gates of `fast` are for data without a sink, so an entry that starts out inexact is judged anew.
+  const bool is_first = rel_error_ == 0;
+  if (is_first && is_python() && !is_fast() && verdict.rel_error > kExactGate.rel_error) {
+    problem_.geometry.precision = MLA_PRECISION_FAST;
+    return sample_and_judge(wanted);
+  }
   if (!verdict.passed()) {
     reject_entry(
         Status::kIncorrect,

@@ -20,7 +20,7 @@ extern "C" {
 MLA_EXPORT int32_t mla_api_version(void);
 MLA_EXPORT const char* mla_release(void); /* like "0.1.0" */
 
-/* The geometry's fields and the cache formats that this library knows, as JSON. */
+/* The geometry's fields and the cache formats that this library knows, and its headers' text, as JSON. */
 MLA_EXPORT const char* mla_spec(void);
 
 /* The message of this thread's latest failure. It holds until the next. */

@@ -14,7 +14,9 @@ from submitting import submit
 SUITE = "{batch: [1, 2], kv_len: [64, 128], heads: 2}"
 ONE = "{batch: 1, kv_len: 64, heads: 2}"
 # The first problem ends, and the second never does.
-STUCK = "workloads: [{batch: 1, kv_len: 64, heads: 2, kernels: splitk}, {batch: 2, kv_len: 64, heads: 2, kernels: bad_hang}]"
+STUCK = """workloads:
+  - {batch: 1, kv_len: 64, heads: 2, kernels: splitk}
+  - {batch: 2, kv_len: 64, heads: 2, kernels: bad_hang}"""
 
 
 def interrupt(tool, stop, *words):

@@ -145,7 +145,7 @@ def test_a_full_disk(tool):
     ).returncode:
         pytest.skip("a small file system cannot be mounted here")
     script = """
-        mount -t tmpfs -o size=800k none results && "$0" --shapes one.yaml --backend cpu || exit
+        mount -t tmpfs -o size=500k none results && "$0" --shapes one.yaml --backend cpu || exit
         "$0" export --out results/routes.json && cp results/routes.json before.json || exit
         "$0" --shapes many.yaml --backend cpu 2> tune.txt; echo "exit $?" >> tune.txt
         cat /dev/zero > results/ballast
@@ -250,10 +250,8 @@ def test_flipped_bytes_never_crash_a_command(tool):
         (tool.folder / "other.db").unlink(missing_ok=True)
         process = tool.start(*commands[index % 3], errors="replace")
         _, errors = process.communicate(timeout=60)
-        assert process.returncode == 0 or (process.returncode, "--db" in errors or "first" in errors) == (
-            2,
-            True,
-        ), errors
+        advised = any(words in errors for words in ("--db", "first", "--allow-incomplete"))
+        assert process.returncode == 0 or (process.returncode, advised) == (2, True), errors
 
 
 def test_two_sweeps_and_a_reader_share_a_database(tool):

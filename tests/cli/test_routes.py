@@ -1,4 +1,4 @@
-"""What gets routed: only what is right on all that its route will meet, and only as far as it was measured."""
+"""What gets routed: what is right on all that it will meet, as far as it was measured."""
 
 import csv
 import io

@@ -47,9 +47,8 @@ def freeze(build):
         run("--shapes", "suite.yaml", "--backend", "cpu", "--label", "l'été", "--shard", "0/1")
         # Another build of a kernel on one shape, which its route then names.
         with contextlib.closing(sqlite3.connect(folder / "results" / "mla.db")) as db, db:
-            db.execute(
-                "UPDATE trials SET kernel_hash = 'other' WHERE problem IN (SELECT id FROM problems WHERE kv_len = 512)"
-            )
+            longer = "SELECT id FROM problems WHERE kv_len = 512"
+            db.execute(f"UPDATE trials SET kernel_hash = 'other' WHERE problem IN ({longer})")
         run("merge", "results/mla.db")
         table = run("export", "--label", "l'été")
         (HERE / f"table-{json.loads(table)['version']}.json").write_text(table)

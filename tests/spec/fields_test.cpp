@@ -3,7 +3,6 @@
 
 #include <gtest/gtest.h>
 
-#include "kernels/catalog.hpp"
 #include "spec/features.hpp"
 #include "spec/problem_names.hpp"
 #include "spec/spelling.hpp"
@@ -69,24 +68,6 @@ TEST(Features, AnOptionGoesOnlyToKernelsThatNameIt) {
   EXPECT_EQ(plain.refusal(with_other(field_named("kv_format")).geometry), "does not support fp16");
   EXPECT_EQ(plain.refusal(with_other(field_named("q_dtype")).geometry), "does not support q_fp16");
   EXPECT_THROW(Features("gqa widnow"), Error);
-}
-
-TEST(Features, AKernelThatNamesNoneIsNotEvenAskedAboutALaterField) {
-  static int questions = 0;
-  const Kernel kernel(
-      {.name = "old",
-       .candidates = [](const mla_config*, int32_t, mla_candidate_sink, void*) { ++questions; },
-       .supports =
-           [](const mla_config*, mla_reason*) {
-             ++questions;
-             return MLA_OK;
-           }},
-      "");
-  const mla_config chunked{.geometry = with_other(field_named("chunk")).geometry};
-  EXPECT_EQ(kernel.propose(chunked, {}, false).refusal, "does not support chunk");
-  EXPECT_EQ(kernel.unsupported(chunked), "does not support chunk");
-  EXPECT_EQ(questions, 0);
-  EXPECT_EQ(kernel.unsupported({.geometry = with_other(field_named("window")).geometry}), std::nullopt);
 }
 
 }  // namespace

@@ -3,6 +3,7 @@
 #include "device/cuda_check.hpp"
 #include "kernels/cuda/common/enqueue.hpp"
 #include "kernels/cuda/common/quantise.hpp"
+#include "kernels/cuda/mla/arguments.hpp"
 #include "kernels/cuda/mla/tensor_map.hpp"
 
 namespace mla::fused::latent {

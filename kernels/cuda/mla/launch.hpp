@@ -4,6 +4,7 @@
 
 #include <array>
 
+#include "kernels/common/describe.hpp"
 #include "kernels/common/launch_shape.hpp"
 #include "kernels/cuda/common/partial_store.hpp"
 #include "kernels/cuda/common/planners.hpp"

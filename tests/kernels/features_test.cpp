@@ -1,0 +1,27 @@
+#include <gtest/gtest.h>
+
+#include "kernels/catalog.hpp"
+
+namespace mla {
+namespace {
+
+TEST(Features, AKernelThatNamesNoneIsNotEvenAskedAboutALaterField) {
+  static int questions = 0;
+  const Kernel kernel(
+      {.name = "old",
+       .candidates = [](const mla_config*, int32_t, mla_candidate_sink, void*) { ++questions; },
+       .supports =
+           [](const mla_config*, mla_reason*) {
+             ++questions;
+             return MLA_OK;
+           }},
+      "");
+  const mla_config chunked{.geometry = {.chunk = 3}};
+  EXPECT_EQ(kernel.propose(chunked, {}, false).refusal, "does not support chunk");
+  EXPECT_EQ(kernel.unsupported(chunked), "does not support chunk");
+  EXPECT_EQ(questions, 0);
+  EXPECT_EQ(kernel.unsupported({.geometry = {.window = 3}}), std::nullopt);
+}
+
+}  // namespace
+}  // namespace mla
