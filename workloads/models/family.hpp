@@ -26,6 +26,9 @@ struct Family {
 
 const Family* family_named(const std::string& type);  // null if it is not read
 
+// The layers that a family's code builds from these settings, in bf16 on pages of 64.
+Stack read_layers(Settings settings, const Family& family);
+
 // Rejects a type, or a field, that stands for attention which no geometry describes.
 void refuse_unmodelled_type(const std::string& type);
 void refuse_unmodelled_fields(const Settings& settings);

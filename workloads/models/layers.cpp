@@ -1,7 +1,7 @@
-#include "workloads/models/layers.hpp"
-
 #include <algorithm>
 #include <cmath>
+
+#include "workloads/models/family.hpp"
 
 namespace mla {
 namespace {

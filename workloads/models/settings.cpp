@@ -2,6 +2,7 @@
 
 #include <algorithm>
 #include <charconv>
+#include <ranges>
 
 #include "spec/spelling.hpp"
 
@@ -10,38 +11,23 @@ namespace {
 
 constexpr size_t kLongestQuote = 64;
 
-const std::map<std::string, std::string>& synonyms() {
-  static const std::map<std::string, std::string> names{
-      {"n_head", "num_attention_heads"},
-      {"n_heads", "num_attention_heads"},
-      {"num_heads", "num_attention_heads"},
-      {"attention_heads", "num_attention_heads"},
-      {"n_head_kv", "num_key_value_heads"},
-      {"n_kv_heads", "num_key_value_heads"},
-      {"num_kv_heads", "num_key_value_heads"},
-      {"multi_query_group_num", "num_key_value_heads"},
-      {"num_attention_groups", "num_key_value_heads"},
-      {"n_embd", "hidden_size"},
-      {"embed_dim", "hidden_size"},
-      {"d_model", "hidden_size"},
-      {"dim", "hidden_size"},
-      {"kv_channels", "head_dim"},
-      {"layers", "num_hidden_layers"},
-      {"n_layer", "num_hidden_layers"},
-      {"n_layers", "num_hidden_layers"},
-      {"num_layers", "num_hidden_layers"},
-      {"n_positions", "max_position_embeddings"},
-      {"max_seq_len", "max_position_embeddings"},
-      {"language_config", "text_config"},
-      {"llm_config", "text_config"},
-      {"thinker_config", "text_config"},
-      {"torch_dtype", "dtype"},
-      {"compression_config", "quantization_config"},
-      {"global_attn_every_n_layers", "sliding_window_pattern"},
-      {"global_attention_every_n_layers", "sliding_window_pattern"},
-      {"_sliding_window_pattern", "sliding_window_pattern"},
-      {"layers_block_type", "layer_types"},
-      {"type", "rope_type"}};
+// By usual name. Where a config has several, the first counts.
+const auto& synonyms() {
+  static const std::map<std::string, std::vector<std::string>> names{
+      {"num_attention_heads", {"attention_heads", "n_head", "n_heads", "num_heads"}},
+      {"num_key_value_heads",
+       {"multi_query_group_num", "n_head_kv", "n_kv_heads", "num_attention_groups", "num_kv_heads"}},
+      {"hidden_size", {"d_model", "dim", "embed_dim", "n_embd"}},
+      {"head_dim", {"kv_channels"}},
+      {"num_hidden_layers", {"layers", "n_layer", "n_layers", "num_layers"}},
+      {"max_position_embeddings", {"max_seq_len", "n_positions"}},
+      {"text_config", {"language_config", "llm_config", "thinker_config"}},
+      {"dtype", {"torch_dtype"}},
+      {"quantization_config", {"compression_config"}},
+      {"sliding_window_pattern",
+       {"_sliding_window_pattern", "global_attention_every_n_layers", "global_attn_every_n_layers"}},
+      {"layer_types", {"layers_block_type"}},
+      {"rope_type", {"type"}}};
   return names;
 }
 
@@ -60,8 +46,10 @@ Settings::Settings(const nlohmann::json& object, std::string prefix) : prefix_(s
       reject("{} is given twice, in different spellings; keep one", path(name));
   }
   // The usual name wins, as it does in the libraries that load these files.
-  for (const auto& [other, usual] : synonyms()) {
-    if (has(other)) values_.emplace(usual, values_.at(other));
+  for (const auto& [usual, others] : synonyms()) {
+    for (const std::string& other : others) {
+      if (has(other)) values_.emplace(usual, values_.at(other));
+    }
   }
 }
 
@@ -73,10 +61,8 @@ bool Settings::is_on(const std::string& name) const {
 }
 
 std::vector<std::string> Settings::names() const {
-  std::vector<std::string> all;
-  all.reserve(values_.size());
-  for (const auto& [name, value] : values_) all.push_back(name);
-  return all;
+  const auto all = std::views::keys(values_);
+  return {all.begin(), all.end()};
 }
 
 const nlohmann::json& Settings::at(const std::string& name) const {

@@ -7,20 +7,6 @@
 #include "workloads/models/model_config.hpp"
 
 namespace mla {
-namespace {
-
-TraceFormat trace_format(const Fields& parts) {
-  TraceFormat format;
-  if (parts.contains("columns")) {
-    for (const auto& entry : parts.at("columns").fields()) {
-      const Column column = entry.second.located([&] { return kColumns.parse(entry.first); });
-      format.columns.at(column) = entry.second.text();
-    }
-  }
-  return format;
-}
-
-}  // namespace
 
 StackSource::StackSource(const Fields& fields) : fields_(fields) {
   constexpr size_t kMostModels = 64;
@@ -85,7 +71,11 @@ TraceSource read_trace_source(const YamlValue& lengths) {
   }
   std::vector<uint64_t> seeds(parts.contains("draws") ? parts.at("draws").count(1, kMostDraws) : 1);
   std::iota(seeds.begin(), seeds.end(), parts.contains("seed") ? parts.at("seed").count(0, 1 << 30) : 1);
-  const TraceFormat format = trace_format(parts);
+  TraceFormat format;
+  for (const auto& entry : parts.contains("columns") ? parts.at("columns").fields() : Fields{}) {
+    const Column column = entry.second.located([&] { return kColumns.parse(entry.first); });
+    format.columns.at(column) = entry.second.text();
+  }
   const std::filesystem::path path = parts.at("trace").path();
   return parts.at("trace").located([&] {
     std::ifstream file = open_trace(path);

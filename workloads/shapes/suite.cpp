@@ -1,10 +1,46 @@
 #include "workloads/shapes/suite.hpp"
 
-#include "workloads/shapes/contest_task.hpp"
 #include "workloads/shapes/workload.hpp"
 
 namespace mla {
 namespace {
+
+KernelChoice choice_of(const std::string& pattern, const YamlValue& where, const Fields& params) {
+  KernelChoice choice{pattern, {}, where.place()};
+  size_t combinations = 1;
+  for (const auto& [name, values] : params) {
+    choice.sweeps[name] = {values.counts(0, INT32_MAX), values.place()};
+    combinations *= choice.sweeps[name].values.size();
+    if (combinations > kMostValues)
+      where.refuse("{} sweeps more than {} combinations; list fewer values", pattern, kMostValues);
+  }
+  return choice;
+}
+
+// A workload's `kernels`: names, each with the parameter values to sweep.
+std::vector<KernelChoice> read_kernel_choices(const YamlValue& kernels) {
+  constexpr size_t kMostChoices = 256;
+  std::vector<KernelChoice> choices;
+  for (const YamlValue& item : kernels.items()) {
+    if (choices.size() > kMostChoices)
+      kernels.refuse("more than {} kernels are listed; use a glob", kMostChoices);
+    if (!item.is_map()) {
+      choices.push_back(choice_of(lower_case(item.text()) == "all" ? "*" : item.text(), item, {}));
+      continue;
+    }
+    Fields fields = item.fields();
+    if (const auto name = fields.extract("name")) {  // {name: splitk, splits: [1, 2]}
+      const bool nested = fields.size() == 1 && fields.contains("params");
+      choices.push_back(
+          choice_of(name.mapped().text(), item, nested ? fields.at("params").fields() : fields));
+      continue;
+    }
+    for (const auto& [key, params] : fields) {  // {splitk: {splits: [1, 2]}}
+      choices.push_back(choice_of(params.key(), params, params.is_null() ? Fields{} : params.fields()));
+    }
+  }
+  return choices;
+}
 
 auto identity(const Problem& problem) {
   return std::tuple(sort_key(problem.geometry), problem.sm_scale, problem.batch, problem.kv_len,
@@ -42,6 +78,31 @@ class SuiteBuilder {
   size_t listed_ = 0;
 };
 
+// A GPU MODE task.yml, which is read as workloads.
+bool is_contest_task(const YamlValue& file) {
+  if (!file.is_map()) return false;
+  const Fields fields = file.fields();
+  return !fields.contains("workloads") && (fields.contains("benchmarks") || fields.contains("tests"));
+}
+
+// One item of `tests` or `benchmarks`, in every format that the contest offers. Its seed is not used.
+Fields contest_workload(const YamlValue& item) {
+  const std::map<std::string, std::string> names{
+      {"batchsize", "batch"}, {"qseqlen", "q_len"}, {"kvseqlen", "kv_len"}};
+  Fields fields{{"kv_format", item.standing_for("[bf16, fp8, mxfp4]")}};
+  for (const auto& [key, value] : item.fields()) {
+    if (key == "seed") continue;
+    if (!names.contains(key))
+      value.refuse("unknown key '{}'{}", value.key(),
+                   suggestion(key, {"batchsize", "qseqlen", "kvseqlen", "seed"}));
+    fields.emplace(names.at(key), value);
+  }
+  if (!fields.contains("batch") || !fields.contains("kv_len"))
+    item.refuse(
+        "a contest shape needs batchsize and kvseqlen, as in {{batchsize: 4, qseqlen: 1, kvseqlen: 1024}}");
+  return fields;
+}
+
 // Its benchmarks are the problems. Where it has none, its tests are.
 Suite contest_suite(const YamlValue& file, const std::string& default_name) {
   const Fields top = file.fields();
@@ -65,6 +126,18 @@ Suite contest_suite(const YamlValue& file, const std::string& default_name) {
 }
 
 }  // namespace
+
+std::vector<ParamValues> KernelChoice::pins() const {
+  std::vector<ParamValues> all(1);
+  for (const auto& [name, sweep] : sweeps) {
+    std::vector<ParamValues> longer;
+    for (const ParamValues& pinned : all) {
+      for (const int32_t value : sweep.values) longer.emplace_back(pinned)[name] = value;
+    }
+    all = std::move(longer);
+  }
+  return all;
+}
 
 Suite read_suite(const std::filesystem::path& path) {
   const YamlValue file = YamlValue::load(path);

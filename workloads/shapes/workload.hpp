@@ -18,6 +18,4 @@ struct Workload {
 // The product of a workload's fields, which may be at most `room` problems.
 Workload expand_workload(const YamlValue& workload, const Fields& fields, size_t room);
 
-std::vector<KernelChoice> read_kernel_choices(const YamlValue& kernels);
-
 }  // namespace mla

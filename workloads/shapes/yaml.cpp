@@ -5,8 +5,6 @@
 #include <optional>
 #include <set>
 
-#include "workloads/shapes/yaml_document.hpp"
-
 namespace mla {
 namespace {
 
@@ -14,18 +12,6 @@ constexpr size_t kMostValuesRead = 1000000;
 constexpr int kMostMerges = 64;
 
 }  // namespace
-
-YamlValue YamlValue::load(const std::filesystem::path& path) {
-  const auto file = std::make_shared<File>(File{path.string()});
-  std::vector<YamlValue> values;
-  for (const YAML::Node& document : load_yaml_documents(path)) {
-    if (!document.IsNull()) values.push_back({document, file, "the file", document.Mark().line});
-  }
-  if (values.empty()) reject("{}:1: the file is empty; give at least batch and kv_len", path.string());
-  if (values.size() > 1)
-    values[1].refuse("a second YAML document starts here; list both under one `workloads`");
-  return values.front();
-}
 
 std::string YamlValue::place() const { return fmt::format("{}:{}", file_->name, line_ + 1); }
 

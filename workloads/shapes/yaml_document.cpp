@@ -1,5 +1,4 @@
-#include "workloads/shapes/yaml_document.hpp"
-
+// From a shape file's bytes to its YAML nodes, within limits that yaml-cpp does not have.
 #include <yaml-cpp/eventhandler.h>
 
 #include <algorithm>
@@ -7,8 +6,8 @@
 #include <optional>
 #include <sstream>
 
-#include "base/error.hpp"
 #include "base/files.hpp"
+#include "workloads/shapes/yaml.hpp"
 
 namespace mla {
 namespace {
@@ -132,8 +131,6 @@ class Surveyor final : public YAML::EventHandler {
   std::vector<Collection> open_;
 };
 
-}  // namespace
-
 std::vector<YAML::Node> load_yaml_documents(const std::filesystem::path& path) {
   const std::string content = read_text_file(path, kDocumentLimitBytes);
   if (content.find('\0') != std::string::npos)
@@ -154,6 +151,20 @@ std::vector<YAML::Node> load_yaml_documents(const std::filesystem::path& path) {
     reject("{}:{}: not valid YAML: {}; check brackets and indentation, and indent with spaces", path.string(),
            error.mark.line + 1, error.msg);
   }
+}
+
+}  // namespace
+
+YamlValue YamlValue::load(const std::filesystem::path& path) {
+  const auto file = std::make_shared<File>(File{path.string()});
+  std::vector<YamlValue> values;
+  for (const YAML::Node& document : load_yaml_documents(path)) {
+    if (!document.IsNull()) values.push_back({document, file, "the file", document.Mark().line});
+  }
+  if (values.empty()) reject("{}:1: the file is empty; give at least batch and kv_len", path.string());
+  if (values.size() > 1)
+    values[1].refuse("a second YAML document starts here; list both under one `workloads`");
+  return values.front();
 }
 
 }  // namespace mla

@@ -5,7 +5,7 @@
 #include <cmath>
 
 #include "base/random.hpp"
-#include "workloads/shapes/yaml.hpp"
+#include "spec/spelling.hpp"
 
 namespace mla {
 namespace {

@@ -1,9 +1,9 @@
 #include "workloads/traces/trace.hpp"
 
 #include <algorithm>
+#include <bit>
 #include <cstring>
 
-#include "workloads/traces/block_size.hpp"
 #include "workloads/traces/cells.hpp"
 
 namespace mla {
@@ -14,7 +14,7 @@ constexpr int32_t kBailianBlockTokens = 16;
 
 // Gives `body` the rows, and adds the place to what it rejects.
 template <typename Body>
-void with_rows(std::istream& input, const std::string& source, const TraceFormat& format, Body&& body) {
+auto with_rows(std::istream& input, const std::string& source, const TraceFormat& format, Body&& body) {
   std::optional<Lines> lines;
   try {
     const auto first = next_filled_line(lines.emplace(input));
@@ -22,7 +22,7 @@ void with_rows(std::istream& input, const std::string& source, const TraceFormat
     const std::string_view start = without_spaces_around(*first);
     if (start == "[" || start.starts_with("[{"))
       reject("this is a JSON array; write JSON Lines, with one object on each line (jq -c '.[]')");
-    body(*(start.starts_with('{') ? json_rows : csv_rows)(*lines, *first, format), *lines);
+    return body(*(start.starts_with('{') ? json_rows : csv_rows)(*lines, *first, format), *lines);
   } catch (const EarlierLine& error) {
     reject("{}:{}: {}", source, error.line, error.what());
   } catch (const Error& error) {
@@ -45,6 +45,54 @@ void keep_earliest(Trace& trace, size_t most) {
   }
   trace.blocks = std::move(kept);
 }
+
+// Tells the tokens that one block id stands for from the prompts' lengths and their counts of ids.
+class BlockSizeEvidence {
+ public:
+  void add(int32_t prompt_tokens, int64_t ids) {
+    if (ids == 0) return;
+    ++prompts_;
+    least_ = std::max(least_, (prompt_tokens + ids - 1) / ids);
+    if (ids > 1) most_ = std::min(most_, (prompt_tokens - 1) / (ids - 1));
+    for (int power = 0; power <= kMostDoublings; ++power) {
+      const bool covers = ids == (prompt_tokens + (1 << power) - 1) >> power;
+      by_power_of_two_.at(power).fitting += covers || ids == prompt_tokens >> power ? 1 : 0;
+      by_power_of_two_.at(power).covering += covers ? 1 : 0;
+    }
+  }
+
+  // The size that gives nine in ten prompts their count of ids, with or without one for a last partial block.
+  std::optional<int32_t> fitting_size() const {
+    if (prompts_ == 0) return std::nullopt;
+    if (least_ == most_) return static_cast<int32_t>(least_);
+    const int32_t best = 1 << (std::ranges::max_element(by_power_of_two_) - by_power_of_two_.begin());
+    return fits(best) ? std::optional(best) : std::nullopt;
+  }
+
+  bool fits(int32_t power_of_two) const {
+    return 10 * by_power_of_two_.at(std::countr_zero(static_cast<uint32_t>(power_of_two))).fitting >=
+           9 * prompts_;
+  }
+
+  // Whether every id would name some of its prompt.
+  bool allows(int32_t size) const { return size <= most_; }
+
+ private:
+  static constexpr int kMostDoublings = 20;
+
+  struct Votes {
+    int64_t fitting = 0;
+    int64_t covering = 0;  // of those, the prompts with an id for every token
+
+    auto operator<=>(const Votes&) const = default;
+  };
+
+  std::array<Votes, kMostDoublings + 1> by_power_of_two_{};
+  int64_t prompts_ = 0;
+  // Between these lie the sizes at which the ids of every prompt just cover it.
+  int64_t least_ = 1;
+  int64_t most_ = INT32_MAX;
+};
 
 // Where no size fits, the ids may name only each prompt's first blocks, in the size of a known format.
 std::optional<int32_t> block_tokens_of(const BlockSizeEvidence& evidence, Publisher publisher) {
@@ -97,10 +145,9 @@ Trace collect(Rows& rows, const Lines& lines, const TraceFormat& format, size_t 
 }  // namespace
 
 Trace read_trace(std::istream& input, const std::string& source, const TraceFormat& format, size_t most) {
-  Trace trace;
   try {
-    with_rows(input, source, format,
-              [&](Rows& rows, const Lines& lines) { trace = collect(rows, lines, format, most); });
+    return with_rows(input, source, format,
+                     [&](Rows& rows, const Lines& lines) { return collect(rows, lines, format, most); });
   } catch (const MonthComesFirst&) {
     input.clear();
     if (!input.seekg(0)) reject("{}: its dates have the month first; give --date-order mdy", source);
@@ -108,7 +155,6 @@ Trace read_trace(std::istream& input, const std::string& source, const TraceForm
     settled.date_order = DateOrder::kMonthFirst;
     return read_trace(input, source, settled, most);
   }
-  return trace;
 }
 
 void scan_lengths(std::istream& input, const std::string& source, const TraceFormat& format,
