@@ -1,6 +1,7 @@
 #include "tuning/quality.hpp"
 
 #include <algorithm>
+#include <ranges>
 #include <set>
 
 #include "harness/timing/statistics.hpp"
@@ -27,10 +28,8 @@ std::vector<Grid> grids_of(const std::vector<Outcome>& outcomes) {
     if (outcome.kind != Outcome::Kind::kMeasured || !problem.each.empty()) continue;
     by_key[grid_key(problem)][{problem.batch, problem.kv_len}] = &outcome;
   }
-  std::vector<Grid> grids;
-  grids.reserve(by_key.size());
-  for (auto& [key, grid] : by_key) grids.push_back(std::move(grid));
-  return grids;
+  const auto grids = std::views::values(by_key);
+  return {grids.begin(), grids.end()};
 }
 
 Task task_at(const Grid& grid, Point point) {

@@ -2,6 +2,8 @@
 
 #include <algorithm>
 #include <queue>
+#include <tuple>
+#include <utility>
 
 #include "base/files.hpp"
 #include "tuning/problem_queue.hpp"
@@ -9,18 +11,11 @@
 namespace mla {
 
 Shard keep_shard(Suite& suite, int index, int count) {
-  struct Item {
-    double weight;
-    std::string identity;
-    size_t place;
-
-    auto operator<=>(const Item&) const = default;
-  };
-  std::vector<Item> items;
+  std::vector<std::tuple<double, std::string, size_t>> items;  // weight, identity and place
   items.reserve(suite.tasks.size());
   for (const Task& task : suite.tasks) {
-    items.push_back({tuning_weight(task.problem, false), content_hash(json_text(problem_json(task.problem))),
-                     items.size()});
+    items.emplace_back(tuning_weight(task.problem, false),
+                       content_hash(json_text(problem_json(task.problem))), items.size());
   }
   std::ranges::sort(items, std::greater());
 
@@ -28,21 +23,19 @@ Shard keep_shard(Suite& suite, int index, int count) {
   using Load = std::pair<double, int>;
   std::priority_queue<Load, std::vector<Load>, std::greater<>> loads;
   for (int shard = 0; shard < count; ++shard) loads.emplace(0, shard);
-  std::vector<size_t> places;
+  std::vector<int> shard_of(items.size());
   std::string identities;
-  for (const Item& item : items) {
+  for (const auto& [weight, identity, place] : items) {
     const auto [load, shard] = loads.top();
     loads.pop();
-    loads.emplace(load + item.weight, shard);
-    if (shard == index) places.push_back(item.place);
-    identities += item.identity;
+    loads.emplace(load + weight, shard);
+    shard_of[place] = shard;
+    identities += identity;
   }
 
-  std::ranges::sort(places);
-  std::vector<Task> kept;
-  kept.reserve(places.size());
-  for (const size_t place : places) kept.push_back(std::move(suite.tasks[place]));
-  suite.tasks = std::move(kept);
+  for (size_t place = 0; auto& task : std::exchange(suite.tasks, {})) {
+    if (shard_of[place++] == index) suite.tasks.push_back(std::move(task));
+  }
   return {suite.name, content_hash(identities), index, count};
 }
 
