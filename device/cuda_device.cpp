@@ -1,15 +1,70 @@
 #include <algorithm>
 #include <array>
+#include <optional>
 
 #include "base/error.hpp"
 #include "base/shared_library.hpp"
 #include "device/backends.hpp"
 #include "device/cuda_check.hpp"
-#include "device/nvml.hpp"
 #include "device/unusable_gpu.hpp"
 
 namespace mla {
 namespace {
+
+using DriverVersion = int(char*, unsigned);
+using FindDevice = int(const char*, void**);
+using ClockMhz = int(void*, int, unsigned*);
+using ThrottleFlags = int(void*, uint64_t*);
+
+// Older drivers have only the second name, which is deprecated.
+ThrottleFlags* find_throttle_flags(const SharedLibrary& library) {
+  try {
+    return library.function<ThrottleFlags>("nvmlDeviceGetCurrentClocksEventReasons");
+  } catch (const Error&) {
+    return library.function<ThrottleFlags>("nvmlDeviceGetCurrentClocksThrottleReasons");
+  }
+}
+
+// nvml.h is an optional part of the toolkit, so the few calls are declared here. Each returns 0 on success.
+struct Nvml {
+  static constexpr int kSmClock = 1;
+  static constexpr int kMemoryClock = 2;
+
+  SharedLibrary library{"libnvidia-ml.so.1"};
+  int init_status = library.function<int()>("nvmlInit_v2")();
+  DriverVersion* driver_version = library.function<DriverVersion>("nvmlSystemGetDriverVersion");
+  FindDevice* find_device = library.function<FindDevice>("nvmlDeviceGetHandleByPciBusId_v2");
+  ClockMhz* clock_mhz = library.function<ClockMhz>("nvmlDeviceGetClockInfo");
+  ThrottleFlags* throttle_flags = find_throttle_flags(library);
+};
+
+const Nvml* nvml() {
+  static const std::optional<Nvml> loaded = []() -> std::optional<Nvml> {
+    try {
+      return Nvml();
+    } catch (const Error&) {
+      return std::nullopt;
+    }
+  }();
+  return loaded && loaded->init_status == 0 ? &*loaded : nullptr;
+}
+
+// This and the next give empty values where NVML is missing, since they only annotate results.
+std::string nvml_driver_version() {
+  std::array<char, 96> version{};
+  if (nvml() == nullptr || nvml()->driver_version(version.data(), version.size()) != 0) return {};
+  return version.data();
+}
+
+Clocks nvml_clocks(const std::string& pci_bus_id) {
+  Clocks clocks;
+  void* device = nullptr;
+  if (nvml() == nullptr || nvml()->find_device(pci_bus_id.c_str(), &device) != 0) return clocks;
+  nvml()->clock_mhz(device, Nvml::kSmClock, &clocks.core_mhz);
+  nvml()->clock_mhz(device, Nvml::kMemoryClock, &clocks.memory_mhz);
+  nvml()->throttle_flags(device, &clocks.throttle_flags);
+  return clocks;
+}
 
 class CudaDevice final : public Device {
  public:

@@ -12,12 +12,6 @@ namespace {
 // A kernel that is sized by the capacity runs only where that is near the length it was measured for.
 constexpr int64_t kCapacitySlack = 2;
 
-// Any fixed cut is batch-invariant. This one fills a GPU from a batch of 8 and leaves short sequences whole.
-const ParamValues& invariant_cut() {
-  static const ParamValues pinned{{"splits", 16}, {"ctas", 0}, {"tile", 256}, {"merge", 0}};
-  return pinned;
-}
-
 std::string table_miss(const DeviceDescription& device, const mla_geometry& geometry,
                        const Router::Options& options) {
   if (!options.table)
@@ -40,10 +34,13 @@ std::string table_miss(const DeviceDescription& device, const mla_geometry& geom
 Router::Router(const DeviceDescription& device, const mla_geometry& geometry, Options options)
     : base_{.device = device.info, .geometry = geometry}, batch_invariant_(options.batch_invariant) {
   check_geometry_is_valid(geometry);
+  // Any fixed cut is batch-invariant. This one fills a GPU from a batch of 8 and leaves short sequences
+  // whole.
+  static const ParamValues invariant_cut{{"splits", 16}, {"ctas", 0}, {"tile", 256}, {"merge", 0}};
   for (int q_len = 1; q_len <= MLA_MAX_Q_LEN; ++q_len) {
     // Batch mates may raise q_len, so the invariant choice must not depend on it.
     const mla_step step{.batch = 1, .q_len = batch_invariant_ ? 1 : q_len, .kv_capacity = MLA_MAX_KV_LEN};
-    fallbacks_.push_back(batch_invariant_ ? first_offer("splitk", step, invariant_cut())
+    fallbacks_.push_back(batch_invariant_ ? first_offer("splitk", step, invariant_cut)
                                           : first_offer("persistent", step, {}));
   }
   table_miss_ = table_miss(device, geometry, options);

@@ -1,8 +1,9 @@
 #include "dispatch/api/boundary.hpp"
 #include "dispatch/api/checks.hpp"
-#include "dispatch/api/padding.hpp"
 #include "dispatch/api/tables.hpp"
 #include "dispatch/router.hpp"
+#include "kernels/cuda/common/padding.hpp"
+#include "kernels/hip/families.hpp"
 
 using namespace mla;
 using namespace mla::api;
@@ -48,6 +49,28 @@ mla_step_plan choose(const mla_attention& attention, const mla_step& given) {
   }
   std::memcpy(plan.opaque, &planned, sizeof planned);
   return plan;
+}
+
+// Loads the code, so it comes before any graph capture.
+void prepare_padding(const mla_device_info& device) {
+  if (device.backend == MLA_BACKEND_HIP) hip::load_padding(device.index);
+#ifdef MLA_WITH_CUDA
+  if (device.backend == MLA_BACKEND_CUDA) gpu_padding::load();
+#endif
+}
+
+// For the kernels that leave padded rows alone. It enqueues nothing where the host can tell that there are no
+// such rows.
+void clear_padding(const mla_config& config, const mla_sequences& sequences, const mla_tensors& tensors,
+                   void* stream) {
+  const Padding padding = Padding::of(sequences, tensors, config.step.batch, config.step.q_len,
+                                      config.geometry.heads, config.geometry.v_dim);
+  if (!padding.may_exist()) return;
+  if (config.device.backend == MLA_BACKEND_CPU) padding.clear(0, 1, 0, 1);
+  if (config.device.backend == MLA_BACKEND_HIP) hip::enqueue_padding(config.device.index, padding, stream);
+#ifdef MLA_WITH_CUDA
+  if (config.device.backend == MLA_BACKEND_CUDA) gpu_padding::enqueue(padding, stream);
+#endif
 }
 
 mla_attention_options checked_options(const mla_attention_options* given) {

@@ -2,6 +2,7 @@
 #include <cstdio>
 
 #include "dispatch/api/boundary.hpp"
+#include "kernels/loaded_plugins.hpp"
 #include "public_headers.hpp"
 #include "spec/fields.hpp"
 
@@ -28,3 +29,7 @@ const char* mla_spec() {
 }
 
 const char* mla_last_error() { return last_error.data(); }
+
+mla_status mla_load_plugin(const char* path) {
+  return mla::api::guarded([&] { mla::keep_plugin(&mla::api::required(path, "path")); });
+}
