@@ -10,18 +10,6 @@ namespace {
 
 constexpr int kFirstLook = 4;
 
-// Turns are short, so that both halves of a pair meet the same machine. The counts follow from the fastest
-// time so far and not from the clock, which would cut short just those turns that were disturbed.
-struct Pace {
-  int samples;  // in a turn
-  int pairs;    // in a round; half of them run in each order
-
-  static Pace for_time(double fastest_us) {
-    constexpr double kTurnUs = 15e3;
-    return {static_cast<int>(std::clamp(kTurnUs / fastest_us, 1.0, 6.0)), fastest_us > kTurnUs ? 4 : 6};
-  }
-};
-
 struct PairedSide {
   Build& build;
   Recording recording = build.heading();
@@ -95,9 +83,14 @@ struct PairedSide {
 // A side that still works is timed even if the other has failed, so that the verdict can tell which did.
 void play_round(std::array<PairedSide, 2>& sides, size_t problem, int round) {
   std::array<std::vector<double>, 2> times;
-  const Pace pace = Pace::for_time(std::min(sides[0].fastest_us[problem], sides[1].fastest_us[problem]));
-  const Effort effort{.validate = false, .sampling = {.least = pace.samples, .most = pace.samples}};
-  for (int pair = 0; pair < pace.pairs; ++pair) {
+  // Turns are short, so that both halves of a pair meet the same machine. The counts follow from the fastest
+  // time so far and not from the clock, which would cut short just those turns that were disturbed.
+  constexpr double kTurnUs = 15e3;
+  const double fastest_us = std::min(sides[0].fastest_us[problem], sides[1].fastest_us[problem]);
+  const int samples = static_cast<int>(std::clamp(kTurnUs / fastest_us, 1.0, 6.0));  // in a turn
+  const int pairs = fastest_us > kTurnUs ? 4 : 6;  // half of them run in each order
+  const Effort effort{.validate = false, .sampling = {.least = samples, .most = samples}};
+  for (int pair = 0; pair < pairs; ++pair) {
     for (const int place : {0, 1}) {
       const int side = (round + pair + place) % 2;
       if (!sides.at(side).works(problem)) continue;

@@ -1,10 +1,10 @@
 #include "regression/verdicts.hpp"
 
 #include <algorithm>
+#include <boost/math/distributions/students_t.hpp>
 #include <numeric>
 
 #include "harness/timing/statistics.hpp"
-#include "regression/student.hpp"
 #include "spec/problem_names.hpp"
 #include "tuning/candidates.hpp"
 
@@ -212,12 +212,12 @@ void judge_failures(ProblemVerdict& verdict) {
 
 }  // namespace
 
-bool fails_gate(Finding finding) {
-  return finding == Finding::kSlower || finding == Finding::kMissing || finding == Finding::kIncorrect;
+double student_bound(double chance, int degrees) {
+  return quantile(complement(boost::math::students_t(degrees), chance));
 }
 
-size_t Comparison::count(Finding finding) const {
-  return std::ranges::count(problems, finding, &ProblemVerdict::finding);
+bool fails_gate(Finding finding) {
+  return finding == Finding::kSlower || finding == Finding::kMissing || finding == Finding::kIncorrect;
 }
 
 size_t Comparison::widened() const {
@@ -231,10 +231,6 @@ std::optional<double> Comparison::geomean_change() const {
     if (verdict.change) ratios.push_back(1 + *verdict.change);
   }
   return ratios.empty() ? std::nullopt : std::optional(geomean(ratios) - 1);
-}
-
-bool Comparison::failed() const {
-  return std::ranges::any_of(problems, fails_gate, &ProblemVerdict::finding);
 }
 
 bool Comparison::passed() const {

@@ -11,6 +11,9 @@ inline constexpr Names<Finding, 7> kFindings{
 
 bool fails_gate(Finding finding);
 
+// The value that Student's t exceeds with this chance.
+double student_bound(double chance, int degrees);
+
 struct CompareOptions {
   double threshold = 0.03;  // the least change that counts
   // Sample j of round i was timed back to back on both sides, so their ratio is free of what the machine did.
@@ -37,10 +40,12 @@ struct Comparison {
   std::optional<double> drift;  // of the floor, and so of the machine, between two separate runs
   std::vector<ProblemVerdict> problems;
 
-  size_t count(Finding finding) const;
+  size_t count(Finding finding) const {
+    return std::ranges::count(problems, finding, &ProblemVerdict::finding);
+  }
   size_t widened() const;  // how many thresholds noise has raised
   std::optional<double> geomean_change() const;
-  bool failed() const;
+  bool failed() const { return std::ranges::any_of(problems, fails_gate, &ProblemVerdict::finding); }
   bool passed() const;  // Neither holds where something is inconclusive, unless that is accepted.
 };
 

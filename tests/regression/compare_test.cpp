@@ -4,7 +4,6 @@
 #include "base/escapes.hpp"
 #include "base/random.hpp"
 #include "regression/paired.hpp"
-#include "regression/student.hpp"
 #include "spec/problem_names.hpp"
 #include "tuning/race.hpp"
 
