@@ -1,5 +1,7 @@
 #include "serving/memory/estimate.hpp"
 
+#include <ranges>
+
 #include "kernels/formats/row_format.hpp"
 
 namespace mla::serving {
@@ -7,16 +9,8 @@ namespace {
 
 // The largest value up to `most` that passes a test which all smaller ones pass too, or 0.
 int32_t largest_passing(int32_t most, const std::function<bool(int32_t)>& passes) {
-  int32_t low = 0;
-  for (int32_t high = most; low < high;) {
-    const int32_t middle = low + (high - low + 1) / 2;
-    if (passes(middle)) {
-      low = middle;
-    } else {
-      high = middle - 1;
-    }
-  }
-  return low;
+  const auto downwards = std::views::iota(1, most + 1) | std::views::reverse;
+  return static_cast<int32_t>(downwards.end() - std::ranges::partition_point(downwards, std::not_fn(passes)));
 }
 
 }  // namespace

@@ -72,9 +72,8 @@ class KernelDecoder final : public Decoder {
         layer.checked_kernels.clear();
         if (!rule) layer.table.emplace(device_, layer.kind.geometry, options_.table.get());
       }
-      run_.service = serve(traffic_, engine_, *this, [&](size_t done) {
-        if (options_.progress) options_.progress(run_.policy, done);
-      });
+      run_.service =
+          serve(traffic_, engine_, *this, [&](size_t done) { options_.progress(run_.policy, done); });
     } catch (const Error& error) {
       if (error.status() != MLA_ERROR_UNSUPPORTED) throw;
       run_.unsupported = error.what();
@@ -213,9 +212,8 @@ Replay replay(Device& device, const Stack& stack, const Traffic& traffic, const 
 Replay replay_at_bandwidth(double bytes_per_s, const Stack& stack, const Traffic& traffic,
                            const ReplayOptions& options) {
   BandwidthDecoder decoder(stack, bytes_per_s);
-  return {{{"model", serve(traffic, options.engine, decoder, [&](size_t done) {
-              if (options.progress) options.progress("model", done);
-            })}}};
+  const auto progress = [&](size_t done) { options.progress("model", done); };
+  return {{{"model", serve(traffic, options.engine, decoder, progress)}}};
 }
 
 }  // namespace mla::serving

@@ -13,7 +13,7 @@ struct ReplayOptions {
   std::shared_ptr<const RoutingTable> table;  // null for libmla's built-in one
   std::vector<Rule> rules;
   int64_t check_every = 500;  // steps
-  std::function<void(const std::string& policy, size_t requests_done)> progress;
+  std::function<void(const std::string& policy, size_t requests_done)> progress = [](auto&&...) {};
 };
 
 struct PolicyRun {

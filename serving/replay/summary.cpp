@@ -117,11 +117,10 @@ std::string setting_text(const Json& setting) {
     requests +=
         fmt::format("; {} rows without output tokens are left out", setting.at("skipped_rows").dump());
   return fmt::format(
-      "device     {}\ntable      {}\nlayers     {}\nrequests   {}\nscheduler  {}; batches of up to {}, a "
-      "cache of "
-      "{} tokens\nclock      attention + {:g} ms a step + {:g} us a new prompt token\ntarget     {:g} s + "
-      "{:g} ms an "
-      "output token\n\n",
+      "device     {}\ntable      {}\nlayers     {}\nrequests   {}\n"
+      "scheduler  {}; batches of up to {}, a cache of {} tokens\n"
+      "clock      attention + {:g} ms a step + {:g} us a new prompt token\n"
+      "target     {:g} s + {:g} ms an output token\n\n",
       text_at(setting, "device"), text_at(setting, "table"), text_at(setting, "model"), requests,
       parts.empty() ? "fifo" : fmt::format("kv-aware ({})", fmt::join(parts, ", ")),
       setting.at("max_batch").dump(), setting.at("cache_tokens").dump(),
