@@ -85,28 +85,15 @@ struct DraftRow {
   }
 };
 
-// Reads each series once, however many boards show it.
-class Tunings {
- public:
-  explicit Tunings(const Store& store) : store_(store) {}
-
-  const Fit& of(const Series& series) {
-    if (const auto found = known_.find(series.key()); found != known_.end()) return found->second;
-    return known_.emplace(series.key(), Fit{current_trials(store_, series), current_table(store_, series)})
-        .first->second;
-  }
-
- private:
-  const Store& store_;
-  std::map<decltype(Series().key()), Fit> known_;
-};
+// By series, so that each is read once, however many boards show it.
+using Tunings = std::map<decltype(Series().key()), Fit>;
 
 // One suite on one device.
 class Contest {
  public:
-  Contest(Tunings& tunings, const std::vector<SuiteRun>& all, const std::vector<const SuiteRun*>& runs,
-          const BoardFilter& filter)
-      : tunings_(tunings), all_(all), runs_(runs), latest_(*runs.back()), filter_(filter) {}
+  Contest(const Store& store, Tunings& tunings, const std::vector<SuiteRun>& all,
+          const std::vector<const SuiteRun*>& runs, const BoardFilter& filter)
+      : store_(store), tunings_(tunings), all_(all), runs_(runs), filter_(filter) {}
 
   void add_to(Leaderboard& leaderboard) {
     sift_entries();
@@ -134,12 +121,9 @@ class Contest {
   using Submitted = std::pair<const SuiteRun*, const EntryRecord*>;
 
   bool is_wanted(const Category& category) const {
-    const auto matches = [](const std::string& wanted, const std::string& value) {
-      return wanted.empty() || wanted == value;
-    };
-    return matches(filter_.kv_format, category.kv_format) &&
-           matches(filter_.precision, kPrecisions.of(category.precision)) &&
-           matches(filter_.series.mode, kModes.of(category.mode));
+    return filter_admits(filter_.kv_format, category.kv_format) &&
+           filter_admits(filter_.precision, kPrecisions.of(category.precision)) &&
+           filter_admits(filter_.series.mode, kModes.of(category.mode));
   }
 
   // A name's latest accepted version stands. A rejection takes only that very content off the board.
@@ -179,11 +163,10 @@ class Contest {
       BoardRow row{name, draft.kind, draft.remark};
       for (const Problem& shape : shapes) {
         const auto found = draft.cells.find(key_of(shape));
-        if (found == draft.cells.end()) return false;
+        if (found == draft.cells.end()) return;
         row.cells.push_back(found->second);
       }
       board.rows.push_back(std::move(row));
-      return true;
     };
 
     std::vector<const SuiteRun*> tunes;
@@ -195,8 +178,7 @@ class Contest {
       const Series& series = tune->series;
       if (!board.rows.empty() || !tune->entries.empty() || series.mode != category.mode ||
           series.device.fingerprint() != device.fingerprint() ||
-          (!filter_.series.label.empty() && series.label != filter_.series.label) ||
-          !tried.insert(series.label).second)
+          !filter_admits(filter_.series.label, series.label) || !tried.insert(series.label).second)
         continue;
       for (const auto& [name, draft] : tuned_drafts(*tune, category)) add_row(name, draft);
     }
@@ -212,7 +194,10 @@ class Contest {
   // The table with its best format for each shape, and on a board of one format each built-in kernel with its
   // best parameters.
   std::map<std::string, DraftRow> tuned_drafts(const SuiteRun& tuning, const Category& category) const {
-    const auto& [histories, table] = tunings_.of(tuning.series);
+    const Series& series = tuning.series;
+    if (!tunings_.contains(series.key()))
+      tunings_.emplace(series.key(), Fit{current_trials(store_, series), current_table(store_, series)});
+    const auto& [histories, table] = tunings_.at(series.key());
     std::map<std::string, DraftRow> drafts;
     for (const History& history : histories) {
       const Problem& problem = history.problem;
@@ -234,10 +219,11 @@ class Contest {
     return drafts;
   }
 
+  const Store& store_;
   Tunings& tunings_;
   const std::vector<SuiteRun>& all_;
   const std::vector<const SuiteRun*>& runs_;
-  const SuiteRun& latest_;
+  const SuiteRun& latest_ = *runs_.back();
   const BoardFilter& filter_;
   std::vector<Submitted> accepted_;
   std::vector<Submitted> rejected_;
@@ -280,16 +266,16 @@ Leaderboard build_leaderboard(const Store& store, const BoardFilter& filter) {
   const std::vector<SuiteRun> runs = suite_runs(store);
   std::map<std::string, std::vector<const SuiteRun*>> contests;
   for (const SuiteRun& run : runs) {
-    const DeviceDescription& device = run.series.device;
     if (!TableFilter{.backend = filter.series.backend, .device = filter.series.device}.admits(run.series) ||
-        (!filter.suite.empty() && filter.suite != run.suite))
+        !filter_admits(filter.suite, run.suite))
       continue;
-    const std::string key = contest_key(device, run.suite, run.problems);
-    if (filter.only.empty() || filter.only == key) contests[key].push_back(&run);
+    const std::string key = contest_key(run.series.device, run.suite, run.problems);
+    if (filter_admits(filter.only, key)) contests[key].push_back(&run);
   }
   Leaderboard leaderboard;
-  Tunings tunings(store);
-  for (const auto& [key, own_runs] : contests) Contest(tunings, runs, own_runs, filter).add_to(leaderboard);
+  Tunings tunings;
+  for (const auto& [key, own_runs] : contests)
+    Contest(store, tunings, runs, own_runs, filter).add_to(leaderboard);
   return leaderboard;
 }
 

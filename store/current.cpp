@@ -42,10 +42,11 @@ void apply_renewals(History& history, const std::map<int64_t, Renewal>& renewals
 
 template <typename Sift>
 std::vector<History> sifted(const Store& store, const Series& series, Sift&& sift) {
+  const auto renewals = renewals_by_run(store, series);
   std::vector<History> histories = store.all_trials(series);
   const auto wrong = wrong_builds(store, series.device);
   for (History& history : histories) {
-    sift(history);
+    sift(history, renewals);
     keep_latest_records(history);
     for (const auto& [key, trial, run] : history.trials) {
       if (const auto found = wrong.find({trial.candidate.kernel, trial.kernel_hash}); found != wrong.end())
@@ -60,13 +61,11 @@ std::vector<History> sifted(const Store& store, const Series& series, Sift&& sif
 }  // namespace
 
 std::vector<History> current_trials(const Store& store, const Series& series) {
-  const auto renewals = renewals_by_run(store, series);
-  return sifted(store, series, [&](History& history) { apply_renewals(history, renewals); });
+  return sifted(store, series, apply_renewals);
 }
 
 std::vector<History> renewed_trials(const Store& store, const Series& series, int64_t begun_by) {
-  const auto renewals = renewals_by_run(store, series);
-  return sifted(store, series, [&](History& history) {
+  return sifted(store, series, [&](History& history, const auto& renewals) {
     std::erase_if(history.trials, [&](const KeyedTrial& keyed) {
       return !renewals.contains(keyed.run) || renewals.at(keyed.run).begun_by != begun_by;
     });
@@ -84,18 +83,16 @@ std::map<KernelBuild, std::string> wrong_builds(const Store& store, const Device
                 " UNION ALL SELECT kernel, kernel_hash, '', label FROM wrong_entries"
                 " JOIN runs ON runs.id = run WHERE fingerprint = ?1");
   row.bind(device.fingerprint());
-  return reading([&] {
-    std::map<KernelBuild, std::string> builds;
-    while (row.step()) {
-      const std::string problem = row.text(2);
-      builds.try_emplace(
-          {row.text(0), row.text(1)},
-          problem.empty()
-              ? "when it was submitted"
-              : fmt::format("on {}, label {}", problem_from_json(parse_json(problem)).text(), row.text(3)));
-    }
-    return builds;
+  std::map<KernelBuild, std::string> builds;
+  read_rows(row, [&] {
+    const std::string problem = row.text(2);
+    builds.try_emplace(
+        {row.text(0), row.text(1)},
+        problem.empty()
+            ? "when it was submitted"
+            : fmt::format("on {}, label {}", problem_from_json(parse_json(problem)).text(), row.text(3)));
   });
+  return builds;
 }
 
 void add_wrong_entry(const Store& store, const Run& run, const KernelBuild& build) {
@@ -112,28 +109,23 @@ std::set<std::string> edge_passes(const Store& store) {
 }
 
 std::vector<Problem> unfinished_problems(const Store& store, const Series& series) {
-  Statement ended = series_statement(
-      store.connection(),
-      fmt::format("SELECT json FROM problems WHERE id IN (SELECT problem FROM outcomes WHERE {0} UNION"
-                  " SELECT problem FROM trials WHERE round = {1} AND status = 'ok' AND NOT holdout AND {0})",
-                  kInSeries, kLastRound),
-      series);
+  Statement ended = store.in_series(
+      series,
+      "SELECT json FROM problems WHERE id IN (SELECT problem FROM outcomes WHERE {0} UNION"
+      " SELECT problem FROM trials WHERE round = ?4 AND status = 'ok' AND NOT holdout AND {0})",
+      {int64_t{kLastRound}});
   // SQLite takes the bare column from the row that has the maximum.
-  Statement suite = series_statement(
-      store.connection(),
-      fmt::format("SELECT problems, max(run) FROM suites WHERE awaited AND {} GROUP BY name", kInSeries),
-      series);
-  return reading([&] {
-    std::set<std::string> seen;
-    while (ended.step()) seen.insert(ended.text(0));
-    std::vector<Problem> unfinished;
-    while (suite.step()) {
-      for (const Json& problem : parse_json(suite.text(0))) {
-        if (seen.insert(json_text(problem)).second) unfinished.push_back(problem_from_json(problem));
-      }
+  Statement suite =
+      store.in_series(series, "SELECT problems, max(run) FROM suites WHERE awaited AND {0} GROUP BY name");
+  std::set<std::string> seen;
+  while (ended.step()) seen.insert(ended.text(0));
+  std::vector<Problem> unfinished;
+  read_rows(suite, [&] {
+    for (const Json& problem : parse_json(suite.text(0))) {
+      if (seen.insert(json_text(problem)).second) unfinished.push_back(problem_from_json(problem));
     }
-    return unfinished;
   });
+  return unfinished;
 }
 
 }  // namespace mla

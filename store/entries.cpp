@@ -40,18 +40,18 @@ void add_suite(const Store& store, const Run& run, const std::string& name,
   Json built_in = Json::array();
   for (const Kernel& kernel : built_in_kernels()) built_in.push_back(kernel.name());
 
-  Transaction transaction(store.connection());
-  Statement(store.connection(), "INSERT INTO suites VALUES (?, ?, ?, ?, ?)")
-      .bind(run.id, name, json_text(listed), json_text(built_in), entries.empty())
-      .step();
-  Statement insert(store.connection(), "INSERT INTO entries VALUES (?, ?, ?, ?, ?, ?, ?, ?, ?)");
-  for (const EntryRecord& entry : entries) {
-    insert
-        .bind(run.id, entry.name, entry.kind, entry.source, entry.hash, entry.remark,
-              kStatuses.of(entry.status), entry.failed_on, json_text(results_json(entry.results)))
+  store.connection().transact([&] {
+    Statement(store.connection(), "INSERT INTO suites VALUES (?, ?, ?, ?, ?)")
+        .bind(run.id, name, json_text(listed), json_text(built_in), entries.empty())
         .step();
-  }
-  transaction.commit();
+    Statement insert(store.connection(), "INSERT INTO entries VALUES (?, ?, ?, ?, ?, ?, ?, ?, ?)");
+    for (const EntryRecord& entry : entries) {
+      insert
+          .bind(run.id, entry.name, entry.kind, entry.source, entry.hash, entry.remark,
+                kStatuses.of(entry.status), entry.failed_on, json_text(results_json(entry.results)))
+          .step();
+    }
+  });
 }
 
 std::vector<EntryRecord> accepted_entries(const Store& store) {
@@ -69,20 +69,18 @@ std::vector<SuiteRun> suite_runs(const Store& store) {
   Statement entry(store.connection(),
                   "SELECT name, kind, source, hash, remark, status, failed_on, results"
                   " FROM entries WHERE run = ? ORDER BY rowid");
-  return reading([&] {
-    std::vector<SuiteRun> runs;
-    while (row.step()) {
-      SuiteRun run{
-          .series = {row.text(1), device_from_json(parse_json(row.text(2))), kModes.parse(row.text(3))},
-          .started_at = row.text(4),
-          .suite = row.text(5),
-          .built_in = parse_json(row.text(7))};
-      for (const Json& problem : parse_json(row.text(6))) run.problems.push_back(problem_from_json(problem));
-      for (entry.bind(row.integer(0)); entry.step();) run.entries.push_back(entry_from_row(entry));
-      runs.push_back(std::move(run));
-    }
-    return runs;
+  std::vector<SuiteRun> runs;
+  read_rows(row, [&] {
+    SuiteRun run{
+        .series = {row.text(1), device_from_json(parse_json(row.text(2))), kModes.parse(row.text(3))},
+        .started_at = row.text(4),
+        .suite = row.text(5),
+        .built_in = parse_json(row.text(7))};
+    for (const Json& problem : parse_json(row.text(6))) run.problems.push_back(problem_from_json(problem));
+    for (entry.bind(row.integer(0)); entry.step();) run.entries.push_back(entry_from_row(entry));
+    runs.push_back(std::move(run));
   });
+  return runs;
 }
 
 }  // namespace mla

@@ -80,56 +80,34 @@ std::string identity_of(const std::vector<Cell>& cells) {
   return content_hash(content);
 }
 
-class Merger {
- public:
-  explicit Merger(const Connection& target) : target_(target) {
-    for (const Table& table : tables_) {
-      added[table.name] = 0;
-      for_each_row(target, table,
-                   [&, &known = known_[table.name]](int64_t id, const std::vector<Cell>& cells) {
-                     known[identity_of(cells)].push_back(id);
-                   });
+// By table: the target's ids of the rows with each identity, and its ids for those of one source.
+using KnownRows = std::map<std::string, std::unordered_map<std::string, std::vector<int64_t>>>;
+using NewIds = std::map<std::string, std::unordered_map<int64_t, int64_t>>;
+
+// Returns how many rows were new.
+size_t add_table(const Connection& target, const Connection& source, const Table& table, KnownRows& known,
+                 NewIds& new_ids) {
+  Statement insert(
+      target, fmt::format("INSERT INTO \"{}\" ({}) VALUES ({})", table.name, fmt::join(table.columns, ", "),
+                          fmt::join(std::vector(table.columns.size(), '?'), ", ")));
+  size_t added = 0;
+  std::unordered_map<std::string, size_t> seen;  // Two equal rows of one source stay two.
+  for_each_row(source, table, [&](int64_t id, std::vector<Cell>& cells) {
+    for (const auto& [column, parent] : table.parents) {
+      if (auto* link = std::get_if<int64_t>(&cells[column])) *link = new_ids[parent].at(*link);
     }
-  }
-
-  void add(const Connection& source) {
-    source.execute("BEGIN");  // One snapshot, even while a sweep writes to it.
-    new_ids_.clear();
-    for (const Table& table : tables_) add_table(source, table);
-    source.execute("COMMIT");
-  }
-
-  RowCounts added;
-
- private:
-  void add_table(const Connection& source, const Table& table) {
-    Statement insert(target_, fmt::format("INSERT INTO \"{}\" ({}) VALUES ({})", table.name,
-                                          fmt::join(table.columns, ", "),
-                                          fmt::join(std::vector(table.columns.size(), '?'), ", ")));
-    auto& known = known_[table.name];
-    auto& new_ids = new_ids_[table.name];
-    std::unordered_map<std::string, size_t> seen;  // Two equal rows of one source stay two.
-    for_each_row(source, table, [&](int64_t id, std::vector<Cell>& cells) {
-      for (const auto& [column, parent] : table.parents) {
-        if (auto* link = std::get_if<int64_t>(&cells[column])) *link = new_ids_.at(parent).at(*link);
-      }
-      const std::string identity = identity_of(cells);
-      std::vector<int64_t>& ids = known[identity];
-      const size_t occurrence = seen[identity]++;
-      if (occurrence == ids.size()) {
-        insert.bind_cells(cells).step();
-        ids.push_back(target_.last_row_id());
-        ++added[table.name];
-      }
-      new_ids[id] = ids[occurrence];
-    });
-  }
-
-  const Connection& target_;
-  std::vector<Table> tables_ = tables_to_merge();
-  std::map<std::string, std::unordered_map<std::string, std::vector<int64_t>>> known_;  // the target's ids
-  std::map<std::string, std::unordered_map<int64_t, int64_t>> new_ids_;  // of the source at hand
-};
+    const std::string identity = identity_of(cells);
+    std::vector<int64_t>& ids = known[table.name][identity];
+    const size_t occurrence = seen[identity]++;
+    if (occurrence == ids.size()) {
+      insert.bind_cells(cells).step();
+      ids.push_back(target.last_row_id());
+      ++added;
+    }
+    new_ids[table.name][id] = ids[occurrence];
+  });
+  return added;
+}
 
 std::string last_start(const fs::path& path) {
   const Store store(path, Store::Access::kRead);
@@ -141,11 +119,26 @@ std::string last_start(const fs::path& path) {
 }  // namespace
 
 RowCounts merge_rows(const Store& target, const std::vector<fs::path>& sources) {
-  Transaction transaction(target.connection());
-  Merger merger(target.connection());
-  for (const fs::path& path : sources) merger.add(Store(path, Store::Access::kRead).connection());
-  transaction.commit();
-  return std::move(merger.added);
+  RowCounts added;
+  target.connection().transact([&] {
+    const std::vector<Table> tables = tables_to_merge();
+    KnownRows known;
+    for (const Table& table : tables) {
+      added[table.name] = 0;
+      for_each_row(target.connection(), table, [&](int64_t id, const std::vector<Cell>& cells) {
+        known[table.name][identity_of(cells)].push_back(id);
+      });
+    }
+    for (const fs::path& path : sources) {
+      const Store source(path, Store::Access::kRead);
+      source.connection().execute("BEGIN");  // One snapshot, even while a sweep writes to it.
+      NewIds new_ids;
+      for (const Table& table : tables)
+        added[table.name] += add_table(target.connection(), source.connection(), table, known, new_ids);
+      source.connection().execute("COMMIT");
+    }
+  });
+  return added;
 }
 
 std::vector<fs::path> in_merge_order(const fs::path& target, const std::vector<fs::path>& sources) {

@@ -32,14 +32,12 @@ void add_parts(const Store& store, const char* runs_sql, PartsByTable& tables) {
           runs_sql));
   const std::string path = store.connection().path().string();
   std::map<std::pair<std::string, std::string>, Part> found;
-  reading([&] {
-    while (row.step()) {
-      const std::string place = row.text(1);
-      Part& part = found[{row.text(0), place.empty() ? path : place}];
-      part.name = place.empty() ? path : fmt::format("{} in {}", place, path);
-      part.versions["driver"] = device_from_json(parse_json(row.text(2))).driver;
-      part.versions["build of " + row.text(3)] = row.text(4);
-    }
+  read_rows(row, [&] {
+    const std::string place = row.text(1);
+    Part& part = found[{row.text(0), place.empty() ? path : place}];
+    part.name = place.empty() ? path : fmt::format("{} in {}", place, path);
+    part.versions["driver"] = device_from_json(parse_json(row.text(2))).driver;
+    part.versions["build of " + row.text(3)] = row.text(4);
   });
   for (auto& [key, part] : found) tables[key.first][key.second] = std::move(part);
 }

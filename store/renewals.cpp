@@ -11,11 +11,10 @@ void finish_renewal(const Store& store, int64_t begun_by) {
 }
 
 std::map<int64_t, Renewal> renewals_by_run(const Store& store, const Series& series) {
-  Statement row = series_statement(store.connection(),
-                                   fmt::format("SELECT run, begun_by, begun_by IN (SELECT run FROM renewals "
-                                               "WHERE finished) FROM renewals WHERE {}",
-                                               kInSeries),
-                                   series);
+  Statement row =
+      store.in_series(series,
+                      "SELECT run, begun_by, begun_by IN (SELECT run FROM renewals WHERE finished)"
+                      " FROM renewals WHERE {0}");
   std::map<int64_t, Renewal> renewals;
   while (row.step()) renewals[row.integer(0)] = {row.integer(1), row.integer(2) != 0};
   return renewals;
@@ -23,9 +22,9 @@ std::map<int64_t, Renewal> renewals_by_run(const Store& store, const Series& ser
 
 std::optional<int64_t> renewal_to_continue(const Store& store, const Series& series,
                                            const std::string& suite) {
-  Statement latest(store.connection(),
-                   fmt::format("SELECT max(run) FROM suites WHERE awaited AND {} AND name = ?4", kInSeries));
-  latest.bind(series.label, series.device.fingerprint(), kModes.of(series.mode), suite).step();
+  Statement latest =
+      store.in_series(series, "SELECT max(run) FROM suites WHERE awaited AND {0} AND name = ?4", {suite});
+  latest.step();
   const auto renewals = renewals_by_run(store, series);
   const auto found = renewals.find(latest.integer(0));
   return found == renewals.end() || found->second.finished ? std::nullopt

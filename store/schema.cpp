@@ -263,18 +263,18 @@ bool check_database_file(const std::filesystem::path& path) {
 bool is_up_to_date(const Connection& connection) { return version_of(connection) == kDatabaseFormatVersion; }
 
 void migrate(const Connection& connection) {
-  Transaction transaction(connection);
-  const int64_t found = version_of(connection);
-  if (found > kDatabaseFormatVersion)
-    reject("the database has the newer format version {}; upgrade mla-tune", found);
-  for (int64_t version = found; version < kDatabaseFormatVersion; ++version) {
-    connection.execute(kMigrations.at(version));
-    connection.execute(
-        fmt::format("PRAGMA application_id = {}; PRAGMA user_version = {}", kApplicationId, version + 1));
-  }
-  check_fields_are_known(connection);
-  update_views(connection);
-  transaction.commit();
+  connection.transact([&] {
+    const int64_t found = version_of(connection);
+    if (found > kDatabaseFormatVersion)
+      reject("the database has the newer format version {}; upgrade mla-tune", found);
+    for (int64_t version = found; version < kDatabaseFormatVersion; ++version) {
+      connection.execute(kMigrations.at(version));
+      connection.execute(
+          fmt::format("PRAGMA application_id = {}; PRAGMA user_version = {}", kApplicationId, version + 1));
+    }
+    check_fields_are_known(connection);
+    update_views(connection);
+  });
 }
 
 // Reading on without the field would take two geometries for one.

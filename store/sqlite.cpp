@@ -103,9 +103,4 @@ Cell Statement::cell(int column) const {
   return type == SQLITE_FLOAT || type == SQLITE_NULL ? Cell(real(column)) : Cell(text(column));
 }
 
-Transaction::Transaction(const Connection& connection)
-    : connection_(connection), transaction_(connection.checked([&] {
-        return SQLite::Transaction(connection.database(), SQLite::TransactionBehavior::IMMEDIATE);
-      })) {}
-
 }  // namespace mla

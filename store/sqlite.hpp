@@ -5,6 +5,7 @@
 #include <SQLiteCpp/Transaction.h>
 
 #include <filesystem>
+#include <functional>
 #include <memory>
 #include <optional>
 #include <variant>
@@ -32,6 +33,15 @@ class Connection {
     } catch (const SQLite::Exception& error) {
       fail_with(error);
     }
+  }
+
+  // Takes the write lock at once, and rolls back if `body` throws.
+  void transact(const std::function<void()>& body) const {
+    checked([&] {
+      SQLite::Transaction transaction(*database_, SQLite::TransactionBehavior::IMMEDIATE);
+      body();
+      transaction.commit();
+    });
   }
 
   void execute(const std::string& sql) const {
@@ -85,19 +95,6 @@ class Statement {
 
   const Connection& connection_;
   SQLite::Statement statement_;
-};
-
-// Takes the write lock at once, and rolls back unless it is committed.
-class Transaction {
- public:
-  explicit Transaction(const Connection& connection);
-  void commit() {
-    connection_.checked([&] { transaction_.commit(); });
-  }
-
- private:
-  const Connection& connection_;
-  SQLite::Transaction transaction_;
 };
 
 }  // namespace mla

@@ -1,6 +1,6 @@
 #include "store/store.hpp"
 
-#include <unistd.h>
+#include <sys/utsname.h>
 
 #include <algorithm>
 
@@ -29,36 +29,27 @@ Connection open(const std::filesystem::path& path, Store::Access access) {
   return connection;
 }
 
-std::string host_name() {
-  std::array<char, 256> name{};
-  gethostname(name.data(), name.size() - 1);
-  return name.data();
-}
-
 Candidate candidate_from_row(const Statement& row, int first) {
   return candidate_from_json({{"kernel", row.text(first)}, {"params", parse_json(row.text(first + 1))}});
 }
 
 Trial trial_from_row(const Statement& row, int first) {
-  return {.candidate = candidate_from_row(row, first),
-          .kernel_hash = row.text(first + 2),
-          .serves_any_length = row.integer(first + 3) != 0,
-          .round = static_cast<int>(row.integer(first + 4)),
-          .status = kStatuses.parse(row.text(first + 5)),
-          .message = row.text(first + 6),
-          .rel_error = row.real(first + 7),
-          .lse_error = row.real(first + 8),
-          .format_loss = row.real(first + 9),
-          .samples_us = parse_json(row.text(first + 10)),
-          .floor_us = row.real(first + 11),
-          .plan_us = row.real(first + 12),
-          .clocks = {static_cast<uint32_t>(row.integer(first + 13)),
-                     static_cast<uint32_t>(row.integer(first + 14)),
-                     static_cast<uint64_t>(row.integer(first + 15))}};
-}
-
-// SQLite keeps no checksums, so a flipped bit in a row shows only as a value that cannot be.
-Trial plausible(Trial trial) {
+  Trial trial{.candidate = candidate_from_row(row, first),
+              .kernel_hash = row.text(first + 2),
+              .serves_any_length = row.integer(first + 3) != 0,
+              .round = static_cast<int>(row.integer(first + 4)),
+              .status = kStatuses.parse(row.text(first + 5)),
+              .message = row.text(first + 6),
+              .rel_error = row.real(first + 7),
+              .lse_error = row.real(first + 8),
+              .format_loss = row.real(first + 9),
+              .samples_us = parse_json(row.text(first + 10)),
+              .floor_us = row.real(first + 11),
+              .plan_us = row.real(first + 12),
+              .clocks = {static_cast<uint32_t>(row.integer(first + 13)),
+                         static_cast<uint32_t>(row.integer(first + 14)),
+                         static_cast<uint64_t>(row.integer(first + 15))}};
+  // SQLite keeps no checksums, so a flipped bit in a row shows only as a value that cannot be.
   const bool timed = !trial.samples_us.empty() && std::ranges::min(trial.samples_us) > 0;
   if (trial.status == Status::kOk && !timed) reject("a trial that passed has no time");
   return trial;
@@ -66,30 +57,24 @@ Trial plausible(Trial trial) {
 
 }  // namespace
 
-void fail_to_read(const std::exception& cause) {
-  if (const auto* known = dynamic_cast<const DatabaseError*>(&cause))
-    throw DatabaseError(known->status(), known->what());
-  reject("the database is damaged ({}); restore it, or choose another --db", cause.what());
-}
-
 bool TableFilter::admits(const Series& series) const {
-  const auto fits = [](const std::string& wanted, const std::string& value) {
-    return wanted.empty() || wanted == value;
-  };
   const auto names = [&](const std::string& text) {
     return lower_case(text).find(lower_case(device)) != std::string::npos;
   };
   // A bare number is more likely part of a name than of the rest.
   const bool has_words = device.find_first_of(" /") != std::string::npos;
-  return fits(label, series.label) && fits(mode, kModes.of(series.mode)) &&
+  return filter_admits(label, series.label) && filter_admits(mode, kModes.of(series.mode)) &&
          (backend == "gpu" ? series.device.info.backend != MLA_BACKEND_CPU
-                           : fits(backend, kBackends.of(series.device.info.backend))) &&
+                           : filter_admits(backend, kBackends.of(series.device.info.backend))) &&
          names(has_words ? series.device.fingerprint() : series.device.name);
 }
 
-Statement series_statement(const Connection& connection, const std::string& sql, const Series& series) {
-  Statement statement(connection, sql);
-  statement.bind(series.label, series.device.fingerprint(), kModes.of(series.mode));
+Statement Store::in_series(const Series& series, std::string_view sql, std::vector<Cell> more) const {
+  constexpr const char* kCondition =
+      "run IN (SELECT id FROM runs WHERE label = ?1 AND fingerprint = ?2 AND mode = ?3)";
+  Statement statement(connection_, fmt::format(fmt::runtime(sql), kCondition));
+  more.insert(more.begin(), {series.label, series.device.fingerprint(), kModes.of(series.mode)});
+  statement.bind_cells(more);
   return statement;
 }
 
@@ -100,12 +85,14 @@ Store::Store(const std::filesystem::path& path, Access access) : connection_(ope
 
 Run Store::begin_run(const Series& series, const std::string& command, uint64_t seed) {
   const DeviceDescription& device = series.device;
+  utsname machine{};
+  uname(&machine);
   Statement(
       connection_,
       "INSERT INTO runs (label, mode, device, backend, fingerprint, device_json, host, command, tool_version,"
       " method_version, seed) VALUES (?, ?, ?, ?, ?, ?, ?, ?, ?, ?, ?)")
       .bind(series.label, kModes.of(series.mode), device.name, kBackends.of(device.info.backend),
-            device.fingerprint(), json_text(device_json(device)), host_name(), command,
+            device.fingerprint(), json_text(device_json(device)), std::string(machine.nodename), command,
             std::string(MLA_VERSION), kMethodVersion, std::to_string(seed))
       .step();
   return {connection_.last_row_id(), series};
@@ -133,50 +120,44 @@ int64_t Store::problem_id(const Problem& problem) {
 }
 
 void Store::add(const Run& run, const Problem& problem, bool holdout, const Findings& findings) {
-  Transaction transaction(connection_);
-  const int64_t id = problem_id(problem);
-  Statement insert(
-      connection_,
-      "INSERT INTO trials VALUES (NULL, ?, ?, ?, ?, ?, ?, ?, ?, ?, ?, ?, ?, ?, ?, ?, ?, ?, ?, ?, ?, ?)");
-  for (const Trial& trial : findings.trials) {
-    insert
-        .bind(run.id, id,
-              trial_key(problem, trial.candidate, trial.kernel_hash, run.series.device, run.series.mode),
-              holdout, trial.candidate.kernel, json_text(trial.candidate.params), trial.kernel_hash,
-              trial.serves_any_length, trial.round, kStatuses.of(trial.status), trial.message,
-              trial.median_us(), trial.floor_us, trial.plan_us, trial.rel_error, trial.lse_error,
-              trial.format_loss, json_text(trial.samples_us), trial.clocks.core_mhz, trial.clocks.memory_mhz,
-              trial.clocks.throttle_flags)
-        .step();
-  }
-  for (const std::string& key : findings.edge_passes)
-    Statement(connection_, "INSERT INTO edge_passes VALUES (?, ?)").bind(run.id, key).step();
-  if (findings.finished && !holdout)
-    Statement(connection_, "INSERT INTO outcomes VALUES (?, ?)").bind(run.id, id).step();
-  transaction.commit();
+  connection_.transact([&] {
+    const int64_t id = problem_id(problem);
+    Statement insert(
+        connection_,
+        "INSERT INTO trials VALUES (NULL, ?, ?, ?, ?, ?, ?, ?, ?, ?, ?, ?, ?, ?, ?, ?, ?, ?, ?, ?, ?, ?)");
+    for (const Trial& trial : findings.trials) {
+      insert
+          .bind(run.id, id,
+                trial_key(problem, trial.candidate, trial.kernel_hash, run.series.device, run.series.mode),
+                holdout, trial.candidate.kernel, json_text(trial.candidate.params), trial.kernel_hash,
+                trial.serves_any_length, trial.round, kStatuses.of(trial.status), trial.message,
+                trial.median_us(), trial.floor_us, trial.plan_us, trial.rel_error, trial.lse_error,
+                trial.format_loss, json_text(trial.samples_us), trial.clocks.core_mhz,
+                trial.clocks.memory_mhz, trial.clocks.throttle_flags)
+          .step();
+    }
+    for (const std::string& key : findings.edge_passes)
+      Statement(connection_, "INSERT INTO edge_passes VALUES (?, ?)").bind(run.id, key).step();
+    if (findings.finished && !holdout)
+      Statement(connection_, "INSERT INTO outcomes VALUES (?, ?)").bind(run.id, id).step();
+  });
 }
 
 std::vector<History> Store::all_trials(const Series& series) const {
-  Statement row = series_statement(
-      connection_,
-      fmt::format(
-          "SELECT problem, holdout, problems.json, key, kernel, params, kernel_hash, serves_any_length,"
-          " round, status, message, rel_error, lse_error, format_loss, samples_us, floor_us, plan_us,"
-          " core_mhz, memory_mhz, throttle_flags, run"
-          " FROM trials JOIN problems ON problems.id = problem WHERE {} ORDER BY trials.id",
-          kInSeries),
-      series);
-  return reading([&] {
-    std::vector<History> histories;
-    std::map<std::pair<int64_t, int64_t>, size_t> places;
-    while (row.step()) {
-      const auto [place, is_new] = places.try_emplace({row.integer(0), row.integer(1)}, histories.size());
-      if (is_new) histories.push_back({problem_from_json(parse_json(row.text(2))), row.integer(1) != 0, {}});
-      histories[place->second].trials.push_back(
-          {row.text(3), plausible(trial_from_row(row, 4)), row.integer(20)});
-    }
-    return histories;
+  Statement row =
+      in_series(series,
+                "SELECT problem, holdout, problems.json, key, kernel, params, kernel_hash, serves_any_length,"
+                " round, status, message, rel_error, lse_error, format_loss, samples_us, floor_us, plan_us,"
+                " core_mhz, memory_mhz, throttle_flags, run"
+                " FROM trials JOIN problems ON problems.id = problem WHERE {0} ORDER BY trials.id");
+  std::vector<History> histories;
+  std::map<std::pair<int64_t, int64_t>, size_t> places;
+  read_rows(row, [&] {
+    const auto [place, is_new] = places.try_emplace({row.integer(0), row.integer(1)}, histories.size());
+    if (is_new) histories.push_back({problem_from_json(parse_json(row.text(2))), row.integer(1) != 0, {}});
+    histories[place->second].trials.push_back({row.text(3), trial_from_row(row, 4), row.integer(20)});
   });
+  return histories;
 }
 
 std::vector<RunRecord> Store::runs() const {
@@ -184,20 +165,18 @@ std::vector<RunRecord> Store::runs() const {
       connection_,
       "SELECT runs.id, label, device_json, mode, started_at, host, command, method_version, seed,"
       " count(*) FROM runs JOIN trials ON run = runs.id GROUP BY runs.id ORDER BY started_at, runs.id");
-  return reading([&] {
-    std::vector<RunRecord> records;
-    while (row.step()) {
-      const Series series{row.text(1), device_from_json(parse_json(row.text(2))), kModes.parse(row.text(3))};
-      records.push_back({.run = {row.integer(0), series},
-                         .started_at = row.text(4),
-                         .host = row.text(5),
-                         .command = row.text(6),
-                         .method_version = static_cast<int>(row.integer(7)),
-                         .identity = content_hash(row.text(4) + row.text(5) + row.text(8)).substr(0, 16),
-                         .trials = row.integer(9)});
-    }
-    return records;
+  std::vector<RunRecord> records;
+  read_rows(row, [&] {
+    const Series series{row.text(1), device_from_json(parse_json(row.text(2))), kModes.parse(row.text(3))};
+    records.push_back({.run = {row.integer(0), series},
+                       .started_at = row.text(4),
+                       .host = row.text(5),
+                       .command = row.text(6),
+                       .method_version = static_cast<int>(row.integer(7)),
+                       .identity = content_hash(row.text(4) + row.text(5) + row.text(8)).substr(0, 16),
+                       .trials = row.integer(9)});
   });
+  return records;
 }
 
 std::vector<Progression> Store::progressions(int last_round) const {
@@ -223,11 +202,9 @@ std::vector<Progression> Store::progressions(int last_round) const {
 }
 
 int64_t Store::revision(const Series& series) const {
-  Statement row = series_statement(connection_,
-                                   fmt::format("SELECT (SELECT count(*) FROM trials WHERE {0}) + (SELECT "
-                                               "count(*) FROM renewals WHERE finished AND {0})",
-                                               kInSeries),
-                                   series);
+  Statement row = in_series(series,
+                            "SELECT (SELECT count(*) FROM trials WHERE {0})"
+                            " + (SELECT count(*) FROM renewals WHERE finished AND {0})");
   row.step();
   return row.integer(0);
 }
@@ -235,31 +212,28 @@ int64_t Store::revision(const Series& series) const {
 void Store::store_routes(const Run& run, const RoutingTable& table, int64_t fitted_revision) {
   std::vector<std::string> texts;
   for (const Route& route : table.routes()) texts.push_back(json_text(route_json(route)));
-  Transaction transaction(connection_);
-  if (revision(run.series) != fitted_revision) return;
-  series_statement(connection_, fmt::format("DELETE FROM regions WHERE {}", kInSeries), run.series).step();
-  std::map<GeometryKey, int64_t> ids;
-  for (const mla_geometry& geometry : table.geometries()) ids[sort_key(geometry)] = geometry_id(geometry);
-  Statement insert(connection_, "INSERT INTO regions VALUES (?, ?, ?, ?, ?, ?, ?, ?, ?, ?, ?, ?, ?)");
-  for (auto text = texts.begin(); const Route& route : table.routes()) {
-    const auto& [batch, kv_len] = route.served;
-    insert
-        .bind(run.id, ids.at(sort_key(route.geometry)), *text++, kSpreads.of(route.spread), route.q_len,
-              route.any_length, batch.min, batch.max, kv_len.min, kv_len.max, route.candidate.kernel,
-              json_text(route.candidate.params), table.kernel_hash(route))
-        .step();
-  }
-  transaction.commit();
+  connection_.transact([&] {
+    if (revision(run.series) != fitted_revision) return;
+    in_series(run.series, "DELETE FROM regions WHERE {0}").step();
+    std::map<GeometryKey, int64_t> ids;
+    for (const mla_geometry& geometry : table.geometries()) ids[sort_key(geometry)] = geometry_id(geometry);
+    Statement insert(connection_, "INSERT INTO regions VALUES (?, ?, ?, ?, ?, ?, ?, ?, ?, ?, ?, ?, ?)");
+    for (auto text = texts.begin(); const Route& route : table.routes()) {
+      const auto& [batch, kv_len] = route.served;
+      insert
+          .bind(run.id, ids.at(sort_key(route.geometry)), *text++, kSpreads.of(route.spread), route.q_len,
+                route.any_length, batch.min, batch.max, kv_len.min, kv_len.max, route.candidate.kernel,
+                json_text(route.candidate.params), table.kernel_hash(route))
+          .step();
+    }
+  });
 }
 
 std::optional<RoutingTable> Store::stored_routes(const Series& series) const {
   // One statement, so that a fit in another process cannot come between the run and its routes.
-  Statement row = series_statement(
-      connection_,
-      fmt::format("SELECT device_json, json, kernel_hash FROM regions JOIN runs ON runs.id = run"
-                  " WHERE {0} AND run >= (SELECT coalesce(max(run), 0) FROM trials WHERE {0})",
-                  kInSeries),
-      series);
+  Statement row = in_series(series,
+                            "SELECT device_json, json, kernel_hash FROM regions JOIN runs ON runs.id = run"
+                            " WHERE {0} AND run >= (SELECT coalesce(max(run), 0) FROM trials WHERE {0})");
   if (!row.step()) return std::nullopt;
   return reading([&] {
     TableOrigin origin{series.label, device_from_json(parse_json(row.text(0))), series.mode, {}};

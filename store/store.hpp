@@ -62,6 +62,10 @@ struct Findings {
   bool finished = false;                 // the run is done with the problem
 };
 
+inline bool filter_admits(const std::string& wanted, const std::string& value) {
+  return wanted.empty() || wanted == value;
+}
+
 // Empty fields match anything.
 struct TableFilter {
   std::string label;
@@ -73,23 +77,26 @@ struct TableFilter {
 };
 
 // What was stored can only fail to parse if the file was changed behind our back.
-[[noreturn]] void fail_to_read(const std::exception& cause);
-
 template <typename Body>
 auto reading(Body&& body) {
+  constexpr const char* kDamaged = "the database is damaged ({}); restore it, or choose another --db";
   try {
     return body();
+  } catch (const DatabaseError&) {
+    throw;
   } catch (const Json::exception& error) {
-    fail_to_read(error);
+    reject(kDamaged, error.what());
   } catch (const Error& error) {
-    fail_to_read(error);
+    reject(kDamaged, error.what());
   }
 }
 
-// For a table with a `run` column. series_statement binds its parameters.
-inline constexpr const char* kInSeries =
-    "run IN (SELECT id FROM runs WHERE label = ?1 AND fingerprint = ?2 AND mode = ?3)";
-Statement series_statement(const Connection& connection, const std::string& sql, const Series& series);
+// Calls `visit` at each of the statement's rows, as `reading` does.
+inline void read_rows(Statement& row, const std::function<void()>& visit) {
+  reading([&] {
+    while (row.step()) visit();
+  });
+}
 
 class Store {
  public:
@@ -125,6 +132,8 @@ class Store {
 
   // For the rest of this folder.
   const Connection& connection() const { return connection_; }
+  // In `sql`, {0} is the condition that the column `run` is of the series, and ?4 is the first of `more`.
+  Statement in_series(const Series& series, std::string_view sql, std::vector<Cell> more = {}) const;
 
  private:
   int64_t geometry_id(const mla_geometry& geometry);
