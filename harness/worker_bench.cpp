@@ -6,11 +6,12 @@
 namespace mla {
 namespace {
 
-Json request_for(const char* action, const Candidate& candidate, const Json& details) {
+Json ask_to(WorkerPool& pool, const char* action, const Candidate& candidate, const Json& details,
+            double timeout_s) {
   Json request = candidate_json(candidate);
   request["do"] = action;
   request.update(details);
-  return request;
+  return pool.ask(candidate.kernel, request, timeout_s);
 }
 
 // Records what goes wrong with a worker, or with its reply, as the trial's status.
@@ -70,7 +71,7 @@ void WorkerBench::load(const std::string& kernel, bool new_data) {
 }
 
 // In the built-in worker, which no plugin can reach. A failure here is the machine's and no candidate's.
-void WorkerBench::measure_floor(bool new_data) {
+double WorkerBench::floor_us(bool new_data) {
   for (int attempt = 0; !floor_us_; ++attempt) {
     try {
       load("", new_data);
@@ -80,10 +81,6 @@ void WorkerBench::measure_floor(bool new_data) {
       if (attempt > 0 || !worker_was_lost) throw Error(failure.status(), failure.what());
     }
   }
-}
-
-double WorkerBench::floor_us() {
-  measure_floor(false);
   return floor_us_.value();
 }
 
@@ -100,7 +97,7 @@ const Expected& WorkerBench::expected(bool new_data, QueryKind kind) {
 
 bool WorkerBench::judge_reply(Trial& trial, const Json& reply, bool new_data, QueryKind kind) {
   const bool exact = pool_.find(trial.candidate.kernel)->precision == MLA_PRECISION_EXACT;
-  const Gate& gate = exact ? kExactGate : kind == QueryKind::kCoarse ? kFastCoarseGate : kFastNormalGate;
+  const Gate& gate = gate_for(!exact, kind);
   return record(trial, judge(problem_.geometry, observed_from_json(reply), expected(new_data, kind), gate));
 }
 
@@ -108,8 +105,8 @@ void WorkerBench::run(Trial& trial, const Effort& effort) {
   const Candidate& candidate = trial.candidate;
   const double timeout_s = options_.timeout_s.value_or(default_timeout_s());
   const auto passes = [&](QueryKind kind) {
-    const Json request = request_for("check", candidate, {{"coarse", kind == QueryKind::kCoarse}});
-    return judge_reply(trial, pool_.ask(candidate.kernel, request, timeout_s), effort.new_data, kind);
+    const Json reply = ask_to(pool_, "check", candidate, {{"coarse", kind == QueryKind::kCoarse}}, timeout_s);
+    return judge_reply(trial, reply, effort.new_data, kind);
   };
   load(candidate.kernel, effort.new_data);
   if (effort.validate) {
@@ -117,10 +114,10 @@ void WorkerBench::run(Trial& trial, const Effort& effort) {
     if (!passes(QueryKind::kNormal) || (fast && !passes(QueryKind::kCoarse))) return;
   }
 
+  const auto& [least, most, budget_us, give_up_us] = effort.sampling;
   const Clock::time_point start = Clock::now();
   const Json reply =
-      pool_.ask(candidate.kernel,
-                request_for("time", candidate, {{"sampling", sampling_json(effort.sampling)}}), timeout_s);
+      ask_to(pool_, "time", candidate, {{"sampling", {least, most, budget_us, give_up_us}}}, timeout_s);
   const double wall_us = 1e6 * seconds_since(start);
   if (!judge_reply(trial, reply, effort.new_data, QueryKind::kNormal)) {
     trial.message = "when timed, " + trial.message;
@@ -133,9 +130,9 @@ void WorkerBench::run(Trial& trial, const Effort& effort) {
 }
 
 Trial WorkerBench::measure(const Candidate& candidate, const Effort& effort) {
-  measure_floor(effort.new_data);
+  const double floor = floor_us(effort.new_data);
   return contain(pool_, candidate, [&](Trial& trial) {
-    trial.floor_us = floor_us_;
+    trial.floor_us = floor;
     run(trial, effort);
     trial.format_loss = format_loss_;
   });
@@ -155,17 +152,15 @@ bool WorkerBench::run_edge(Trial& trial, const EdgeCall& call) {
                       {"sampled", sampled},
                       {"coarse", !exact}});
   try {
-    const Json reply = pool_.ask(trial.candidate.kernel, request_for("edge", trial.candidate, details),
-                                 options_.timeout_s.value_or(default_timeout_s()));
+    const Json reply =
+        ask_to(pool_, "edge", trial.candidate, details, options_.timeout_s.value_or(default_timeout_s()));
     if (expected.lse.empty()) expected = expected_of(call.problem, options_.seed, sampled, kind);
-    if (!record(trial, judge(problem_.geometry, observed_from_json(reply), expected,
-                             exact ? kExactGate : kFastCoarseGate)))
+    if (!record(trial, judge(problem_.geometry, observed_from_json(reply), expected, gate_for(!exact, kind))))
       trial.message = fmt::format("on {}, {}", call.text(), trial.message);
     return true;
   } catch (const WorkerFailure& failure) {
     if (failure.trial_status() == Status::kUnsupported) return false;
-    throw WorkerFailure(failure.trial_status(), failure.status(),
-                        fmt::format("{} (on {})", failure.what(), call.text()));
+    throw failure.reworded(fmt::format("{} (on {})", failure.what(), call.text()));
   }
 }
 
@@ -186,8 +181,7 @@ Trial check_case(WorkerPool& pool, const std::filesystem::path& path, const Case
                  const Candidate& candidate, double timeout_s) {
   return contain(pool, candidate, [&](Trial& trial) {
     pool.load(candidate.kernel, {{"do", "load_case"}, {"path", path.string()}}, timeout_s);
-    const Json reply =
-        pool.ask(candidate.kernel, request_for("check", candidate, {{"coarse", false}}), timeout_s);
+    const Json reply = ask_to(pool, "check", candidate, {{"coarse", false}}, timeout_s);
     record(trial, judge(data.geometry, observed_from_json(reply), data.expected, kExactGate));
   });
 }

@@ -24,13 +24,12 @@ class WorkerBench final : public Bench {
   // Runs the candidate on the problem's edge calls. The trial has no time.
   Trial check_edges(const Candidate& candidate);
 
-  double floor_us();
+  double floor_us(bool new_data = false);
   double default_timeout_s() const;
 
  private:
   uint64_t seed_of(bool new_data) const;
   void load(const std::string& kernel, bool new_data);
-  void measure_floor(bool new_data);
   const Expected& expected(bool new_data, QueryKind kind);
   bool judge_reply(Trial& trial, const Json& reply, bool new_data, QueryKind kind);
   void run(Trial& trial, const Effort& effort);

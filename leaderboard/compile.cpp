@@ -3,6 +3,7 @@
 #include <unistd.h>
 
 #include <cstdlib>
+#include <iterator>
 #include <set>
 #include <sstream>
 
@@ -49,10 +50,9 @@ std::string whole_text(const fs::path& source, const Words& flags) {
 
 // The variable's words, as in CXX="ccache g++", or else the first such program. Empty if there is none.
 Words find_compiler(const char* variable, const std::string& name) {
-  Words words;
   const char* given = std::getenv(variable);
   std::istringstream text(given == nullptr ? "" : given);
-  for (std::string word; text >> word;) words.push_back(word);
+  Words words(std::istream_iterator<std::string>{text}, {});
   if (!words.empty()) return words;
 
   std::vector<fs::path> folders;
@@ -133,8 +133,8 @@ class Compilation {
     try {
       return WorkerProcess(launch).finish(launch.open_timeout_s);
     } catch (const WorkerFailure& failure) {
-      throw WorkerFailure(failure.trial_status(), failure.status(),
-                          fmt::format("it does not compile: {} {}", launch.command.front(), failure.what()));
+      throw failure.reworded(
+          fmt::format("it does not compile: {} {}", launch.command.front(), failure.what()));
     }
   }
 
@@ -162,8 +162,7 @@ class Compilation {
       return {plugin, "compiled with NVRTC"};
     } catch (const WorkerFailure& failure) {
       if (failure.status() != MLA_ERROR_UNSUPPORTED)
-        throw WorkerFailure(failure.trial_status(), failure.status(),
-                            fmt::format("it does not compile: {}", failure.what()));
+        throw failure.reworded(fmt::format("it does not compile: {}", failure.what()));
     }
     const fs::path shipped = fs::path(source_).replace_extension(".ptx");
     if (!fs::exists(shipped))
@@ -181,10 +180,6 @@ class Compilation {
 };
 
 }  // namespace
-
-bool is_source(const fs::path& path) {
-  return std::set<fs::path>{".c", ".cc", ".cpp", ".cxx", ".cu"}.contains(path.extension());
-}
 
 std::string source_hash(const fs::path& source) { return content_hash(whole_text(source, {})); }
 

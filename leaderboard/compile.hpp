@@ -4,8 +4,6 @@
 
 namespace mla {
 
-bool is_source(const std::filesystem::path& path);
-
 // Of a source and of the files of its own that it includes.
 std::string source_hash(const std::filesystem::path& source);
 

@@ -6,7 +6,6 @@
 
 #include "harness/bench.hpp"
 #include "harness/inputs/synthetic.hpp"
-#include "harness/verify/judge.hpp"
 #include "harness/verify/reference.hpp"
 
 namespace mla {
@@ -93,10 +92,7 @@ EntryChecker::Sample EntryChecker::run_sample(const SampleRequest& wanted) {
 
 EntryChecker::Sample EntryChecker::sample_and_judge(const SampleRequest& wanted) {
   Sample sample = run_sample(wanted);
-  const bool may_be_fast = is_fast() || is_python();
-  const Gate& gate = !may_be_fast                        ? kExactGate
-                     : wanted.kind == QueryKind::kCoarse ? kFastCoarseGate
-                                                         : kFastNormalGate;
+  const Gate& gate = gate_for(is_fast() || is_python(), wanted.kind);
   std::optional<Verdict> best;
   for (const int32_t format : formats_) {
     Problem problem = problem_;

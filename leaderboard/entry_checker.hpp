@@ -4,7 +4,7 @@
 
 #include <random>
 
-#include "harness/verify/expected.hpp"
+#include "harness/verify/judge.hpp"
 #include "harness/worker/pool.hpp"
 #include "leaderboard/sample_request.hpp"
 

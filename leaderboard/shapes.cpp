@@ -46,10 +46,8 @@ std::vector<std::string> shape_names(const std::vector<Problem>& shapes) {
   std::vector<std::string> names;
   for (size_t index = 0; index < shapes.size(); ++index) {
     std::string& name = names.emplace_back(shapes[index].shape_text());
-    for (const std::string& key : varying) {
-      const Json& value = described[index].at(key);
-      name += fmt::format(", {} {}", key, plain_text(value));
-    }
+    for (const std::string& key : varying)
+      name += fmt::format(", {} {}", key, plain_text(described[index].at(key)));
   }
   return names;
 }

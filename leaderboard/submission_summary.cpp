@@ -41,14 +41,13 @@ Json submission_json(const Submission& submission, const Leaderboard& leaderboar
 }
 
 std::string submission_text(const Submission& submission, const Leaderboard& leaderboard) {
-  Leaderboard own;
-  for (const Board& board : leaderboard.boards) {
-    const bool is_on_it = std::ranges::any_of(submission.attempts, [&](const Attempt& attempt) {
+  Leaderboard own{leaderboard.boards, {}};
+  std::erase_if(own.boards, [&](const Board& board) {
+    return std::ranges::none_of(submission.attempts, [&](const Attempt& attempt) {
       return std::ranges::any_of(board.rows,
                                  [&](const BoardRow& row) { return is_row_of(attempt, board, row); });
     });
-    if (is_on_it) own.boards.push_back(board);
-  }
+  });
   std::string text = own.boards.empty() ? "" : leaderboard_text(own) + '\n';
   for (const Attempt& attempt : submission.attempts) {
     const EntryRecord& entry = attempt.records.front();

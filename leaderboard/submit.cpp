@@ -2,14 +2,19 @@
 
 #include <algorithm>
 #include <random>
+#include <set>
 
+#include "base/files.hpp"
 #include "leaderboard/compile.hpp"
 #include "leaderboard/embedded_files.hpp"
 #include "leaderboard/shapes.hpp"
+#include "spec/spelling.hpp"
 #include "tuning/stored_fit.hpp"
 
 namespace mla {
 namespace {
+
+namespace fs = std::filesystem;
 
 constexpr double kOpenTimeoutS = 300;  // Importing an entry may compile it.
 constexpr double kLeastCompileTimeoutS = 30;
@@ -21,7 +26,7 @@ Launch launch_for(const Entry& entry, const SubmitOptions& options) {
   launch.watched_memory_bytes =
       options.memory_limit_bytes.value_or(open_device(MLA_BACKEND_CPU, 0)->available_bytes() / 4 * 3);
   if (entry.kind != kPythonEntry) return launch;
-  const std::filesystem::path library = own_library(kEntryLibrary);
+  const fs::path library = own_library(kEntryLibrary);
   if (library.empty())
     fail(MLA_ERROR_IO, "Python entries need {} beside this program; build or install it", kEntryLibrary);
   launch.command = {options.python, "-u", unpack_embedded_files() / "python/entries/runner.py", library,
@@ -53,7 +58,7 @@ std::vector<KernelInfo> chosen_kernels(std::vector<KernelInfo> kernels, const En
 std::string free_name(const EntryRecord& entry, const std::vector<EntryRecord>& accepted) {
   std::map<std::string, const EntryRecord*> holders;
   for (const EntryRecord& earlier : accepted) holders[earlier.name] = &earlier;
-  const std::filesystem::path path = entry.source;
+  const fs::path path = entry.source;
   const std::array names{
       entry.name,
       fmt::format("{} ({})", entry.name, (path.parent_path().filename() / path.filename()).string()),
@@ -61,8 +66,8 @@ std::string free_name(const EntryRecord& entry, const std::vector<EntryRecord>& 
   for (const std::string& name : names) {
     std::error_code ignored;
     const auto holder = holders.find(name);
-    if (holder != holders.end() && (holder->second->hash == entry.hash ||
-                                    std::filesystem::equivalent(holder->second->source, path, ignored)))
+    if (holder != holders.end() &&
+        (holder->second->hash == entry.hash || fs::equivalent(holder->second->source, path, ignored)))
       return name;
   }
   if (entry.status != Status::kOk) return entry.name;
@@ -72,6 +77,37 @@ std::string free_name(const EntryRecord& entry, const std::vector<EntryRecord>& 
 }
 
 }  // namespace
+
+Entry find_entry(const std::string& given) {
+  std::error_code ignored;
+  const std::string ready_name = lower_case(given);
+  const bool ready_made = !fs::is_regular_file(given, ignored) &&
+                          std::set<std::string>{"pytorch", "flashinfer", "flashmla"}.contains(ready_name);
+  const fs::path path = ready_made
+                            ? unpack_embedded_files() / fmt::format("python/entries/{}_entry.py", ready_name)
+                            : fs::path(given);
+  if (!fs::is_regular_file(path, ignored))
+    reject("{}: there is no such file; give an entry's file, or one of pytorch, flashinfer and flashmla",
+           given);
+
+  Entry entry{fs::absolute(path).lexically_normal(), ready_made ? ready_name : path.stem().string(), "", "",
+              ready_made};
+  // Every contest entry has that name.
+  if (entry.name == "submission") entry.name = (entry.path.parent_path().filename() / entry.name).string();
+  const std::string content = read_file(path, size_t{2} << 30);
+  const bool is_source = std::set<fs::path>{".c", ".cc", ".cpp", ".cxx", ".cu"}.contains(path.extension());
+  if (is_source) {
+    entry.kind = "source";
+  } else if (content.starts_with("\177ELF") || path.extension() == ".so" || path.extension() == ".ptx") {
+    entry.kind = "plugin";
+  } else if (lower_case(path.extension()) == ".py") {
+    entry.kind = kPythonEntry;
+  } else {
+    reject("{}: not a kind of entry; give a .py, .cu, .cpp, .c or .ptx file, or a shared library", given);
+  }
+  entry.hash = is_source ? source_hash(path) : content_hash(content);
+  return entry;
+}
 
 void check_suite_suits(const Entry& entry, const Suite& suite) {
   if (entry.kind != kPythonEntry) return;

@@ -2,10 +2,11 @@
 
 #include <algorithm>
 #include <cmath>
+#include <cstring>
 #include <numeric>
 
 #include "base/files.hpp"
-#include "harness/inputs/safetensors.hpp"
+#include "base/json.hpp"
 #include "kernels/common/paging.hpp"
 #include "spec/fields.hpp"
 #include "spec/geometry.hpp"
@@ -15,10 +16,75 @@ namespace {
 
 constexpr size_t kLimitBytes = size_t{8} << 30;
 constexpr int64_t kAnySize = -1;
+constexpr size_t kLengthBytes = sizeof(uint64_t);
+constexpr uint64_t kHeaderLimitBytes = 1 << 20;
+
+struct StoredTensor {
+  std::string dtype;
+  std::vector<int64_t> shape;
+  std::string_view bytes;
+
+  template <typename T>
+  std::vector<T> values() const {
+    std::vector<T> result(bytes.size() / sizeof(T));
+    if (!result.empty()) std::memcpy(result.data(), bytes.data(), bytes.size());
+    return result;
+  }
+};
+
+uint64_t element_bytes(const std::string& dtype) {
+  if (dtype.starts_with("F8_") || dtype == "U8" || dtype == "I8" || dtype == "BOOL") return 1;
+  if (dtype.ends_with("16")) return 2;
+  if (dtype.ends_with("32")) return 4;
+  if (dtype.ends_with("64")) return 8;
+  reject("the tensor type '{}' is unknown", dtype);
+}
+
+StoredTensor parse_tensor(const std::string& name, const Json& entry, std::string_view data) {
+  StoredTensor tensor{entry.at("dtype"), {}, {}};
+  uint64_t bytes = element_bytes(tensor.dtype);
+  for (const Json& extent : entry.at("shape")) {
+    const int32_t size = int_from_json(extent);
+    if (size < 0 || __builtin_mul_overflow(bytes, size, &bytes))
+      reject("tensor '{}' has an impossible shape", name);
+    tensor.shape.push_back(size);
+  }
+  const Json& offsets = entry.at("data_offsets");
+  if (!offsets.at(0).is_number_unsigned() || !offsets.at(1).is_number_unsigned())
+    reject("tensor '{}' has data_offsets that are no whole numbers", name);
+  const uint64_t begin = offsets.at(0);
+  const uint64_t end = offsets.at(1);
+  if (begin > end || end > data.size())
+    reject("tensor '{}' runs past the end, so the file is cut short", name);
+  if (end - begin != bytes)
+    reject("tensor '{}' has {} bytes, and its shape needs {}", name, end - begin, bytes);
+  tensor.bytes = data.substr(begin, bytes);
+  return tensor;
+}
 
 class CaseReader {
  public:
-  explicit CaseReader(Safetensors file) : file_(std::move(file)) {}
+  // Of a safetensors file. Each tensor's bytes are checked against its type and shape, and point into
+  // `content`.
+  explicit CaseReader(std::string_view content) {
+    uint64_t header_bytes = UINT64_MAX;
+    if (content.size() >= kLengthBytes) std::memcpy(&header_bytes, content.data(), kLengthBytes);
+    if (header_bytes > kHeaderLimitBytes || header_bytes > content.size() - kLengthBytes) {
+      reject("not a safetensors file, or cut short within its header");
+    }
+    try {
+      const Json header = parse_json(content.substr(kLengthBytes, header_bytes));
+      for (const auto& [name, entry] : header.items()) {
+        if (name == "__metadata__") {
+          entry.get_to(metadata_);
+        } else {
+          tensors_[name] = parse_tensor(name, entry, content.substr(kLengthBytes + header_bytes));
+        }
+      }
+    } catch (const Json::exception& error) {
+      reject("its safetensors header is malformed ({})", error.what());
+    }
+  }
 
   Case read() {
     read_geometry();
@@ -39,8 +105,8 @@ class CaseReader {
 
  private:
   const std::string& text(const std::string& key) const {
-    const auto found = file_.metadata.find(key);
-    if (found == file_.metadata.end()) reject("the metadata lacks '{}'; add it as a string", key);
+    const auto found = metadata_.find(key);
+    if (found == metadata_.end()) reject("the metadata lacks '{}'; add it as a string", key);
     return found->second;
   }
 
@@ -48,8 +114,8 @@ class CaseReader {
 
   const StoredTensor& tensor(const std::string& name, const std::vector<std::string>& dtypes,
                              const std::vector<int64_t>& shape) const {
-    const auto found = file_.tensors.find(name);
-    if (found == file_.tensors.end()) reject("the tensor '{}' is missing; add it", name);
+    const auto found = tensors_.find(name);
+    if (found == tensors_.end()) reject("the tensor '{}' is missing; add it", name);
     const StoredTensor& stored = found->second;
     if (std::ranges::find(dtypes, stored.dtype) == dtypes.end()) {
       reject("tensor '{}' is {}; save it as {}", name, stored.dtype, fmt::join(dtypes, " or "));
@@ -81,7 +147,7 @@ class CaseReader {
                       .kv_format = format,
                       .page_size = static_cast<int32_t>(k.shape[1])};
     for (const Field& field : geometry_fields()) {
-      if (field.role == Field::Role::kOption && (field.always_stored || file_.metadata.contains(field.name)))
+      if (field.role == Field::Role::kOption && (field.always_stored || metadata_.contains(field.name)))
         field.set(case_.geometry, number(field));
     }
     check_geometry_is_valid(case_.geometry);
@@ -138,7 +204,8 @@ class CaseReader {
     return rows;
   }
 
-  Safetensors file_;
+  std::map<std::string, std::string> metadata_;
+  std::map<std::string, StoredTensor> tensors_;
   Case case_;
   int64_t pages_ = 0;
 };
@@ -160,7 +227,7 @@ mla_step Case::step() const {
 Case read_case(const std::filesystem::path& path) {
   const std::string content = read_file(path, kLimitBytes);
   try {
-    return CaseReader(parse_safetensors(content)).read();
+    return CaseReader(content).read();
   } catch (const Error& error) {
     reject("{}: {}", path.string(), error.what());
   }

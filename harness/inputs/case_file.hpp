@@ -3,7 +3,7 @@
 #include <filesystem>
 #include <vector>
 
-#include "harness/verify/expected.hpp"
+#include "harness/verify/judge.hpp"
 #include "mla/types.h"
 
 namespace mla {

@@ -7,7 +7,6 @@
 
 namespace mla {
 
-enum class QueryKind : uint8_t { kNormal, kCoarse };
 enum class PageOrder : uint8_t { kShuffled, kEndToEnd };
 
 enum class IndexForm : uint8_t { kBlockTable, kWideIndptr, kWholePages };
@@ -36,6 +35,7 @@ class Operands {
   const mla_sequences& sequences() const { return sequences_; }
   mla_tensors tensors(int copy = 0, QueryKind kind = QueryKind::kNormal) const;
   int copies() const { return copies_; }
+  size_t out_bytes() const { return out_.bytes(); }
 
   // As many bytes as a kernel must move, from where it would.
   Spans floor_spans(int copy, size_t cache_bytes) const;

@@ -1,11 +1,24 @@
 #pragma once
 
 #include <string>
+#include <vector>
 
-#include "harness/verify/expected.hpp"
 #include "mla/types.h"
 
 namespace mla {
+
+// Both hold (token, head) rows: `out` is [row][v_dim].
+struct Expected {
+  std::vector<double> out;
+  std::vector<double> lse;
+};
+
+struct Observed {
+  std::vector<uint16_t> out;
+  std::vector<float> lse;
+  int64_t not_finite = 0;  // over all outputs, sampled or not
+  bool guards_intact = true;
+};
 
 // What every (token, head) row must meet. These are never loosened to let a kernel pass.
 struct Gate {
@@ -18,6 +31,12 @@ inline constexpr Gate kExactGate{0.01, 0.005, 0.0001};
 // Precision `fast` must pass both: one with a Q that fp8 holds exactly, and one with a normal Q.
 inline constexpr Gate kFastCoarseGate{0.06, 0.06, 0.0001};
 inline constexpr Gate kFastNormalGate{0.3, 0.3, 0.03};
+
+enum class QueryKind : uint8_t { kNormal, kCoarse };
+
+inline const Gate& gate_for(bool fast, QueryKind kind) {
+  return !fast ? kExactGate : kind == QueryKind::kCoarse ? kFastCoarseGate : kFastNormalGate;
+}
 
 struct Verdict {
   std::string fault;  // empty for a pass

@@ -67,14 +67,6 @@ mla_step step_from_json(const Json& values) {
   return {values.at(0), values.at(1), values.at(2), values.at(3), values.at(4)};
 }
 
-Json sampling_json(const Sampling& sampling) {
-  return {sampling.least, sampling.most, sampling.budget_us, sampling.give_up_us};
-}
-
-Sampling sampling_from_json(const Json& values) {
-  return {values.at(0), values.at(1), values.at(2), values.at(3)};
-}
-
 Json observed_json(const Observed& observed) {
   return {{"out", binary_json(observed.out)},
           {"lse", binary_json(observed.lse)},

@@ -3,7 +3,7 @@
 
 #include "dispatch/json.hpp"
 #include "harness/timing/timer.hpp"
-#include "harness/verify/expected.hpp"
+#include "harness/verify/judge.hpp"
 #include "kernels/kernel.hpp"
 
 namespace mla {
@@ -33,9 +33,6 @@ KernelInfo kernel_from_json(const Json& object);
 
 Json step_json(const mla_step& step);
 mla_step step_from_json(const Json& values);
-
-Json sampling_json(const Sampling& sampling);
-Sampling sampling_from_json(const Json& values);
 
 Json observed_json(const Observed& observed);
 Observed observed_from_json(const Json& object);

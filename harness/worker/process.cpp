@@ -2,12 +2,15 @@
 
 #include <fcntl.h>
 #include <spawn.h>
+#include <sys/mman.h>
 #include <sys/socket.h>
+#include <sys/stat.h>
 #include <sys/wait.h>
 #include <unistd.h>
 
 #include <csignal>
 #include <cstring>
+#include <fstream>
 #include <thread>
 
 #include "harness/worker/interrupt.hpp"
@@ -27,13 +30,73 @@ std::string ending_of(int wait_status) {
 
 }  // namespace
 
+// Keeps what a child prints, and notices when it prints or allocates without end. The output goes to a file
+// in memory, since a full pipe would stall the child while it is timed.
+class WorkerProcess::Watch {
+ public:
+  explicit Watch(int64_t memory_limit_bytes)
+      : file_(memfd_create("mla-tune-output", MFD_CLOEXEC)), memory_limit_bytes_(memory_limit_bytes) {
+    if (file_ < 0) fail(MLA_ERROR_IO, "cannot keep a worker's output: {}", std::strerror(errno));
+    fcntl(file_, F_SETFL, O_APPEND);
+  }
+  Watch(const Watch&) = delete;
+  Watch& operator=(const Watch&) = delete;
+  ~Watch() { close(file_); }
+
+  int output_file() const { return file_; }
+
+  // Its start and its end.
+  std::string printed() const {
+    const auto read = [&](int64_t offset, int64_t bytes) {
+      std::string text(bytes, '\0');
+      text.resize(std::max<ssize_t>(pread(file_, text.data(), text.size(), offset), 0));
+      return text;
+    };
+    const int64_t bytes = printed_bytes();
+    std::string text = bytes <= 2 * kExcerptBytes
+                           ? read(0, bytes)
+                           : read(0, kExcerptBytes) + " [...] " + read(bytes - kExcerptBytes, kExcerptBytes);
+    text.erase(text.find_last_not_of(" \r\n") + 1);
+    return text;
+  }
+
+  void forget_output() const {
+    if (ftruncate(file_, 0) != 0)
+      fail(MLA_ERROR_IO, "cannot clear a worker's output: {}", std::strerror(errno));
+  }
+
+  // The limit that the child has passed, if any.
+  std::optional<std::string> excess(pid_t child) const {
+    if (printed_bytes() > kMostPrintedBytes)
+      return fmt::format("it printed more than {} MiB in one step", kMostPrintedBytes >> 20);
+    int64_t mapped_pages = 0;
+    int64_t resident_pages = 0;
+    std::ifstream(fmt::format("/proc/{}/statm", child)) >> mapped_pages >> resident_pages;
+    if (resident_pages * sysconf(_SC_PAGESIZE) <= memory_limit_bytes_) return std::nullopt;
+    return fmt::format("it used more than its {} MiB of memory", memory_limit_bytes_ >> 20);
+  }
+
+ private:
+  static constexpr int64_t kMostPrintedBytes = 16 << 20;  // during one request
+  static constexpr int64_t kExcerptBytes = 600;
+
+  int64_t printed_bytes() const {
+    struct stat status {};
+    fstat(file_, &status);
+    return status.st_size;
+  }
+
+  int file_;
+  int64_t memory_limit_bytes_;
+};
+
 WorkerProcess::WorkerProcess(Launch launch) {
   std::array<int, 2> sockets{};
   if (socketpair(AF_UNIX, SOCK_STREAM | SOCK_CLOEXEC, 0, sockets.data()) != 0) {
     fail(MLA_ERROR_IO, "cannot start a worker: {}", std::strerror(errno));
   }
   channel_.emplace(sockets[0], [this] { enforce_limits(); });
-  if (launch.watched_memory_bytes) watch_.emplace(*launch.watched_memory_bytes);
+  if (launch.watched_memory_bytes) watch_ = std::make_unique<Watch>(*launch.watched_memory_bytes);
 
   posix_spawn_file_actions_t actions;
   posix_spawn_file_actions_init(&actions);
@@ -78,7 +141,7 @@ int WorkerProcess::stop() {
   return status;
 }
 
-void WorkerProcess::give_up(Status status, mla_status code, const std::string& message) const {
+void WorkerProcess::give_up(Status status, const std::string& message, mla_status code) const {
   const std::string printed = watch_ ? watch_->printed() : "";
   throw WorkerFailure(status, code,
                       printed.empty() ? message : fmt::format("{}; it printed: {}", message, printed));
@@ -88,7 +151,7 @@ void WorkerProcess::enforce_limits() {
   const std::optional<std::string> excess = watch_ && pid_ != 0 ? watch_->excess(pid_) : std::nullopt;
   if (!excess) return;
   stop();
-  give_up(Status::kCrashed, MLA_ERROR_DEVICE, *excess);
+  give_up(Status::kCrashed, *excess);
 }
 
 Json WorkerProcess::ask(const Json& request, double timeout_s) {
@@ -96,10 +159,10 @@ Json WorkerProcess::ask(const Json& request, double timeout_s) {
   std::optional<Json> reply = channel_->receive(timeout_s);
   if (reply && reply->contains("error")) {
     if (!reply->at("error").is_number_integer() || !reply->value("message", Json()).is_string())
-      give_up(Status::kCrashed, MLA_ERROR_DEVICE, "the worker sent a garbled reply");
+      give_up(Status::kCrashed, "the worker sent a garbled reply");
     const auto code = static_cast<mla_status>(
         std::clamp<int>(reply->at("error"), MLA_ERROR_INVALID_ARGUMENT, MLA_ERROR_INTERNAL));
-    give_up(status_of(code), code, reply->at("message"));
+    give_up(status_of(code), reply->at("message"), code);
   }
   if (reply) {
     enforce_limits();
@@ -109,13 +172,11 @@ Json WorkerProcess::ask(const Json& request, double timeout_s) {
 
   const int status = stop();
   if (channel_->failure() == Channel::Failure::kTimedOut)
-    give_up(Status::kTimedOut, MLA_ERROR_DEVICE,
-            fmt::format("the worker gave no answer within {:.3g} s", timeout_s));
+    give_up(Status::kTimedOut, fmt::format("the worker gave no answer within {:.3g} s", timeout_s));
   const bool garbled = channel_->failure() == Channel::Failure::kGarbled;
   if (!garbled && WIFSIGNALED(status) && WTERMSIG(status) == SIGKILL)
-    give_up(Status::kCrashed, MLA_ERROR_DEVICE, kKilledMessage);
-  give_up(Status::kCrashed, MLA_ERROR_DEVICE,
-          "the worker " + (garbled ? "sent a garbled reply" : ending_of(status)));
+    give_up(Status::kCrashed, kKilledMessage);
+  give_up(Status::kCrashed, "the worker " + (garbled ? "sent a garbled reply" : ending_of(status)));
 }
 
 std::string WorkerProcess::finish(double timeout_s) {
@@ -125,12 +186,11 @@ std::string WorkerProcess::finish(double timeout_s) {
     throw_if_interrupted();
     enforce_limits();
     if (seconds_since(start) > timeout_s)
-      give_up(Status::kTimedOut, MLA_ERROR_DEVICE, fmt::format("did not end within {:.3g} s", timeout_s));
+      give_up(Status::kTimedOut, fmt::format("did not end within {:.3g} s", timeout_s));
     std::this_thread::sleep_for(std::chrono::milliseconds(10));
   }
-  if (const int status = stop(); status != 0)
-    give_up(Status::kLaunchError, MLA_ERROR_DEVICE, ending_of(status));
-  return watch_.value().printed();
+  if (const int status = stop(); status != 0) give_up(Status::kLaunchError, ending_of(status));
+  return watch_->printed();
 }
 
 }  // namespace mla

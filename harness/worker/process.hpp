@@ -6,7 +6,6 @@
 
 #include "harness/trial.hpp"
 #include "harness/worker/channel.hpp"
-#include "harness/worker/watch.hpp"
 
 namespace mla {
 
@@ -24,6 +23,7 @@ class WorkerFailure : public Error {
   WorkerFailure(Status trial_status, mla_status code, const std::string& message)
       : Error(code, message), trial_status_(trial_status) {}
   Status trial_status() const { return trial_status_; }
+  WorkerFailure reworded(const std::string& message) const { return {trial_status_, status(), message}; }
 
  private:
   Status trial_status_;
@@ -56,13 +56,16 @@ class WorkerProcess {
   std::string finish(double timeout_s);
 
  private:
+  class Watch;
+
   int stop();
   void enforce_limits();
-  [[noreturn]] void give_up(Status status, mla_status code, const std::string& message) const;
+  [[noreturn]] void give_up(Status status, const std::string& message,
+                            mla_status code = MLA_ERROR_DEVICE) const;
 
   pid_t pid_ = 0;
   std::optional<Channel> channel_;
-  std::optional<Watch> watch_;
+  std::unique_ptr<Watch> watch_;
 };
 
 }  // namespace mla

@@ -1,9 +1,15 @@
 #include "harness/worker/server.hpp"
-#include "harness/backends.hpp"
 
+#include <fcntl.h>
+#include <sys/prctl.h>
+#include <sys/resource.h>
+
+#include <csignal>
+#include <cstdio>
+
+#include "harness/backends.hpp"
 #include "harness/execution.hpp"
-#include "harness/worker/messages.hpp"
-#include "harness/worker/serve.hpp"
+#include "harness/worker/process.hpp"
 #include "kernels/catalog.hpp"
 
 namespace mla {
@@ -87,13 +93,13 @@ class Server : WorkerState {
 
   // Returns what the timed calls wrote too, so that a kernel cannot be right only when it is checked.
   Json time(const Json& request) {
+    const Json& sampling = request.at("sampling");
     const Execution execution(kernel_of(request), candidate_from_json(request).params, operands.value());
     execution.plan();
     const double plan_us = timer().time_once_per_step([&] { execution.plan(); });
     execution.poison();
-    const Timing timing = timer().time(
-        mode_, operands->copies(), [&](int copy) { execution.run(copy); },
-        sampling_from_json(request.at("sampling")));
+    const Timing timing = timer().time(mode_, operands->copies(), [&](int copy) { execution.run(copy); },
+                                       {sampling.at(0), sampling.at(1), sampling.at(2), sampling.at(3)});
     const Clocks clocks = device->clocks();
     Json reply = observed_json(execution.observe(sampled_));
     reply["samples_us"] = timing.samples_us;
@@ -129,6 +135,30 @@ const Kernel& WorkerState::kernel_of(const Json& request) const {
 }
 
 Timer& WorkerState::timer() { return made_timer ? *made_timer : made_timer.emplace(*device, *probes); }
+
+void serve_requests(const std::function<Json(const Json&)>& answer) {
+  // If the parent died before this line, the first read finds the socket closed.
+  prctl(PR_SET_PDEATHSIG, SIGKILL);
+  prctl(PR_SET_NAME, "mla-tune-worker");
+  const rlimit no_core{0, 0};  // A crash is an ordinary result here, and the cache is gigabytes.
+  setrlimit(RLIMIT_CORE, &no_core);
+  fcntl(kWorkerSocket, F_SETFD, FD_CLOEXEC);
+  static_cast<void>(std::setvbuf(stdout, nullptr, _IOLBF, 0));  // Last words must not die in a buffer.
+
+  Channel channel(kWorkerSocket);
+  while (const std::optional<Json> request = channel.receive()) {
+    Json reply = Json::object();
+    std::string message;
+    const mla_status status = catch_errors(
+        [&] {
+          if (request->at("do") != kGreeting) reply = answer(*request);
+        },
+        [&](const char* text) { message = text; });
+    if (!channel.send(status == MLA_OK ? reply
+                                       : Json{{"error", static_cast<int>(status)}, {"message", message}}))
+      break;
+  }
+}
 
 int serve_as_worker(const RequestHandlers& more) {
   Server server;

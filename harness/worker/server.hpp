@@ -22,6 +22,10 @@ struct WorkerState {
 
 using RequestHandlers = std::map<std::string, Json (*)(WorkerState& worker, const Json& request)>;
 
+// Makes this process a worker, and answers the parent until it goes. What `answer` throws is sent as an
+// error.
+void serve_requests(const std::function<Json(const Json&)>& answer);
+
 // The main function of a worker process, which also answers the requests of `more`. Returns its exit code.
 int serve_as_worker(const RequestHandlers& more);
 

@@ -7,11 +7,6 @@
 namespace mla {
 namespace {
 
-size_t output_bytes(const mla_config& config) {
-  return sizeof(uint16_t) * config.step.batch * config.step.q_len * config.geometry.heads *
-         config.geometry.v_dim;
-}
-
 // Unlike the resident size, it does not grow with a fragmented heap.
 int64_t host_bytes_held() {
   const struct mallinfo2 heap = mallinfo2();
@@ -38,7 +33,7 @@ EntryTimer::EntryTimer(Timer& timer, std::unique_ptr<LoadedEntry> entry)
       entry_(std::move(entry)),
       device_(entry_->operands().device()),
       inspector_(make_inspector(device_)),
-      kept_(device_, output_bytes(entry_->operands().config())) {
+      kept_(device_, entry_->operands().out_bytes()) {
   device_.synchronize();
 }
 

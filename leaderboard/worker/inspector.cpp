@@ -6,10 +6,6 @@
 
 namespace mla {
 
-void Inspector::enqueue_copy(void* destination, const void* source, size_t bytes) {
-  device_.copy(destination, source, bytes);
-}
-
 std::string Inspector::digest(const std::vector<Span>& spans) {
   constexpr size_t kChunkBytes = 4 << 20;
   std::string chunk;

@@ -15,7 +15,9 @@ class Inspector {
   virtual ~Inspector() = default;
 
   // After the stream's earlier work, and waiting for no other stream.
-  virtual void enqueue_copy(void* destination, const void* source, size_t bytes);
+  virtual void enqueue_copy(void* destination, const void* source, size_t bytes) {
+    device_.copy(destination, source, bytes);
+  }
 
   // It changes when the bytes do. Sizes are multiples of 4.
   virtual std::string digest(const std::vector<Span>& spans);

@@ -3,8 +3,7 @@
 #include <bit>
 #include <list>
 
-#include "harness/worker/messages.hpp"
-#include "harness/worker/serve.hpp"
+#include "harness/worker/server.hpp"
 #include "leaderboard/worker/entry_timer.hpp"
 #include "leaderboard/worker/python_host.hpp"
 
@@ -12,12 +11,6 @@ namespace mla {
 namespace {
 
 int64_t address(const void* pointer) { return std::bit_cast<int64_t>(pointer); }
-
-std::vector<int32_t> running_totals(const std::vector<int32_t>& lengths) {
-  std::vector<int32_t> totals{0};
-  for (const int32_t length : lengths) totals.push_back(totals.back() + length);
-  return totals;
-}
 
 // The entry is given every format. Only those that it was found to read have copies and are renewed, so that
 // it cannot change to another unnoticed.
@@ -40,7 +33,9 @@ class PythonEntry final : public LoadedEntry {
     queries_ = Buffer(
         device, size_t{2} * problem.batch * problem.q_len * problem.geometry.heads * problem.geometry.qk_dim);
     device.copy(queries_.data(), main_->tensors().q.data, queries_.bytes());
-    kv_indptr_ = Buffer(device, running_totals(problem.kv_lens()));
+    std::vector<int32_t> kv_indptr{0};
+    for (const int32_t length : problem.kv_lens()) kv_indptr.push_back(kv_indptr.back() + length);
+    kv_indptr_ = Buffer(device, kv_indptr);
     device.fill(main_->tensors().lse, 0, queries_.bytes() / 2 / problem.geometry.qk_dim * sizeof(float));
     host.ask("load_problem", 0, json_text(layout(problem)));
   }
@@ -126,7 +121,7 @@ class PythonServer {
  private:
   Json open(const Json& request) {
     const mla_backend backend = kBackends.parse(request.at("backend").get<std::string>());
-    device_ = host_device(host_, open_device(backend, request.at("index")));
+    device_ = std::make_unique<HostedDevice>(host_, open_device(backend, request.at("index")));
     Json setting = request;
     setting["stream"] = address(device_->stream());
     host_.ask("open", 0, json_text(setting));

@@ -1,10 +1,42 @@
 #include "leaderboard/worker/requests.hpp"
 
+#include "harness/execution.hpp"
+#include "leaderboard/worker/entry_timer.hpp"
 #include "leaderboard/worker/nvrtc.hpp"
-#include "leaderboard/worker/plugin_entry.hpp"
 
 namespace mla {
 namespace {
+
+// The kernel with the parameters and on the problem of a request `load_entry`.
+class PluginEntry final : public LoadedEntry {
+ public:
+  PluginEntry(Device& device, Probes& probes, const Kernel& kernel, const Json& request)
+      : probes_(probes),
+        problem_(problem_from_json(request)),
+        operands_(device, problem_,
+                  copies_for_entry(device, problem_.cache_bytes(), request.at("for_graphs"))),
+        execution_(kernel, candidate_from_json(request).params, operands_) {
+    generate_distinct(operands_, probes, problem_, request.at("seed"));
+    execution_.plan();
+  }
+
+  const Operands& operands() const override { return operands_; }
+  std::vector<Span> input_spans(int copy) const override { return operands_.input_spans(copy); }
+
+  void refill(const SampleRequest& wanted, int copy) override {
+    operands_.refill(probes_, problem_, wanted.seed, copy, wanted.kind);
+  }
+  void poison() override { execution_.poison(); }
+  void call(int copy) override { execution_.run(copy); }
+  const void* result() override { return operands_.tensors().out.data; }
+  Observed observe(const std::vector<int32_t>& sampled) const override { return execution_.observe(sampled); }
+
+ private:
+  Probes& probes_;
+  Problem problem_;
+  Operands operands_;
+  Execution execution_;
+};
 
 // In a worker, so that a deadline covers it.
 Json compile_request(WorkerState& /*worker*/, const Json& request) {
@@ -16,7 +48,8 @@ Json load_request(WorkerState& worker, const Json& request) {
   worker.other_operands.reset();
   Timer& timer = worker.timer();
   worker.other_operands = std::make_shared<EntryTimer>(
-      timer, make_plugin_entry(*worker.device, *worker.probes, worker.kernel_of(request), request));
+      timer,
+      std::make_unique<PluginEntry>(*worker.device, *worker.probes, worker.kernel_of(request), request));
   return Json::object();
 }
 
