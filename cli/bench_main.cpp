@@ -1,15 +1,12 @@
 // mla-bench: a table's routes as Google Benchmark benchmarks, with manual time from the harness's timer.
 #include <benchmark/benchmark.h>
 
-#include <random>
+#include <deque>
 
-#include "base/random.hpp"
 #include "base/text_table.hpp"
 #include "cli/support.hpp"
 #include "dispatch/router.hpp"
-#include "dispatch/table_file.hpp"
 #include "harness/worker/interrupt.hpp"
-#include "harness/worker_bench.hpp"
 #include "spec/problem_names.hpp"
 #include "tuning/candidates.hpp"
 #include "tuning/tune.hpp"
@@ -21,15 +18,14 @@ struct BenchArguments : DeviceArguments {
   std::string shapes = "shapes/ci.yaml";
   std::string table;
   std::string mode = "graph";
-};
 
-void declare(Options& options, BenchArguments& arguments) {
-  options.add("--shapes", arguments.shapes, "A shape file, or the name of a shipped one").showing_default();
-  options.add("--table", arguments.table, "Time this table's routes; by default what libmla would run");
-  add_mode(options, arguments.mode,
-           "graph: as an engine runs (default). cold: single launches after a flush");
-  add_device_options(options, arguments);
-}
+  void declare(Options& options) {
+    options.add("--shapes", shapes, "A shape file, or the name of a shipped one").showing_default();
+    options.add("--table", table, "Time this table's routes; by default what libmla would run");
+    add_mode(options, mode);
+    add_device_options(options, *this);
+  }
+};
 
 // One problem. An iteration is a call of the kernel, and a sample stands for as many as it timed.
 class Routed {
@@ -85,19 +81,16 @@ class Routed {
 
 ExitCode run(const BenchArguments& arguments, const Invocation& /*invocation*/) {
   const Suite suite = read_suite(locate_shapes(arguments.shapes));
-  std::shared_ptr<const RoutingTable> table;
-  if (!arguments.table.empty()) table = std::make_shared<RoutingTable>(read_table(arguments.table));
+  auto table = given_table(arguments.table);
   catch_interrupts();
   WorkerPool pool(pool_options(arguments));
   if (table) check_table_covers(arguments.table, *table, pool, problems_of(suite.tasks));
   if (!table) table = shipped_table_for(pool.device());
 
-  std::random_device entropy;
-  const BenchOptions options{.mode = kModes.parse(arguments.mode), .seed = mix(entropy(), entropy())};
-  std::vector<std::unique_ptr<Routed>> all;
+  const BenchOptions options = bench_options(arguments.mode);
+  std::deque<Routed> all;
   for (const Task& task : suite.tasks) {
-    Routed* routed =
-        all.emplace_back(std::make_unique<Routed>(pool, table.get(), task.problem, options)).get();
+    Routed* routed = &all.emplace_back(pool, table.get(), task.problem, options);
     benchmark::RegisterBenchmark(problem_path(task.problem).c_str(), [routed](benchmark::State& state) {
       routed->run(state);
     })->UseManualTime();
@@ -112,8 +105,7 @@ ExitCode run(const BenchArguments& arguments, const Invocation& /*invocation*/) 
 
 Command bench_command() {
   return {"mla-bench", "Time a table's routes under Google Benchmark, whose --benchmark_* flags it takes",
-          "mla-bench --table results/h100.json --benchmark_filter=fp8 --benchmark_repetitions=9", declare,
-          run};
+          "mla-bench --table results/h100.json --benchmark_filter=fp8 --benchmark_repetitions=9", run};
 }
 
 void print_help() {

@@ -1,9 +1,6 @@
 #include "base/text_table.hpp"
 #include "cli/commands.hpp"
-#include "cli/support.hpp"
-#include "cli/untimed.hpp"
 #include "harness/worker/interrupt.hpp"
-#include "harness/worker_bench.hpp"
 #include "tuning/kernel_choices.hpp"
 
 namespace mla::cli {
@@ -14,15 +11,15 @@ struct CheckArguments : DeviceArguments {
   std::vector<std::string> kernels;
   std::string timeout = "60s";
   bool exhaustive = false;
-};
 
-void declare_check(Options& options, CheckArguments& arguments) {
-  options.add("cases", arguments.cases, "safetensors files").required();
-  options.add("--timeout", arguments.timeout, "The deadline of one candidate").showing_default();
-  options.flag("--exhaustive", arguments.exhaustive, "Try every kernel's whole space of parameters");
-  add_kernel_filter(options, arguments.kernels);
-  add_device_options(options, arguments);
-}
+  void declare(Options& options) {
+    options.add("cases", cases, "safetensors files").required();
+    options.add("--timeout", timeout, "The deadline of one candidate").showing_default();
+    options.flag("--exhaustive", exhaustive, "Try every kernel's whole space of parameters");
+    add_kernel_filter(options, kernels);
+    add_device_options(options, *this);
+  }
+};
 
 struct CaseResult {
   std::vector<Trial> trials;
@@ -108,7 +105,7 @@ ExitCode run_check(const CheckArguments& arguments, const Invocation& invocation
 
 Command check_command() {
   return {"check", "Run every candidate on case files, against their expected outputs",
-          "check call.safetensors", declare_check, run_check};
+          "check call.safetensors", run_check};
 }
 
 }  // namespace mla::cli

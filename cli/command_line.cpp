@@ -93,21 +93,14 @@ Option& Option::showing_default() {
   return *this;
 }
 
-Option Options::add(const std::string& name, std::string& value, const std::string& help) {
+template <typename Value>
+Option Options::add(const std::string& name, Value& value, const std::string& help) {
   return Option(command_.add_option(name, value, help));
 }
-
-Option Options::add(const std::string& name, int& value, const std::string& help) {
-  return Option(command_.add_option(name, value, help));
-}
-
-Option Options::add(const std::string& name, uint64_t& value, const std::string& help) {
-  return Option(command_.add_option(name, value, help));
-}
-
-Option Options::add(const std::string& name, double& value, const std::string& help) {
-  return Option(command_.add_option(name, value, help));
-}
+template Option Options::add(const std::string&, std::string&, const std::string&);
+template Option Options::add(const std::string&, int&, const std::string&);
+template Option Options::add(const std::string&, uint64_t&, const std::string&);
+template Option Options::add(const std::string&, double&, const std::string&);
 
 Option Options::add(const std::string& name, std::vector<std::string>& values, const std::string& help) {
   return Option(command_.add_option(name, values, help)->allow_extra_args(!name.starts_with('-')));

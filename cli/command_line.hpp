@@ -39,12 +39,17 @@ class Option {
 class Options {
  public:
   explicit Options(CLI::App& command) : command_(command) {}
-  Option add(const std::string& name, std::string& value, const std::string& help);
-  Option add(const std::string& name, int& value, const std::string& help);
-  Option add(const std::string& name, uint64_t& value, const std::string& help);
-  Option add(const std::string& name, double& value, const std::string& help);
+  template <typename Value>  // a string, int, uint64_t or double
+  Option add(const std::string& name, Value& value, const std::string& help);
   Option add(const std::string& name, std::vector<std::string>& values, const std::string& help);
   void flag(const std::string& name, bool& value, const std::string& help);
+
+  // A number with limits, whose default the help shows.
+  template <typename Number>
+  void add_number(const std::string& name, Number& value, double least, double most,
+                  const std::string& help) {
+    add(name, value, help).within(least, most).showing_default();
+  }
 
  private:
   CLI::App& command_;
@@ -57,13 +62,13 @@ struct Invocation {
 };
 
 struct Command {
+  // `Arguments::declare` binds the options to its members.
   template <typename Arguments>
   Command(const char* command_name, const char* what_it_does, const char* example_words,
-          void (*declare_options)(Options&, Arguments&),
           ExitCode (*body)(const Arguments&, const Invocation&))
       : name(command_name), help(what_it_does), example(example_words) {
     const auto arguments = std::make_shared<Arguments>();
-    declare = [=](Options& options) { declare_options(options, *arguments); };
+    declare = [=](Options& options) { arguments->declare(options); };
     run = [=](const Invocation& invocation) { return body(*arguments, invocation); };
   }
 

@@ -1,7 +1,7 @@
 // Each command has a file of its own, which declares its options, calls and prints.
 #pragma once
 
-#include "cli/command_line.hpp"
+#include "cli/support.hpp"
 
 namespace mla::cli {
 

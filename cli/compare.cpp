@@ -1,13 +1,7 @@
-#include <random>
-
 #include "base/files.hpp"
-#include "base/random.hpp"
 #include "cli/commands.hpp"
 #include "cli/progress_line.hpp"
-#include "cli/support.hpp"
-#include "dispatch/table_file.hpp"
 #include "harness/worker/interrupt.hpp"
-#include "regression/baseline_file.hpp"
 #include "regression/forms.hpp"
 #include "regression/worker_build.hpp"
 
@@ -33,37 +27,30 @@ struct CompareArguments : DeviceArguments {
   std::string base_table;
   std::vector<std::string> kernels;
   int rounds = PairedOptions().most_rounds;
-};
 
-void declare_compare(Options& options, CompareArguments& arguments) {
-  options.add("base", arguments.base, "A database or a baseline; with --paired, an mla-tune or a plugin")
-      .required();
-  options.add("new", arguments.fresh,
-              "The same for the new side; leave it out to compare two labels of the base");
-  options.add("--threshold", arguments.threshold_percent, "The least change that counts, in percent")
-      .within(0, 1000)
-      .showing_default();
-  options.flag("--accept-inconclusive", arguments.accept_inconclusive,
-               "Exit 0, and not 4, where nothing failed but some verdict is inconclusive");
-  options.add("--format", arguments.format, "The form of the verdicts; by default a table, or that of --out")
-      .one_of({"table", "markdown", "json", "junit"});
-  options.add("--out", arguments.outs, "Write them to this .md, .xml, .json or .txt file; may be repeated");
-  options.add("--label", arguments.label,
-              "Take this label on both sides; by default `default`, or the only one");
-  options.add("--base-label", arguments.base_label, "Take this label on the base side");
-  options.add("--new-label", arguments.new_label, "Take this label on the new side");
-  options.add("--device", arguments.device_name, "Take the runs of the device whose name contains this");
-  add_mode(options, arguments.mode, "Take this timing mode's runs; with --paired, time in it");
-  options.flag("--paired", arguments.paired, "Time two builds now, turn about, for a noisy machine");
-  options.add("--shapes", arguments.shapes, "With --paired: the shape file; by default the shipped `ci`");
-  options.add("--table", arguments.table, "With --paired: time this table's routes; by default libmla's");
-  options.add("--base-table", arguments.base_table, "With --paired: another table for the base side");
-  options.add("--rounds", arguments.rounds, "With --paired: the most rounds that a problem gets")
-      .within(2, 1024)
-      .showing_default();
-  add_kernel_filter(options, arguments.kernels);
-  add_device_options(options, arguments);
-}
+  void declare(Options& options) {
+    options.add("base", base, "A database or a baseline; with --paired, an mla-tune or a plugin").required();
+    options.add("new", fresh, "The same for the new side; leave it out to compare two labels of the base");
+    options.add_number("--threshold", threshold_percent, 0, 1000, "The least change that counts, in percent");
+    options.flag("--accept-inconclusive", accept_inconclusive,
+                 "Exit 0, and not 4, where nothing failed but some verdict is inconclusive");
+    options.add("--format", format, "The form of the verdicts; by default a table, or that of --out")
+        .one_of({"table", "markdown", "json", "junit"});
+    options.add("--out", outs, "Write them to this .md, .xml, .json or .txt file; may be repeated");
+    options.add("--label", label, "Take this label on both sides; by default `default`, or the only one");
+    options.add("--base-label", base_label, "Take this label on the base side");
+    options.add("--new-label", new_label, "Take this label on the new side");
+    options.add("--device", device_name, "Take the runs of the device whose name contains this");
+    add_mode(options, mode, "Take this timing mode's runs; with --paired, time in it");
+    options.flag("--paired", paired, "Time two builds now, turn about, for a noisy machine");
+    options.add("--shapes", shapes, "With --paired: the shape file; by default the shipped `ci`");
+    options.add("--table", table, "With --paired: time this table's routes; by default libmla's");
+    options.add("--base-table", base_table, "With --paired: another table for the base side");
+    options.add_number("--rounds", rounds, 2, 1024, "With --paired: the most rounds that a problem gets");
+    add_kernel_filter(options, kernels);
+    add_device_options(options, *this);
+  }
+};
 
 Comparison compare_stored(const CompareArguments& arguments) {
   if (!(arguments.shapes + arguments.table + arguments.base_table).empty() || !arguments.kernels.empty() ||
@@ -97,16 +84,11 @@ Comparison compare_builds(const CompareArguments& arguments) {
     reject("labels and --device choose among stored runs, and --paired stores none; drop them");
   const Suite suite =
       read_suite(locate_shapes(arguments.shapes.empty() ? "shapes/ci.yaml" : arguments.shapes));
-  std::random_device entropy;
-  const BenchOptions bench{.mode = arguments.mode.empty() ? Mode::kGraph : kModes.parse(arguments.mode),
-                           .seed = mix(entropy(), entropy())};
-  const auto options_with = [&](const std::string& table) {
-    return BuildOptions{pool_options(arguments), bench, arguments.kernels,
-                        table.empty() ? nullptr : std::make_shared<RoutingTable>(read_table(table))};
-  };
-  const BuildOptions base_options =
-      options_with(arguments.base_table.empty() ? arguments.table : arguments.base_table);
-  const BuildOptions new_options = options_with(arguments.table);
+  const BenchOptions bench = bench_options(arguments.mode.empty() ? "graph" : arguments.mode);
+  const PoolOptions pool = pool_options(arguments);
+  const std::string& base_table = arguments.base_table.empty() ? arguments.table : arguments.base_table;
+  const BuildOptions base_options{pool, bench, arguments.kernels, given_table(base_table)};
+  const BuildOptions new_options{pool, bench, arguments.kernels, given_table(arguments.table)};
 
   catch_interrupts();
   WorkerBuild base(arguments.base, suite, base_options);
@@ -115,14 +97,11 @@ Comparison compare_builds(const CompareArguments& arguments) {
   std::ranges::copy(fresh.kernels(), std::back_inserter(kernels));
   check_kernel_choices(suite, kernels);
   for (const std::string& pattern : arguments.kernels) check_kernel_pattern(pattern, "--kernel", kernels);
-  if (base_options.table)
-    base.check_table(arguments.base_table.empty() ? arguments.table : arguments.base_table);
+  if (base_options.table) base.check_table(base_table);
   if (new_options.table) fresh.check_table(arguments.table);
 
-  std::vector<Problem> problems;
-  std::ranges::transform(suite.tasks, std::back_inserter(problems), &Task::problem);
   ProgressLine progress;
-  return compare_paired(base, fresh, problems,
+  return compare_paired(base, fresh, problems_of(suite.tasks),
                         {.threshold = arguments.threshold_percent / 100,
                          .most_rounds = arguments.rounds,
                          .progress = [&](const auto&... state) { progress.show(state...); }});
@@ -163,7 +142,7 @@ ExitCode run_compare(const CompareArguments& arguments, const Invocation& invoca
 
 Command compare_command() {
   return {"compare", "Say for each problem whether it got faster, slower or wrong",
-          "compare base.db new.db --threshold 3 --out verdicts.md", declare_compare, run_compare};
+          "compare base.db new.db --threshold 3 --out verdicts.md", run_compare};
 }
 
 }  // namespace mla::cli

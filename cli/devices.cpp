@@ -3,7 +3,6 @@
 
 #include "base/text_table.hpp"
 #include "cli/commands.hpp"
-#include "cli/support.hpp"
 #include "harness/backends.hpp"
 #include "harness/timing/bandwidth.hpp"
 #include "kernels/catalog.hpp"
@@ -13,9 +12,9 @@
 namespace mla::cli {
 namespace {
 
-void declare_devices(Options& options, DeviceArguments& arguments) {
-  add_backend(options, arguments.backend);
-}
+struct DevicesArguments : DeviceArguments {
+  void declare(Options& options) { add_backend(options, backend); }
+};
 
 std::string device_line(const DeviceDescription& device) {
   const mla_device_info& info = device.info;
@@ -76,7 +75,7 @@ std::string measure_bandwidth(const DeviceDescription& device, Json& entry) {
   }
 }
 
-ExitCode run_devices(const DeviceArguments& arguments, const Invocation& invocation) {
+ExitCode run_devices(const DevicesArguments& arguments, const Invocation& invocation) {
   const std::string backend =
       arguments.backend == "gpu" ? kBackends.of(choose_backend("gpu")) : arguments.backend;
   std::vector<std::string_view> names(kBackends.names.begin(), kBackends.names.end());
@@ -116,8 +115,7 @@ ExitCode run_devices(const DeviceArguments& arguments, const Invocation& invocat
 }  // namespace
 
 Command devices_command() {
-  return {"devices", "List what can run here, and why the rest cannot", "devices --json", declare_devices,
-          run_devices};
+  return {"devices", "List what can run here, and why the rest cannot", "devices --json", run_devices};
 }
 
 }  // namespace mla::cli

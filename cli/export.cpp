@@ -1,9 +1,5 @@
 #include "cli/commands.hpp"
-#include "cli/support.hpp"
 #include "dispatch/table_file.hpp"
-#include "regression/baseline_file.hpp"
-#include "reports/export_gbench.hpp"
-#include "reports/export_submission.hpp"
 #include "reports/exports.hpp"
 #include "store/shards.hpp"
 #include "tuning/candidates.hpp"
@@ -16,19 +12,18 @@ struct ExportArguments : TableArguments {
   std::string out;
   std::string kv_format;
   bool allow_incomplete = false;
-};
 
-void declare_export(Options& options, ExportArguments& arguments) {
-  options.add("--format", arguments.format, "The form to write; gbench and baseline hold times, not routes")
-      .one_of({"json", "csv", "header", "submission", "gbench", "baseline"})
-      .showing_default();
-  options.add("--out", arguments.out, "The file to write; by default standard output");
-  options.add("--kv-format", arguments.kv_format,
-              "The cache that a submission reads; by default fp8, bf16 or mxfp4");
-  options.flag("--allow-incomplete", arguments.allow_incomplete,
-               "Write what there is of a tune that was stopped, ran out of budget or lacks shards");
-  add_table_options(options, arguments);
-}
+  void declare(Options& options) {
+    options.add("--format", format, "The form to write; gbench and baseline hold times, not routes")
+        .one_of({"json", "csv", "header", "submission", "gbench", "baseline"})
+        .showing_default();
+    options.add("--out", out, "The file to write; by default standard output");
+    options.add("--kv-format", kv_format, "The cache that a submission reads; by default fp8, bf16 or mxfp4");
+    options.flag("--allow-incomplete", allow_incomplete,
+                 "Write what there is of a tune that was stopped, ran out of budget or lacks shards");
+    add_table_options(options, *this);
+  }
+};
 
 void check_whole(const ExportArguments& arguments, const Series& series,
                  const std::vector<Problem>& unfinished) {
@@ -76,11 +71,8 @@ ExitCode run_export(const ExportArguments& arguments, const Invocation& /*invoca
   check_output(arguments.out, {arguments.database, arguments.file});
   if (!arguments.kv_format.empty() && arguments.format != "submission")
     reject("--kv-format is only for --format submission");
-  if (arguments.format == "gbench" || arguments.format == "baseline") {
-    export_times(arguments);
-  } else {
-    export_routes(arguments);
-  }
+  const bool holds_times = arguments.format == "gbench" || arguments.format == "baseline";
+  holds_times ? export_times(arguments) : export_routes(arguments);
   return kDone;
 }
 
@@ -88,7 +80,7 @@ ExitCode run_export(const ExportArguments& arguments, const Invocation& /*invoca
 
 Command export_command() {
   return {"export", "Write the routing table for an engine to use, or the times for a comparison",
-          "export --format json --out routes.json", declare_export, run_export};
+          "export --format json --out routes.json", run_export};
 }
 
 }  // namespace mla::cli

@@ -1,12 +1,14 @@
 #include "base/text_table.hpp"
 #include "cli/commands.hpp"
-#include "cli/support.hpp"
-#include "cli/untimed.hpp"
 
 namespace mla::cli {
 namespace {
 
-ExitCode run_kernels(const DeviceArguments& arguments, const Invocation& invocation) {
+struct KernelsArguments : DeviceArguments {
+  void declare(Options& options) { add_device_options(options, *this); }
+};
+
+ExitCode run_kernels(const KernelsArguments& arguments, const Invocation& invocation) {
   const WorkerPool pool(untimed_pool_options(arguments));
   Json entries = Json::array();
   std::string text = fmt::format("On {}:\n", pool.device().name);
@@ -28,8 +30,7 @@ ExitCode run_kernels(const DeviceArguments& arguments, const Invocation& invocat
 }  // namespace
 
 Command kernels_command() {
-  return {"kernels", "List the kernels and their parameters", "kernels --backend cpu", add_device_options,
-          run_kernels};
+  return {"kernels", "List the kernels and their parameters", "kernels --backend cpu", run_kernels};
 }
 
 }  // namespace mla::cli

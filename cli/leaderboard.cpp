@@ -1,8 +1,6 @@
 #include "leaderboard/boards.hpp"
 
 #include "cli/commands.hpp"
-#include "cli/support.hpp"
-#include "workloads/shapes/suite.hpp"
 
 namespace mla::cli {
 namespace {
@@ -10,31 +8,26 @@ namespace {
 struct LeaderboardArguments {
   std::string database = kDefaultDatabase;
   BoardFilter filter;
-};
 
-void declare_leaderboard(Options& options, LeaderboardArguments& arguments) {
-  BoardFilter& filter = arguments.filter;
-  options.add("--db", arguments.database, "The database").showing_default();
-  options.add("--suite", filter.suite, "Only the suite of this name");
-  options.add("--device", filter.series.device, "Only devices whose name contains this");
-  add_backend(options, filter.series.backend, "Only this backend's boards");
-  options.add("--kv-format", filter.kv_format, "Only this cache format, or mixed");
-  options.add("--precision", filter.precision, "Only this precision").one_of({"exact", "fast"});
-  add_mode(options, filter.series.mode, "Only this timing mode");
-  options.add("--label", filter.series.label, "Whose tuning the built-in rows show; by default the latest");
-}
+  void declare(Options& options) {
+    options.add("--db", database, "The database").showing_default();
+    options.add("--suite", filter.suite, "Only the suite of this name");
+    options.add("--device", filter.series.device, "Only devices whose name contains this");
+    add_backend(options, filter.series.backend, "Only this backend's boards");
+    options.add("--kv-format", filter.kv_format, "Only this cache format, or mixed");
+    options.add("--precision", filter.precision, "Only this precision").one_of({"exact", "fast"});
+    add_mode(options, filter.series.mode, "Only this timing mode");
+    options.add("--label", filter.series.label, "Whose tuning the built-in rows show; by default the latest");
+  }
+};
 
 ExitCode run_leaderboard(const LeaderboardArguments& arguments, const Invocation& invocation) {
   BoardFilter filter = arguments.filter;
-  if (filter.series.backend == "auto") filter.series.backend.clear();
+  filter.series = run_filter(filter.series);
   filter.kv_format = canonical_value(filter.kv_format);
   if (!filter.kv_format.empty() && filter.kv_format != kMixedFormat) kKvFormats.parse(filter.kv_format);
   const Leaderboard leaderboard = build_leaderboard(Store(arguments.database, Store::Access::kRead), filter);
-  if (invocation.json) {
-    print_json(leaderboard_json(leaderboard));
-  } else {
-    print(leaderboard_text(leaderboard));
-  }
+  invocation.json ? print_json(leaderboard_json(leaderboard)) : print(leaderboard_text(leaderboard));
   if (leaderboard.boards.empty() && leaderboard.rejected.empty())
     note("nothing to rank; `mla-tune submit FILE --shapes FILE` adds an entry");
   return kDone;
@@ -44,7 +37,7 @@ ExitCode run_leaderboard(const LeaderboardArguments& arguments, const Invocation
 
 Command leaderboard_command() {
   return {"leaderboard", "Rank submitted entries, the built-in kernels and the tuned table",
-          "leaderboard --suite h100 --kv-format fp8", declare_leaderboard, run_leaderboard};
+          "leaderboard --suite h100 --kv-format fp8", run_leaderboard};
 }
 
 }  // namespace mla::cli

@@ -1,5 +1,4 @@
 #include "cli/commands.hpp"
-#include "cli/support.hpp"
 
 int main(int count, char** values) {
   using namespace mla::cli;

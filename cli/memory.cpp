@@ -3,11 +3,9 @@
 #include <cmath>
 
 #include "cli/commands.hpp"
-#include "cli/device_at_hand.hpp"
-#include "cli/suite_options.hpp"
-#include "cli/trace_options.hpp"
 #include "serving/memory/named_devices.hpp"
 #include "serving/memory/summary.hpp"
+#include "workloads/traces/format.hpp"
 
 namespace mla::cli {
 namespace {
@@ -24,24 +22,21 @@ struct MemoryArguments : DeviceArguments {
   double weight_bits = 0;
   double usable_percent = 100 * MemoryBudget().usable_share;
   int layers = 0;
-};
 
-void declare_memory(Options& options, MemoryArguments& arguments) {
-  add_suite_options(options, arguments.suite);
-  add_one_device(options, arguments);
-  options.add("--device", arguments.device_name, "A GPU that need not be here, such as H100 or MI355X");
-  options.add("--memory-gib", arguments.memory_gib, "The device's memory, if it is another size")
-      .within(1e-3, 1e6);
-  options.add("--usable-percent", arguments.usable_percent, "How much of it may be used")
-      .within(1, 100)
-      .showing_default();
-  options.add("--parameters", arguments.parameters,
-              "The whole model's count of weights, such as 671B, or 0 for none");
-  options.add("--weight-bits", arguments.weight_bits, "The width of one weight").within(1, 64);
-  options.add("--layers", arguments.layers, "By default the model's").within(1, 1024);
-  options.add("--batch", arguments.batch, "Instead of the suite's batches");
-  options.add("--context,--kv-len", arguments.context, "Instead of the suite's lengths");
-}
+  void declare(Options& options) {
+    add_suite_options(options, suite);
+    add_one_device(options, *this);
+    options.add("--device", device_name, "A GPU that need not be here, such as H100 or MI355X");
+    options.add("--memory-gib", memory_gib, "The device's memory, if it is another size").within(1e-3, 1e6);
+    options.add_number("--usable-percent", usable_percent, 1, 100, "How much of it may be used");
+    options.add("--parameters", parameters,
+                "The whole model's count of weights, such as 671B, or 0 for none");
+    options.add("--weight-bits", weight_bits, "The width of one weight").within(1, 64);
+    options.add("--layers", layers, "By default the model's").within(1, 1024);
+    options.add("--batch", batch, "Instead of the suite's batches");
+    options.add("--context,--kv-len", context, "Instead of the suite's lengths");
+  }
+};
 
 // Counts of weights are decimal, unlike lengths.
 std::optional<double> weight_bytes(const MemoryArguments& arguments) {
@@ -102,7 +97,7 @@ Command memory_command() {
   return {"memory", "Show the sizes of the KV cache and the workspace, and what fits",
           "memory --model config.json --tp 8 --kv-format bf16,fp8 --device H200 --parameters 671B "
           "--weight-bits 8",
-          declare_memory, run_memory};
+          run_memory};
 }
 
 }  // namespace mla::cli

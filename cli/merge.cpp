@@ -2,7 +2,6 @@
 
 #include "base/text_table.hpp"
 #include "cli/commands.hpp"
-#include "cli/support.hpp"
 #include "store/provenance.hpp"
 #include "store/shards.hpp"
 #include "tuning/stored_fit.hpp"
@@ -14,14 +13,13 @@ struct MergeArguments {
   std::vector<std::string> sources;
   std::string database = kDefaultDatabase;
   bool require_complete = false;
-};
 
-void declare_merge(Options& options, MergeArguments& arguments) {
-  options.add("databases", arguments.sources, "The databases to add; they are only read").required();
-  options.add("--db", arguments.database, "The database to add them to, created as needed").showing_default();
-  options.flag("--require-complete", arguments.require_complete,
-               "Exit 1 if a shard is missing or unfinished");
-}
+  void declare(Options& options) {
+    options.add("databases", sources, "The databases to add; they are only read").required();
+    options.add("--db", database, "The database to add them to, created as needed").showing_default();
+    options.flag("--require-complete", require_complete, "Exit 1 if a shard is missing or unfinished");
+  }
+};
 
 // The routes are stored under the series' last run, since a run of the merge's own would make a second merge
 // change the database.
@@ -80,11 +78,8 @@ ExitCode run_merge(const MergeArguments& arguments, const Invocation& invocation
   TextTable rows({"label", "device", "mode", ">problems", ">routes"});
   const Json tables = refit_all(store, rows);
   const Json incomplete = incomplete_sweeps(store, sweeps);
-  if (invocation.json) {
-    print_json({{"added", added}, {"tables", tables}, {"incomplete", incomplete}});
-  } else {
-    print(rows.text());
-  }
+  invocation.json ? print_json({{"added", added}, {"tables", tables}, {"incomplete", incomplete}})
+                  : print(rows.text());
   note(fmt::format("{} new trials in {}", added.at("trials"), arguments.database));
   return arguments.require_complete && !incomplete.empty() ? kVerdictFailed : kDone;
 }
@@ -93,7 +88,7 @@ ExitCode run_merge(const MergeArguments& arguments, const Invocation& invocation
 
 Command merge_command() {
   return {"merge", "Join databases, such as the shards of a sweep, and refit their routes",
-          "merge --db all.db shard-0.db shard-1.db shard-2.db", declare_merge, run_merge};
+          "merge --db all.db shard-0.db shard-1.db shard-2.db", run_merge};
 }
 
 }  // namespace mla::cli

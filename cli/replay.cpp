@@ -5,11 +5,7 @@
 
 #include "base/files.hpp"
 #include "cli/commands.hpp"
-#include "cli/device_at_hand.hpp"
 #include "cli/progress_line.hpp"
-#include "cli/suite_options.hpp"
-#include "cli/trace_options.hpp"
-#include "dispatch/table_file.hpp"
 #include "harness/worker/interrupt.hpp"
 #include "serving/memory/estimate.hpp"
 #include "serving/replay/summary.hpp"
@@ -19,6 +15,35 @@ namespace mla::cli {
 namespace {
 
 using namespace serving;
+
+// Which requests are taken from the trace.
+struct TraceArguments {
+  std::string file;
+  std::vector<std::string> columns;
+  std::string time_unit;
+  std::string date_order;
+  std::string requests;
+  double rate = 1;
+  int given_block_tokens = 0;
+  bool mixed_priorities = false;
+
+  void declare(Options& options) {
+    options.add("--trace", file, "A request log, as CSV or JSON Lines").required();
+    options.add("--requests", requests, "Take only the earliest so many");
+    options.add_number("--rate", rate, 1e-6, 1e9, "Requests arrive this many times as fast");
+    options.add("--columns", columns,
+                "Names of the time, prompt, output, blocks and priority columns, as in time=ts,prompt=in");
+    options.add("--time-unit", time_unit, "Of times that are numbers")
+        .one_of({kTimeUnits.names.begin(), kTimeUnits.names.end()});
+    options.add("--date-order", date_order, "Of dates like 01/02/2024")
+        .one_of({kDateOrders.names.begin(), kDateOrders.names.end()});
+    options
+        .add("--block-tokens", given_block_tokens,
+             "The tokens that one block id stands for; by default told from the trace")
+        .within(1, 1 << 20);
+    options.flag("--mixed-priorities", mixed_priorities, "Give each request a seeded priority from 0 to 3");
+  }
+};
 
 struct ReplayArguments : DeviceArguments {
   SuiteArguments suite;
@@ -40,51 +65,38 @@ struct ReplayArguments : DeviceArguments {
   double target_s = LatencyTarget().fixed_s;
   double token_target_ms = 1e3 * LatencyTarget().per_token_s;
   double bandwidth_gbps = 0;
-};
 
-void declare_replay(Options& options, ReplayArguments& arguments) {
-  add_suite_options(options, arguments.suite);
-  add_trace_options(options, arguments.trace);
-  add_one_device(options, arguments);
-  options.add("--db", arguments.database, "Take the latest routes for this device from here")
-      .showing_default();
-  options.add("--label", arguments.label, "Take this label's routes");
-  options.add("--table", arguments.table, "A JSON table to use instead of the database");
-  options.add("--out", arguments.out, "Also write the results to this file, as JSON");
-  options.add("--rules", arguments.rules, "The rules to set beside the table, or none").showing_default();
-  options.add("--scheduler", arguments.scheduler, "Who joins the batch next")
-      .one_of({"kv-aware", "fifo"})
-      .showing_default();
-  options.add("--without", arguments.without,
-              "Parts of kv-aware to switch off: priorities,ageing,grouping,prefetch,window");
-  options.add("--ageing-s", arguments.ageing_s, "The wait that is worth one level of priority")
-      .within(0, 1e6)
-      .showing_default();
-  options.add("--layers", arguments.layers, "By default the model's").within(1, 1024);
-  options.add("--max-batch", arguments.max_batch, "The most sequences in a step")
-      .within(1, 65536)
-      .showing_default();
-  options.add("--cache-tokens", arguments.cache_tokens, "By default what half of the device's memory holds");
-  options.add("--step-ms", arguments.step_ms, "What the rest of the model adds to each step")
-      .within(0, 1e6)
-      .showing_default();
-  options.add("--prefill-us", arguments.prefill_us, "What each prompt token adds that is not in the cache")
-      .within(0, 1e6)
-      .showing_default();
-  options.add("--target-s", arguments.target_s, "A request's latency target, before its tokens")
-      .within(0, 1e9)
-      .showing_default();
-  options.add("--token-target-ms", arguments.token_target_ms, "What each output token adds to the target")
-      .within(0, 1e9)
-      .showing_default();
-  options.add("--check-every", arguments.check_every, "Steps between checks against the reference")
-      .within(1, 1e9)
-      .showing_default();
-  options
-      .add("--bandwidth-gbps", arguments.bandwidth_gbps,
-           "Run no kernels, and let attention read the cache at this rate")
-      .within(1e-3, 1e9);
-}
+  void declare(Options& options) {
+    add_suite_options(options, suite);
+    trace.declare(options);
+    add_one_device(options, *this);
+    options.add("--db", database, "Take the latest routes for this device from here").showing_default();
+    options.add("--label", label, "Take this label's routes");
+    options.add("--table", table, "A JSON table to use instead of the database");
+    options.add("--out", out, "Also write the results to this file, as JSON");
+    options.add("--rules", rules, "The rules to set beside the table, or none").showing_default();
+    options.add("--scheduler", scheduler, "Who joins the batch next")
+        .one_of({"kv-aware", "fifo"})
+        .showing_default();
+    options.add("--without", without,
+                "Parts of kv-aware to switch off: priorities,ageing,grouping,prefetch,window");
+    options.add_number("--ageing-s", ageing_s, 0, 1e6, "The wait that is worth one level of priority");
+    options.add("--layers", layers, "By default the model's").within(1, 1024);
+    options.add_number("--max-batch", max_batch, 1, 65536, "The most sequences in a step");
+    options.add("--cache-tokens", cache_tokens, "By default what half of the device's memory holds");
+    options.add_number("--step-ms", step_ms, 0, 1e6, "What the rest of the model adds to each step");
+    options.add_number("--prefill-us", prefill_us, 0, 1e6,
+                       "What each prompt token adds that is not in the cache");
+    options.add_number("--target-s", target_s, 0, 1e9, "A request's latency target, before its tokens");
+    options.add_number("--token-target-ms", token_target_ms, 0, 1e9,
+                       "What each output token adds to the target");
+    options.add_number("--check-every", check_every, 1, 1e9, "Steps between checks against the reference");
+    options
+        .add("--bandwidth-gbps", bandwidth_gbps,
+             "Run no kernels, and let attention read the cache at this rate")
+        .within(1e-3, 1e9);
+  }
+};
 
 template <typename Enum, size_t Count>
 std::vector<Enum> listed(const Names<Enum, Count>& names, const std::string& list) {
@@ -93,6 +105,45 @@ std::vector<Enum> listed(const Names<Enum, Count>& names, const std::string& lis
   for (const auto name : std::views::split(list, ','))
     values.push_back(names.parse({name.begin(), name.end()}));
   return values;
+}
+
+TraceFormat trace_format(const TraceArguments& arguments) {
+  TraceFormat format;
+  for (const std::string& list : arguments.columns) {
+    for (const auto part : std::views::split(list, ',')) {
+      const std::string pair(part.begin(), part.end());
+      const size_t equals = pair.find('=');
+      if (equals == std::string::npos)
+        reject("--columns has '{}'; write pairs like time=ts,prompt=tokens_in,output=tokens_out", pair);
+      format.columns.at(kColumns.parse(plain_name(pair.substr(0, equals)))) = pair.substr(equals + 1);
+    }
+  }
+  if (!arguments.time_unit.empty()) format.time_unit = kTimeUnits.parse(arguments.time_unit);
+  if (!arguments.date_order.empty()) format.date_order = kDateOrders.parse(arguments.date_order);
+  if (arguments.given_block_tokens > 0) format.block_tokens = arguments.given_block_tokens;
+  return format;
+}
+
+// Its `block_tokens` is always set.
+Trace load_trace(const TraceArguments& arguments) {
+  const TraceFormat format = trace_format(arguments);
+  std::ifstream file = open_trace(arguments.file);
+  Trace trace =
+      read_trace(file, arguments.file, format, count_option_or("--requests", arguments.requests, INT32_MAX));
+  if (!trace.block_tokens && !trace.blocks.empty())
+    reject("{}: no size of block fits the prompts' lengths and their counts of ids; give --block-tokens",
+           arguments.file);
+  trace.block_tokens = trace.block_tokens.value_or(1);
+  Random random(1);
+  for (Request& request : trace.requests) {
+    request.arrival_s /= arguments.rate;
+    if (arguments.mixed_priorities) request.priority = random.below(kPriorities);
+  }
+  // Beyond this, a double could no longer add a step's microseconds to the clock.
+  constexpr double kLongestS = 1e9;
+  if (trace.requests.back().arrival_s > kLongestS)
+    reject("{}: its requests span over 30 years; check its times, --time-unit and --rate", arguments.file);
+  return trace;
 }
 
 Stack stack_to_replay(const ReplayArguments& arguments) {
@@ -111,10 +162,8 @@ Stack stack_to_replay(const ReplayArguments& arguments) {
 // Returns where the table is from. The database is closed again before this process opens the device.
 std::string find_table(const ReplayArguments& arguments, const DeviceDescription& device,
                        ReplayOptions& options) {
-  if (!arguments.table.empty()) {
-    options.table = std::make_shared<RoutingTable>(read_table(arguments.table));
-    return arguments.table;
-  }
+  options.table = given_table(arguments.table);
+  if (options.table) return arguments.table;
   std::error_code ignored;
   std::optional<RoutingTable> stored;
   if (arguments.database != kDefaultDatabase || std::filesystem::exists(arguments.database, ignored)) {
@@ -217,7 +266,7 @@ ExitCode run_replay(const ReplayArguments& arguments, const Invocation& invocati
 Command replay_command() {
   return {"replay", "Serve a request trace with real kernels, by the table and by the rules",
           "replay --model config.json --tp 8 --kv-format fp8 --trace requests.csv --requests 200",
-          declare_replay, run_replay};
+          run_replay};
 }
 
 }  // namespace mla::cli

@@ -1,5 +1,4 @@
 #include "cli/commands.hpp"
-#include "cli/support.hpp"
 #include "reports/page/page.hpp"
 
 namespace mla::cli {
@@ -7,17 +6,17 @@ namespace {
 
 struct ReportArguments : TableArguments {
   std::string out;
-};
 
-void declare_report(Options& options, ReportArguments& arguments) {
-  options.add("--out", arguments.out, "The HTML file to write; by default standard output");
-  options.add("--db", arguments.database, "The database").showing_default();
-  options.add("--label", arguments.label,
-              fmt::format("Only this label; by default the latest {}", kMostReportedSeries));
-  options.add("--device", arguments.device, "Only devices whose name contains this");
-  add_mode(options, arguments.mode, "Only this timing mode");
-  add_backend(options, arguments.backend, "Only this backend's results");
-}
+  void declare(Options& options) {
+    options.add("--out", out, "The HTML file to write; by default standard output");
+    options.add("--db", database, "The database").showing_default();
+    options.add("--label", label,
+                fmt::format("Only this label; by default the latest {}", kMostReportedSeries));
+    options.add("--device", device, "Only devices whose name contains this");
+    add_mode(options, mode, "Only this timing mode");
+    add_backend(options, backend, "Only this backend's results");
+  }
+};
 
 ExitCode run_report(const ReportArguments& arguments, const Invocation& invocation) {
   check_output(arguments.out, {arguments.database});
@@ -43,7 +42,7 @@ ExitCode run_report(const ReportArguments& arguments, const Invocation& invocati
 
 Command report_command() {
   return {"report", "Write one offline page of winners, bandwidth, history, leaderboard and failures",
-          "report --out report.html", declare_report, run_report};
+          "report --out report.html", run_report};
 }
 
 }  // namespace mla::cli

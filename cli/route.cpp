@@ -1,12 +1,16 @@
 #include "base/text_table.hpp"
 #include "cli/commands.hpp"
-#include "cli/support.hpp"
 #include "dispatch/router.hpp"
 #include "harness/backends.hpp"
 #include "spec/fields.hpp"
 
 namespace mla::cli {
 namespace {
+
+std::string option_for(std::string field) {
+  std::ranges::replace(field, '_', '-');
+  return "--" + field;
+}
 
 struct RouteArguments : TableArguments {
   std::string batch;
@@ -15,24 +19,19 @@ struct RouteArguments : TableArguments {
   std::string q_len = "1";
   std::string head_dim;
   std::map<std::string, std::string> geometry;  // by field; empty values were not given
+
+  void declare(Options& options) {
+    options.add("--batch", batch, "Sequences").required();
+    options.add("--kv-len", kv_len, "The longest sequence's length, or `any`").required();
+    options.add("--q-len", q_len, "New tokens of a sequence").showing_default();
+    options.add("--mean-kv-len", mean_kv_len, "The mean length, for a ragged batch");
+    for (const Field& field : geometry_fields())
+      options.add(option_for(field.name), geometry[field.name],
+                  field.help + std::string("; narrows the table's workloads"));
+    options.add("--head-dim", head_dim, "Sets --qk-dim and --v-dim");
+    add_table_options(options, *this);
+  }
 };
-
-std::string option_for(std::string field) {
-  std::ranges::replace(field, '_', '-');
-  return "--" + field;
-}
-
-void declare_route(Options& options, RouteArguments& arguments) {
-  options.add("--batch", arguments.batch, "Sequences").required();
-  options.add("--kv-len", arguments.kv_len, "The longest sequence's length, or `any`").required();
-  options.add("--q-len", arguments.q_len, "New tokens of a sequence").showing_default();
-  options.add("--mean-kv-len", arguments.mean_kv_len, "The mean length, for a ragged batch");
-  for (const Field& field : geometry_fields())
-    options.add(option_for(field.name), arguments.geometry[field.name],
-                field.help + std::string("; narrows the table's workloads"));
-  options.add("--head-dim", arguments.head_dim, "Sets --qk-dim and --v-dim");
-  add_table_options(options, arguments);
-}
 
 mla_step step_of(const RouteArguments& arguments) {
   mla_step step{.batch = count_option("--batch", arguments.batch, kMaxBatch),
@@ -104,7 +103,7 @@ struct Answer {
 Answer answer(const std::shared_ptr<const RoutingTable>& table, const RouteArguments& arguments,
               const mla_geometry& geometry, const mla_step& step) {
   const DeviceDescription& measured_on = table->origin().device;
-  const bool local = !arguments.file.empty() && arguments.backend != "auto";
+  const bool local = !arguments.file.empty() && !run_filter(arguments).backend.empty();
   const DeviceDescription device =
       local ? describe_device(choose_backend(arguments.backend), 0) : measured_on;
   const std::optional<Mode> mode =
@@ -166,7 +165,7 @@ ExitCode run_route(const RouteArguments& arguments, const Invocation& invocation
 
 Command route_command() {
   return {"route", "Show the candidate that a shape is routed to, and why",
-          "route --batch 32 --kv-len 8k --kv-format fp8", declare_route, run_route};
+          "route --batch 32 --kv-len 8k --kv-format fp8", run_route};
 }
 
 }  // namespace mla::cli

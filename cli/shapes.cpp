@@ -1,7 +1,5 @@
 #include "base/text_table.hpp"
 #include "cli/commands.hpp"
-#include "cli/suite_options.hpp"
-#include "cli/support.hpp"
 #include "kernels/catalog.hpp"
 #include "tuning/kernel_choices.hpp"
 
@@ -10,12 +8,12 @@ namespace {
 
 struct ShapesArguments : DeviceArguments {
   SuiteArguments suite;
-};
 
-void declare_shapes(Options& options, ShapesArguments& arguments) {
-  add_suite_options(options, arguments.suite, "file,--shapes");
-  add_device_options(options, arguments);
-}
+  void declare(Options& options) {
+    add_suite_options(options, suite, "file,--shapes");
+    add_device_options(options, *this);
+  }
+};
 
 ExitCode run_shapes(const ShapesArguments& arguments, const Invocation& invocation) {
   const Suite suite = load_suite(arguments.suite);
@@ -48,7 +46,7 @@ ExitCode run_shapes(const ShapesArguments& arguments, const Invocation& invocati
 
 Command shapes_command() {
   return {"shapes", "List the problems that a shape file expands to", "shapes shapes/deepseek.yaml",
-          declare_shapes, run_shapes};
+          run_shapes};
 }
 
 }  // namespace mla::cli

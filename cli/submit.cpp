@@ -4,8 +4,6 @@
 
 #include "cli/commands.hpp"
 #include "cli/progress_line.hpp"
-#include "cli/suite_options.hpp"
-#include "cli/support.hpp"
 #include "harness/worker/interrupt.hpp"
 #include "leaderboard/boards.hpp"
 #include "leaderboard/shapes.hpp"
@@ -27,45 +25,40 @@ struct SubmitArguments : DeviceArguments {
   std::string mode = "graph";
   std::string timeout;
   double memory_limit_gib = 0;
-  SubmitOptions options{.python = default_python()};
-};
+  SubmitOptions given{.python = default_python()};
 
-void declare_submit(Options& options, SubmitArguments& arguments) {
-  options
-      .add("entry", arguments.entry,
-           "A submission.py, a .cu or .cpp source, PTX, a shared library, or pytorch, flashinfer or "
-           "flashmla. It runs "
-           "with your rights")
-      .required();
-  add_suite_options(options, arguments.suite);
-  options.add("--name", arguments.options.name,
-              "Its name on the board, where it replaces an entry of that name");
-  options.add("--python", arguments.options.python, "The Python, with PyTorch, that runs a .py entry")
-      .showing_default();
-  options.add("--db", arguments.database, "The database, created as needed").showing_default();
-  options.add("--label", arguments.label, "The label whose routes an accepted plugin may win")
-      .showing_default();
-  add_mode(options, arguments.mode, "graph (default) falls to cold for an entry that cannot be captured");
-  add_one_device(options, arguments);
-  add_kernel_filter(options, arguments.options.kernel_patterns);
-  options.flag("--exhaustive", arguments.options.attempt.exhaustive,
-               "Try a plugin's whole space of parameters");
-  options.add("--flag", arguments.options.compiler_flags,
-              "For the compiler, as in --flag=-lcublas; may be repeated");
-  options.add("--timeout", arguments.timeout, "The deadline for loading the entry, and for each sample");
-  options
-      .add("--memory-limit", arguments.memory_limit_gib,
-           "GiB of host memory; by default three quarters of what is free")
-      .within(0.01, 1e6);
-}
+  void declare(Options& options) {
+    options
+        .add("entry", entry,
+             "A submission.py, a .cu or .cpp source, PTX, a shared library, or pytorch, flashinfer or "
+             "flashmla. It runs with your rights")
+        .required();
+    add_suite_options(options, suite);
+    options.add("--name", given.name, "Its name on the board, where it replaces an entry of that name");
+    options.add("--python", given.python, "The Python, with PyTorch, that runs a .py entry")
+        .showing_default();
+    options.add("--db", database, "The database, created as needed").showing_default();
+    options.add("--label", label, "The label whose routes an accepted plugin may win").showing_default();
+    add_mode(options, mode, "graph (default) falls to cold for an entry that cannot be captured");
+    add_one_device(options, *this);
+    add_kernel_filter(options, given.kernel_patterns);
+    options.flag("--exhaustive", given.attempt.exhaustive, "Try a plugin's whole space of parameters");
+    options.add("--flag", given.compiler_flags, "For the compiler, as in --flag=-lcublas; may be repeated");
+    options.add("--timeout", timeout, "The deadline for loading the entry, and for each sample");
+    options
+        .add("--memory-limit", memory_limit_gib,
+             "GiB of host memory; by default three quarters of what is free")
+        .within(0.01, 1e6);
+  }
+};
 
 ExitCode run_submit(const SubmitArguments& arguments, const Invocation& invocation) {
   const Suite suite = load_suite(arguments.suite);
   const Entry entry = find_entry(arguments.entry);
   check_suite_suits(entry, suite);
-  if (arguments.options.python.empty()) reject("--python cannot be empty; give a program");
+  if (arguments.given.python.empty()) reject("--python cannot be empty; give a program");
   check_destination(arguments.database, arguments.label);
-  SubmitOptions options = arguments.options;
+  SubmitOptions options = arguments.given;
   options.note = note;
   options.attempt.mode = kModes.parse(arguments.mode);
   if (!arguments.timeout.empty())
@@ -96,11 +89,8 @@ ExitCode run_submit(const SubmitArguments& arguments, const Invocation& invocati
   }
   const Leaderboard leaderboard =
       build_leaderboard(store, {.only = contest_key(pool.device(), suite.name, problems_of(suite.tasks))});
-  if (invocation.json) {
-    print_json(submission_json(submission, leaderboard));
-  } else {
-    print(submission_text(submission, leaderboard));
-  }
+  invocation.json ? print_json(submission_json(submission, leaderboard))
+                  : print(submission_text(submission, leaderboard));
   return submission.accepted() ? kDone : kVerdictFailed;
 }
 
@@ -108,7 +98,7 @@ ExitCode run_submit(const SubmitArguments& arguments, const Invocation& invocati
 
 Command submit_command() {
   return {"submit", "Check, time and rank someone's kernel",
-          "submit submission.py --shapes task.yml --python .venv/bin/python", declare_submit, run_submit};
+          "submit submission.py --shapes task.yml --python .venv/bin/python", run_submit};
 }
 
 }  // namespace mla::cli

@@ -8,8 +8,10 @@
 #include <csignal>
 #include <cstdio>
 #include <cstring>
+#include <random>
 
 #include "base/files.hpp"
+#include "base/random.hpp"
 #include "base/text_table.hpp"
 #include "dispatch/table_file.hpp"
 #include "harness/backends.hpp"
@@ -78,15 +80,32 @@ fs::path locate_shapes(const std::string& name) {
   return given;
 }
 
-PoolOptions pool_options(const DeviceArguments& arguments) {
-  if (arguments.backend == kEmulatorBackend)
-    reject("{} is an emulator, whose times mean nothing; use it with check", kEmulatorBackend);
+BenchOptions bench_options(const std::string& mode) {
+  std::random_device entropy;
+  return {.mode = kModes.parse(mode), .seed = mix(entropy(), entropy())};
+}
+
+std::shared_ptr<const RoutingTable> given_table(const std::string& file) {
+  return file.empty() ? nullptr : std::make_shared<RoutingTable>(read_table(file));
+}
+
+PoolOptions untimed_pool_options(const DeviceArguments& arguments) {
   return {.backend = arguments.backend, .device_index = arguments.device, .plugins = arguments.plugins};
 }
 
-TableFilter run_filter(const TableArguments& arguments) {
-  return {arguments.label, arguments.backend == "auto" ? "" : arguments.backend, arguments.mode,
-          arguments.device};
+PoolOptions pool_options(const DeviceArguments& arguments) {
+  if (arguments.backend == kEmulatorBackend)
+    reject("{} is an emulator, whose times mean nothing; use it with check", kEmulatorBackend);
+  return untimed_pool_options(arguments);
+}
+
+DeviceDescription device_at_hand(const DeviceArguments& arguments) {
+  return describe_device(choose_backend(pool_options(arguments).backend), arguments.device);
+}
+
+TableFilter run_filter(TableFilter given) {
+  if (given.backend == "auto") given.backend.clear();
+  return given;
 }
 
 LoadedTable load_table(const TableArguments& arguments) {

@@ -2,7 +2,7 @@
 #pragma once
 
 #include "cli/shared_options.hpp"
-#include "harness/worker/pool.hpp"
+#include "harness/worker_bench.hpp"
 #include "store/store.hpp"
 
 namespace mla::cli {
@@ -22,8 +22,20 @@ int32_t count_option_or(const std::string& option, const std::string& text, int3
 // The path itself if it exists, and otherwise the shipped suite of that name.
 std::filesystem::path locate_shapes(const std::string& name);
 
+// With a new seed each time.
+BenchOptions bench_options(const std::string& mode);
+
+// Null where no file is given.
+std::shared_ptr<const RoutingTable> given_table(const std::string& file);
+
 PoolOptions pool_options(const DeviceArguments& arguments);
-TableFilter run_filter(const TableArguments& arguments);
+// For a command that takes no times, and so may use the emulator.
+PoolOptions untimed_pool_options(const DeviceArguments& arguments);
+
+// The device that a sweep with these arguments would run on. It is not opened.
+DeviceDescription device_at_hand(const DeviceArguments& arguments);
+
+TableFilter run_filter(TableFilter given);  // with `--backend auto` as any backend
 
 struct LoadedTable {
   RoutingTable table;

@@ -1,66 +1,118 @@
 #include "tuning/tune.hpp"
 
-#include <random>
+#include <charconv>
+#include <deque>
+#include <sstream>
 
-#include "cli/cluster_options.hpp"
 #include "cli/commands.hpp"
 #include "cli/progress_line.hpp"
-#include "cli/suite_options.hpp"
-#include "cli/support.hpp"
-#include "dispatch/table_file.hpp"
 #include "harness/worker/interrupt.hpp"
 #include "reports/tune_summary.hpp"
+#include "spec/spelling.hpp"
 #include "store/entries.hpp"
 #include "store/renewals.hpp"
+#include "tuning/shard.hpp"
 
 namespace mla::cli {
 namespace {
 
 struct TuneArguments : DeviceArguments {
   SuiteArguments suite;
+  TuneOptions tuning;
   std::string database = kDefaultDatabase;
   std::string label = kDefaultLabel;
   std::string mode = "graph";
-  std::vector<std::string> kernels;
   std::string devices = "0";
   std::string shard;
   std::string table;
   std::string budget;
   std::string timeout;
-  int holdout = 0;
-  uint64_t seed = 1;
   bool fresh = false;
-  bool exhaustive = false;
-  bool refine = false;
   bool require_device = false;
+
+  void declare(Options& options) {
+    add_suite_options(options, suite);
+    options.add("--db", database, "The database, created as needed").showing_default();
+    options.add("--label", label, "Trials are reused and routes fitted within a label").showing_default();
+    add_mode(options, mode);
+    add_backend(options, backend);
+    options.add("--devices", devices, "The GPUs that share the problems, such as 0,1 or 0-7")
+        .showing_default();
+    options.add("--shard", shard, "Tune only part I/N of the suite, with I from 0; see merge");
+    add_plugins(options, plugins);
+    add_kernel_filter(options, tuning.kernel_patterns);
+    options.add("--budget", budget, "Share this much time among the problems, such as 90s or 5m");
+    options.add("--timeout", timeout, "The deadline of one trial; by default it grows with the problem");
+    options.flag("--fresh", fresh, "Measure again, and then replace what is stored for these problems");
+    options.flag("--exhaustive", tuning.exhaustive, "Try every kernel's whole space of parameters");
+    options.flag("--refine", tuning.refine, "Measure more where the winner may change");
+    options.add("--holdout", tuning.holdout, "Measure the table's regret on this many shapes off the grid")
+        .within(0, 10000);
+    options.add("--seed", tuning.holdout_seed, "Chooses the held-out shapes").showing_default();
+    options.add("--table", table, "Time only this table's routes");
+    options.flag("--require-device", require_device, "Exit 3 unless the shape file's device is at hand");
+  }
 };
 
-void declare_tune(Options& options, TuneArguments& arguments) {
-  add_suite_options(options, arguments.suite);
-  options.add("--db", arguments.database, "The database, created as needed").showing_default();
-  options.add("--label", arguments.label, "Trials are reused and routes fitted within a label")
-      .showing_default();
-  add_mode(options, arguments.mode,
-           "graph: as an engine runs (default). cold: single launches after a flush");
-  add_backend(options, arguments.backend);
-  options.add("--devices", arguments.devices, "The GPUs that share the problems, such as 0,1 or 0-7")
-      .showing_default();
-  options.add("--shard", arguments.shard, "Tune only part I/N of the suite, with I from 0; see merge");
-  add_plugins(options, arguments.plugins);
-  add_kernel_filter(options, arguments.kernels);
-  options.add("--budget", arguments.budget, "Share this much time among the problems, such as 90s or 5m");
-  options.add("--timeout", arguments.timeout,
-              "The deadline of one trial; by default it grows with the problem");
-  options.flag("--fresh", arguments.fresh,
-               "Measure again, and then replace what is stored for these problems");
-  options.flag("--exhaustive", arguments.exhaustive, "Try every kernel's whole space of parameters");
-  options.flag("--refine", arguments.refine, "Measure more where the winner may change");
-  options.add("--holdout", arguments.holdout, "Measure the table's regret on this many shapes off the grid")
-      .within(0, 10000);
-  options.add("--seed", arguments.seed, "Chooses the held-out shapes").showing_default();
-  options.add("--table", arguments.table, "Time only this table's routes");
-  options.flag("--require-device", arguments.require_device,
-               "Exit 3 unless the shape file's device is at hand");
+// Negative unless the text is a whole number, with or without spaces around it.
+int natural(std::string_view text) {
+  while (text.starts_with(' ')) text.remove_prefix(1);
+  while (text.ends_with(' ')) text.remove_suffix(1);
+  int value = 0;
+  const auto [end, error] = std::from_chars(text.data(), text.data() + text.size(), value);
+  return error == std::errc() && end == text.data() + text.size() ? value : -1;
+}
+
+// "0", "0,2" or "0-3".
+std::vector<int> device_indices(const std::string& text) {
+  constexpr int kLastIndex = 1023;
+  std::vector<int> indices;
+  std::istringstream list(text + ',');
+  for (std::string item; std::getline(list, item, ',');) {
+    const size_t dash = item.find('-');
+    const int first = natural(item.substr(0, dash));
+    const int last = dash == std::string::npos ? first : natural(item.substr(dash + 1));
+    if (first < 0 || last < first || last > kLastIndex)
+      reject("--devices is '{}'; give indices from 0 to {}, like 0, 0,2 or 0-3", text, kLastIndex);
+    for (int index = first; index <= last; ++index) {
+      if (std::ranges::find(indices, index) != indices.end())
+        reject("--devices names {} twice, and two workers would disturb each other's times; name it once",
+               index);
+      indices.push_back(index);
+    }
+  }
+  return indices;
+}
+
+// A pool for each index. Rejects devices of different kinds, whose times would not make one table.
+std::deque<WorkerPool> open_pools(PoolOptions options, const std::vector<int>& indices) {
+  std::deque<WorkerPool> pools;
+  for (const int index : indices) {
+    options.device_index = index;
+    const DeviceDescription& device = pools.emplace_back(options).device();
+    if (device.fingerprint() != pools.front().device().fingerprint()) {
+      reject(
+          "--devices: {} is {}, but {} is {}; tune each kind in a run of its own, which may share the --db",
+          indices.front(), pools.front().device().fingerprint(), index, device.fingerprint());
+    }
+  }
+  return pools;
+}
+
+// Cuts the suite down to shard "I/N". Nothing if the text is empty.
+std::optional<Shard> apply_shard(const std::string& text, Suite& suite) {
+  if (text.empty()) return std::nullopt;
+  const size_t slash = text.find('/');
+  const int index = natural(text.substr(0, slash));
+  const int count = slash == std::string::npos ? -1 : natural(text.substr(slash + 1));
+  if (index < 0 || count <= index || count > kMostShards) {
+    reject("--shard is '{}'; give I/N with I from 0 to N - 1 and N at most {}, like 0/3", text, kMostShards);
+  }
+  const size_t problems = suite.tasks.size();
+  Shard shard = keep_shard(suite, index, count);
+  note(fmt::format("shard {}/{} has {} of the suite's {} problems", index, count, suite.tasks.size(),
+                   problems));
+  return shard;
 }
 
 std::string device_text(const DeviceDescription& device) {
@@ -72,10 +124,8 @@ std::string device_text(const DeviceDescription& device) {
 // "RTX 3090" is in "NVIDIA GeForce RTX3090", whatever the case and the spaces.
 bool is_meant_for(const Suite& suite, const DeviceDescription& device) {
   const auto squeezed = [](const std::string& text) {
-    std::string letters;
-    for (const unsigned char letter : text) {
-      if (std::isalnum(letter) != 0) letters += static_cast<char>(std::tolower(letter));
-    }
+    std::string letters = lower_case(text);
+    std::erase_if(letters, [](unsigned char letter) { return std::isalnum(letter) == 0; });
     return letters;
   };
   return squeezed(device.name + kBackends.of(device.info.backend)).find(squeezed(suite.device)) !=
@@ -95,28 +145,24 @@ void announce(const Suite& suite, const DeviceDescription& device, bool require_
 ExitCode run_tune(const TuneArguments& arguments, const Invocation& invocation) {
   // Everything that can be refused comes before the database is touched.
   Suite suite = load_suite(arguments.suite);
-  if (!arguments.shard.empty() && (arguments.refine || arguments.holdout > 0))
+  if (!arguments.shard.empty() && (arguments.tuning.refine || arguments.tuning.holdout > 0))
     reject("--refine and --holdout need the whole table; use them without --shard on the merged database");
   const std::vector<Problem> whole_suite = problems_of(suite.tasks);
   const std::optional<Shard> shard = apply_shard(arguments.shard, suite);
   check_destination(arguments.database, arguments.label);
-  std::random_device entropy;
-  SweepOptions sweep_options{
-      .bench = {.mode = kModes.parse(arguments.mode), .seed = mix(entropy(), entropy())}};
+  SweepOptions sweep_options{.bench = bench_options(arguments.mode)};
   if (!arguments.budget.empty()) sweep_options.budget_s = seconds_from_text("--budget", arguments.budget);
   if (!arguments.timeout.empty())
     sweep_options.bench.timeout_s = seconds_from_text("--timeout", arguments.timeout);
-  TuneOptions options{arguments.kernels, arguments.exhaustive, arguments.refine, arguments.holdout,
-                      arguments.seed};
+  TuneOptions options = arguments.tuning;
   options.is_shard = shard.has_value();
-  if (!arguments.table.empty())
-    options.only_routes_of = std::make_shared<RoutingTable>(read_table(arguments.table));
+  options.only_routes_of = given_table(arguments.table);
 
   catch_interrupts();
   std::deque<WorkerPool> pools = open_pools(pool_options(arguments), device_indices(arguments.devices));
   const WorkerPool& pool = pools.front();
   check_kernel_choices(suite, pool.kernels());
-  for (const std::string& pattern : arguments.kernels)
+  for (const std::string& pattern : arguments.tuning.kernel_patterns)
     check_kernel_pattern(pattern, "--kernel", pool.kernels());
   announce(suite, pool.device(), arguments.require_device);
   if (options.only_routes_of)
@@ -144,12 +190,8 @@ ExitCode run_tune(const TuneArguments& arguments, const Invocation& invocation) 
   progress.reset();
   if (shard && result.finished()) record_shard(store, first, *shard, true);
 
-  if (invocation.json) {
-    print_json(tune_summary_json(result));
-  } else {
-    print(tune_summary_text(result));
-  }
-  if (std::ssize(result.held_out) < arguments.holdout) {
+  invocation.json ? print_json(tune_summary_json(result)) : print(tune_summary_text(result));
+  if (std::ssize(result.held_out) < arguments.tuning.holdout) {
     note(fmt::format("the suite's ranges of batch and kv_len gave only {} shapes to hold out",
                      result.held_out.size()));
   }
@@ -164,7 +206,7 @@ ExitCode run_tune(const TuneArguments& arguments, const Invocation& invocation) 
 
 Command tune_command() {
   return {"tune", "Sweep, validate, time, store, fit routes and print the winners",
-          "tune --shapes shapes/h100.yaml --budget 5m", declare_tune, run_tune};
+          "tune --shapes shapes/h100.yaml --budget 5m", run_tune};
 }
 
 }  // namespace mla::cli

@@ -1,8 +1,7 @@
-#include "regression/baseline_file.hpp"
-
 #include <cmath>
 
 #include "base/files.hpp"
+#include "regression/recording.hpp"
 #include "spec/problem_names.hpp"
 #include "store/schema.hpp"
 

@@ -41,4 +41,11 @@ Measurement measurement_of(const Problem& problem, const std::vector<CandidateRe
 Recording read_recording(const std::filesystem::path& database, const TableFilter& filter,
                          const Recording* partner = nullptr);
 
+// A recording as text that can be kept in version control: JSON with one problem a line.
+std::string baseline_text(const Recording& recording);
+
+// From a baseline or a database, whichever the file is. The filter applies to a database.
+Recording read_side(const std::filesystem::path& path, const TableFilter& filter,
+                    const Recording* partner = nullptr);
+
 }  // namespace mla

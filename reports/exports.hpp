@@ -1,7 +1,8 @@
-// A routing table in forms other than its JSON.
+// What `export` writes, besides a routing table's own JSON and a baseline.
 #pragma once
 
 #include "dispatch/table.hpp"
+#include "regression/recording.hpp"
 
 namespace mla {
 
@@ -10,5 +11,13 @@ std::string table_csv(const RoutingTable& table);
 
 // A C++17 header with no dependency, whose constexpr look-up agrees with RoutingTable::find.
 std::string table_header(const RoutingTable& table);
+
+// A GPU MODE submission.py that holds the table and runs it through the Python package. An entry reads one
+// format here: `kv_format`, or where that is empty the first of fp8, bf16 and mxfp4 that the table has.
+std::string table_submission(const RoutingTable& table, const std::string& kv_format);
+
+// Google Benchmark's JSON. A problem is a benchmark, named as mla-bench names it, and a round is a
+// repetition.
+Json gbench_json(const Recording& recording);
 
 }  // namespace mla

@@ -82,7 +82,6 @@ class Gatherer {
 
   Json series_json(const RunRecord& latest) {
     const Series& series = latest.run.series;
-    const std::string backend = kBackends.of(series.device.info.backend);
     const RoutingTable table = current_table(store_, series);
     Json shapes = Json::array();
     Json failures = Json::array();
@@ -99,7 +98,7 @@ class Gatherer {
     }
     return {{"label", series.label},
             {"device", series.device.name},
-            {"backend", backend},
+            {"backend", kBackends.of(series.device.info.backend)},
             {"driver", series.device.driver},
             {"mode", kModes.of(series.mode)},
             {"setting", setting_of(series)},
@@ -122,9 +121,8 @@ class Gatherer {
     Json& times = shape["times"] = Json::array();
     for (const CandidateRecord& record : records) {
       if (!record.works()) continue;
-      times.push_back(place_of(record.candidate));
-      times.push_back(tidy(record.time_us()));
-      times.push_back(record.is_finalist() ? 1 : 0);
+      times.insert(times.end(),
+                   {place_of(record.candidate), tidy(record.time_us()), record.is_finalist() ? 1 : 0});
     }
     return shape;
   }
@@ -163,9 +161,7 @@ class Gatherer {
       for (const Progression::Step& step : progression.steps) {
         if (!places.contains(step.run)) continue;
         Json& times = list[places.at(step.run)]["times"];
-        times.push_back(problem);
-        times.push_back(place_of(step.candidate));
-        times.push_back(tidy(step.time_us));
+        times.insert(times.end(), {problem, place_of(step.candidate), tidy(step.time_us)});
       }
     }
   }
