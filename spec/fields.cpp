@@ -121,7 +121,8 @@ double Field::from_json(const Json& value) const {
 double Field::parse(const std::string& text) const {
   if (!values.empty()) return index_of(name, values, canonical_value(text));
   const std::optional<double> number = is_real() ? parse_real(trimmed(text)) : parse_count(text);
-  if (!number) reject("{} is '{}'; write a plain number", name, text.substr(0, 40));
+  if (!number)
+    reject("{} is '{}'; write a number like 0.135, with a decimal point", name, text.substr(0, 40));
   check(*number);
   return *number;
 }

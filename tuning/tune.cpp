@@ -41,7 +41,7 @@ class Tuner {
     // Two problems that are the same to a route share it, so one may not have timed it yet.
     Fit fit = sweep_.fit();
     if (const auto untimed = find_routes(outcomes, fit); !untimed.empty() && is_whole(outcomes)) {
-      race_again(outcomes, untimed, false);
+      time_routes(outcomes, untimed);
       fit = sweep_.fit();
       find_routes(outcomes, fit);
     }
@@ -88,6 +88,17 @@ class Tuner {
     }
     std::vector<Outcome> raced = sweep_.measure(list, holdout);
     for (auto next = raced.begin(); const auto& [index, seeded] : seeds) outcomes[index] = std::move(*next++);
+  }
+
+  // A route that this run did not offer stays out of its records, unless it fails.
+  void time_routes(std::vector<Outcome>& outcomes, const Seeds& routes) {
+    const std::vector<Outcome> before = outcomes;
+    race_again(outcomes, routes, false);
+    for (const auto& [index, seeded] : routes) {
+      std::erase_if(outcomes[index].records, [&tried = before[index].records](const CandidateRecord& record) {
+        return record.works() && find_working(tried, record.candidate) == nullptr;
+      });
+    }
   }
 
   static void name_route(Outcome& outcome, const RoutingTable& table,

@@ -9,6 +9,7 @@
 #include "base/error.hpp"
 #include "base/shared_library.hpp"
 #include "device/hip/cards.hpp"
+#include "device/unusable_gpu.hpp"
 
 namespace mla::hip {
 namespace {
@@ -28,7 +29,8 @@ Api resolve(const Symbols& symbols) {
          status == kSuccess ? "the runtime lists none" : api.hipGetErrorString(status),
          too_old ? fmt::format(", and HIP {} is too old for one", version_text(version)) : "");
   }
-  if (too_old) fail(MLA_ERROR_DEVICE, "HIP {} is too old; install ROCm 6 or 7", version_text(version));
+  if (too_old)
+    throw UnusableGpu(fmt::format("HIP {} is too old; install ROCm 6 or 7", version_text(version)));
   MLA_HIP_FUNCTIONS(MLA_RESOLVE)
   return api;
 }

@@ -63,7 +63,8 @@ def enlarge(path, shapes, candidates):
         db.row_factory = sqlite3.Row
         problem = dict(db.execute("SELECT * FROM problems").fetchone())
         trial = dict(db.execute("SELECT * FROM trials").fetchone())
-        db.executescript("DELETE FROM regions; DELETE FROM trials; DELETE FROM problems")
+        for table in ("suites", "outcomes", "regions", "trials", "problems"):
+            db.execute(f"DELETE FROM {table}")
 
         def insert(table, row):
             return db.execute(

@@ -67,7 +67,7 @@ def test_a_gqa_case_takes_its_values_from_v(tool):
         (case(lse=None), "'lse' is missing"),
         (case(op="gqa"), "'v' is missing"),
         (case(op="gqa", v=("BF16", [1, 1, 1, 512], [0] * 512)), "needs [2, 1, 1, 512]"),
-        (case(sm_scale="a lot"), "plain number"),
+        (case(sm_scale="a lot"), "write a number"),
         (case(kv_format="fp8"), "save it as F8_E4M3"),
         (case(kv_lens=("I32", [1], [3])), "block_table[0][2] is -1"),
         (case(kv_lens=("I32", [1], [4])), "holds 0 to 3 tokens"),

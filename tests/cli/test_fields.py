@@ -53,7 +53,7 @@ def test_the_table_in_the_docs_has_each_kernels_features(tool):
     for line in (ROOT / "docs/kernels.md").read_text().split("## ")[0].splitlines():
         if line.startswith("| `"):
             names, _, features, _ = line.strip("|").split("|")
-            documented |= dict.fromkeys(re.findall(r"`(\w+)`", names), set(re.findall(r"\w+", features)))
+            documented |= {key: set(re.findall(r"\w+", features)) for key in re.findall(r"`(\w+)`", names)}
     kernels = tool.json("kernels", "--backend", "cpu")
     assert {kernel["name"]: documented.get(kernel["name"]) for kernel in kernels} == {
         kernel["name"]: set(kernel["features"]) for kernel in kernels

@@ -139,7 +139,10 @@ def test_a_missing_or_foreign_runtime_is_named(tool, monkeypatch):
 def test_an_unusable_card_gives_its_reason(tool, machine, cards, version, words):
     machine(cards, version=version)
     expect_no_device(tool, words)
-    assert "double" not in tool.run("kernels").stdout.splitlines()[0]
+    if "too old" in words:  # The CPU must not stand in for a card that an upgrade would make usable.
+        assert words in tool.run("kernels", code=3).stderr
+    else:
+        assert "double" not in tool.run("kernels").stdout.splitlines()[0]
 
 
 def test_each_card_gets_its_own_kernels_and_fp8(tool, machine):

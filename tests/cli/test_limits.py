@@ -31,13 +31,14 @@ def test_scattered_shapes_route_to_their_nearest_winner(tool):
             nearest = min(
                 shapes, key=lambda shape: abs(math.log(shape[0] / batch)) + abs(math.log(shape[1] / kv_len))
             )
-            [params] = [
+            params = [
                 route["params"]
                 for route in routes
                 if route["batch_min"] <= batch <= route["batch_max"]
                 and route["kv_len_min"] <= kv_len <= route["kv_len_max"]
             ]
-            assert params == winners[nearest]
+            in_reach = 0.5 < batch / nearest[0] < 2 and 0.5 < kv_len / nearest[1] < 2
+            assert params == [winners[nearest]] or (not params and not in_reach)
 
 
 def test_a_table_loads_however_it_is_indented_and_encoded(tool):

@@ -59,7 +59,8 @@ def test_the_page_holds_the_results_as_data_and_loads_nothing(tuned):
     assert [len(run["times"]) // 3 for run in data["runs"]] == [1, 2]
     assert len(latest["failures"]) == 2
     for shape in latest["shapes"]:
-        route = tuned.json("route", "--batch", data["problems"][shape["problem"]]["batch"], "--kv-len", "48")
+        batch = data["problems"][shape["problem"]]["batch"]
+        route = tuned.json("route", "--label", HOSTILE, "--batch", batch, "--kv-len", "48")
         assert data["candidates"][shape["winner"]] == {"kernel": route["kernel"], "params": route["params"]}
 
 

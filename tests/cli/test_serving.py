@@ -104,7 +104,10 @@ def test_badly_covered_shapes_are_listed_until_they_are_tuned(tool):
         return [gap["reason"] for gap in replay(tool, SMALL, trace, "--rules", "none")["badly_covered"]]
 
     assert reasons()[0].startswith("fallback: no routing table")
-    tool.tune(SMALL, "--kernel", "splitk")
+    pinned = "kernels: {splitk: {splits: 1}}\n"
+    tool.tune(SMALL + pinned)
+    assert reasons() == ["fallback: the table has no route near this q_len, batch and length"]
+    tool.tune(SMALL.replace("kv_len: 64", "kv_len: 8k") + pinned)
     assert reasons() == ["the nearest measured shape is 1 x 64"]
     tool.tune(
         SMALL.replace("batch: 1\nkv_len: 64", f"batch: 2\nlengths: {{trace: {trace}}}"), "--kernel", "splitk"
