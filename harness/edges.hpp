@@ -2,6 +2,7 @@
 // lengths, empty rows, ragged batches, other query lengths, and each way to give the pages.
 #pragma once
 
+#include "dispatch/table.hpp"
 #include "harness/inputs/operands.hpp"
 
 namespace mla {

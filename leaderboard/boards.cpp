@@ -1,6 +1,7 @@
 #include "leaderboard/boards.hpp"
 
 #include <algorithm>
+#include <ranges>
 #include <set>
 
 #include "harness/timing/statistics.hpp"
@@ -170,7 +171,7 @@ class Contest {
     };
 
     std::vector<const SuiteRun*> tunes;
-    for (auto run = all_.rbegin(); run != all_.rend(); ++run) tunes.push_back(&*run);
+    for (const SuiteRun& run : all_ | std::views::reverse) tunes.push_back(&run);
     std::ranges::stable_partition(tunes,
                                   [](const SuiteRun* run) { return run->series.label == kDefaultLabel; });
     std::set<std::string> tried;

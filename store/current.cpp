@@ -1,6 +1,7 @@
 #include "store/current.hpp"
 
 #include <algorithm>
+#include <ranges>
 
 #include "store/renewals.hpp"
 
@@ -11,13 +12,13 @@ void keep_latest_records(History& history) {
   std::map<std::string, std::string> hashes;
   std::set<Candidate> complete;
   std::vector<KeyedTrial> kept;
-  for (auto keyed = history.trials.rbegin(); keyed != history.trials.rend(); ++keyed) {
-    const Trial& trial = keyed->trial;
+  for (KeyedTrial& keyed : history.trials | std::views::reverse) {
+    const Trial& trial = keyed.trial;
     const bool latest_build =
         hashes.try_emplace(trial.candidate.kernel, trial.kernel_hash).first->second == trial.kernel_hash;
     if (!latest_build || complete.contains(trial.candidate)) continue;
     if (trial.round == 0) complete.insert(trial.candidate);
-    kept.push_back(std::move(*keyed));
+    kept.push_back(std::move(keyed));
   }
   std::ranges::reverse(kept);
   history.trials = std::move(kept);

@@ -20,6 +20,9 @@ class JsonEvents : public rapidjson::BaseReaderHandler<rapidjson::UTF8<>, Handle
   }
 
  private:
+  friend Handler;
+  JsonEvents() = default;
+
   rapidjson::Reader reader_;
 };
 

@@ -1,5 +1,6 @@
 #pragma once
 
+#include "device/device.hpp"
 #include "workloads/shapes/suite.hpp"
 
 namespace mla::serving {

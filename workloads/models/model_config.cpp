@@ -16,7 +16,7 @@ constexpr size_t kLimitBytes = 4 << 20;
 // NaN and Infinity become strings, so that a field which needs a number can refuse them by name.
 class JsonTree : public JsonEvents<JsonTree> {
  public:
-  // NOLINTBEGIN(readability-identifier-naming): RapidJSON's names
+  // NOLINTBEGIN(readability-identifier-naming,bugprone-derived-method-*): RapidJSON's interface
   bool Null() { return add(nullptr); }
   bool Bool(bool value) { return add(value); }
   bool String(const char* text, unsigned size, bool /*copy*/) { return add(std::string(text, size)); }
@@ -35,7 +35,7 @@ class JsonTree : public JsonEvents<JsonTree> {
     open_.pop_back();
     return true;
   }
-  // NOLINTEND(readability-identifier-naming)
+  // NOLINTEND(readability-identifier-naming,bugprone-derived-method-*)
 
   nlohmann::json root;  // Unlike the ordered kind, it stays fast with many keys.
 

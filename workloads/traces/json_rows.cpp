@@ -28,7 +28,7 @@ class JsonRows final : public Rows, public JsonEvents<JsonRows> {
     return line.has_value();
   }
 
-  // NOLINTBEGIN(readability-identifier-naming): RapidJSON's names
+  // NOLINTBEGIN(readability-identifier-naming,bugprone-derived-method-*): RapidJSON's interface
   bool Bool(bool value) { return add(value ? "true" : "false"); }
   bool String(const char* text, unsigned size, bool /*copy*/) {
     return add(without_spaces_around({text, size}));
@@ -59,7 +59,7 @@ class JsonRows final : public Rows, public JsonEvents<JsonRows> {
     names.at(*column_) = path_;
     return true;
   }
-  // NOLINTEND(readability-identifier-naming)
+  // NOLINTEND(readability-identifier-naming,bugprone-derived-method-*)
 
  private:
   void read(std::string_view line) {
