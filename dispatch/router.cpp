@@ -99,7 +99,8 @@ Router::Bound Router::first_offer(const char* family, const mla_step& step, cons
       continue;
     const Kernel::Proposal proposal = kernel.propose(config, pinned, false);
     if (!proposal.candidates.empty()) return bind(proposal.candidates.front(), step.batch, step.q_len);
-    refusal = kernel.name() + " " + proposal.refusal;
+    if (std::ranges::count(kernel.features().words(), kOps.of(config.geometry.op)) > 0)
+      refusal = kernel.name() + " " + proposal.refusal;
   }
   fail(MLA_ERROR_UNSUPPORTED, "no kernel computes {}: {}", geometry_text(config.geometry), refusal);
 }

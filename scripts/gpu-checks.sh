@@ -95,7 +95,7 @@ run_check() {
     transformers) run_pytest "$root"/tests/python/test_transformers*.py -m gpu --numprocesses 4 ;;
     cases) limited "$build/mla-tune" check --backend "$backend" "$cases"/*.safetensors ;;
     memcheck) sanitized memcheck 2 ;;
-    racecheck) sanitized racecheck 6 ;;
+    racecheck) sanitized racecheck 9 ;;
   esac
 }
 

@@ -6,4 +6,4 @@ workloads:
   - {kv_format: fp8, batch: 32, kv_len: 4k}                           # long splits
   - {kv_format: mxfp4, batch: 64, kv_len: 1k}                         # decoding
   - {kv_format: fp8, batch: 32, kv_len: 1k, q_len: 2, lengths: ragged}  # planning and masks
-  - {kv_format: bf16, heads: 128, batch: 2, kv_len: 1k}               # arithmetic
+  - {kv_format: bf16, heads: 128, batch: 2, kv_len: 2k}               # arithmetic

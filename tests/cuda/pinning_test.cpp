@@ -12,7 +12,7 @@ namespace mla::test {
 namespace {
 
 constexpr size_t kCopyBytes = 256 << 10;
-constexpr double kSameShare = 0.8;  // A hit in L2 takes about half as long as a miss.
+constexpr double kSameShare = 0.9;  // With hits in L2, the chase takes 0.5 to 0.8 as long.
 
 class Pinning : public testing::TestWithParam<Mode> {
  protected:

@@ -166,21 +166,29 @@ TEST_P(Conformance, ScoresMayRiseAlongTheSequence) {
 }
 
 // With more sequences than SMs, each CTA replaces its Q while other warps finish the sequence before.
-TEST_P(Conformance, CtasServeSeveralSequencesAtEveryWidth) {
-  for (const mla_kv_format format : formats()) {
-    for (const int most_queries : {1, 2, 4}) {
+// Each width is a test of its own, so that a sanitizer's work can be shared among processes.
+class CtasServeSeveral : public OnEveryBackend {
+ protected:
+  void expect_conformance_at(int most_queries, bool cut) const {
+    for (const mla_kv_format format : formats()) {
       Random random(most_queries);
       CaseSpec spec = random_values(geometry_of(format), {}, 8);
       for (int batch = is_real_gpu() ? 280 : 4; batch > 0; --batch) {
         spec.kv_lens.push_back(random.below(8) == 0 ? 0 : random.log_uniform(1, 200));
         spec.q_lens.push_back(batch == 1 ? most_queries : random.below(most_queries + 1));
       }
-      expect_conformance(make_case(spec), {}, 1);
-      spec.kv_lens.back() = is_real_gpu() ? 3000 : 300;  // Now the plan has to cut sequences.
+      if (cut) spec.kv_lens.back() = is_real_gpu() ? 3000 : 300;  // Now the plan has to cut sequences.
       expect_conformance(make_case(spec), {}, 1);
     }
   }
-}
+};
+
+TEST_P(CtasServeSeveral, WholeSequencesOf16Rows) { expect_conformance_at(1, false); }
+TEST_P(CtasServeSeveral, WholeSequencesOf32Rows) { expect_conformance_at(2, false); }
+TEST_P(CtasServeSeveral, WholeSequencesOf64Rows) { expect_conformance_at(4, false); }
+TEST_P(CtasServeSeveral, CutSequencesOf16Rows) { expect_conformance_at(1, true); }
+TEST_P(CtasServeSeveral, CutSequencesOf32Rows) { expect_conformance_at(2, true); }
+TEST_P(CtasServeSeveral, CutSequencesOf64Rows) { expect_conformance_at(4, true); }
 
 TEST_P(Conformance, RandomProblems) {
   const int count = emulated() ? 10 : is_real_gpu() ? 100 : 30;
@@ -211,6 +219,7 @@ TEST_P(Conformance, RandomProblems) {
 }
 
 INSTANTIATE_TEST_SUITE_P(Backends, Conformance, every_backend(), backend_name);
+INSTANTIATE_TEST_SUITE_P(Backends, CtasServeSeveral, every_backend(), backend_name);
 
 }  // namespace
 }  // namespace mla::test

@@ -118,7 +118,8 @@ def small_model(kind: Any, device: str) -> Any:
     options = {"attn_implementation": "eager", "dtype": torch.float16}
     with torch.device("meta"):  # A new family may have a large size under a new name.
         size = kind._from_config(config, **options).num_parameters()
-    assert size < 6e7, f"{kind.__name__} has {size} parameters; add its sizes to SIZES or SPECIAL"
+    most = 4e8 if kind.__name__ == "Gemma3nForConditionalGeneration" else 6e7  # timm sizes its vision tower.
+    assert size < most, f"{kind.__name__} has {size} parameters; add its sizes to SIZES or SPECIAL"
     model = kind._from_config(config, **options)
     for module in model.modules():
         if isinstance(module, torch.nn.Linear):

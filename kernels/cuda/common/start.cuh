@@ -13,7 +13,7 @@ template <int FirstByte, typename Args>
 __device__ __forceinline__ void warm_arguments(const Args& args) {
   constexpr int kLineWords = 16;
   constexpr int kFirst = FirstByte / 4;
-  constexpr int kLines = ((offsetof(Args, tensors) + offsetof(mla_tensors, spare)) / 4 - kFirst) / kLineWords;
+  constexpr int kLines = (sizeof(Args) / 4 - kFirst) / kLineWords;
   const auto* words = reinterpret_cast<const int*>(&args) + kFirst;
   int folded = words[threadIdx.x / 32 % kLines * kLineWords];  // The warps' misses overlap.
 #pragma unroll

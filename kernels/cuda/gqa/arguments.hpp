@@ -29,6 +29,7 @@ struct Layout {
 // The schedule's row tiles are the runs of KV heads, each with `head_tiles` tiles of a head's query rows.
 struct Arguments {
   mla_sequences sequences;
+  mla_tensors tensors;
   fused::Schedule schedule;
   fused::Guess guess;
   fused::Partials partials;
@@ -49,7 +50,6 @@ struct Arguments {
   int32_t stages;
   int32_t prefetch;
   int32_t in_bulk;
-  mla_tensors tensors;  // last, since its spare room is never read
 };
 
 }  // namespace mla::gqa

@@ -10,6 +10,7 @@ namespace mla::fused::latent {
 struct Arguments {
   CUtensorMap cache_map;  // [pages, page_size, qk_dim]
   mla_sequences sequences;
+  mla_tensors tensors;
   Schedule schedule;
   Guess guess;
   Partials partials;
@@ -24,8 +25,7 @@ struct Arguments {
   int32_t q_is_bf16;
   int32_t kv_format;
   int32_t stages;
-  int32_t box_tokens;   // of a TMA copy; 0 loads with cp.async
-  mla_tensors tensors;  // last, since its spare room is never read
+  int32_t box_tokens;  // of a TMA copy; 0 loads with cp.async
 };
 
 }  // namespace mla::fused::latent

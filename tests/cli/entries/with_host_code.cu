@@ -4,7 +4,8 @@
 constexpr int kSplits = 4;
 
 static mla_status supports(const mla_config* config, mla_reason*) {
-  return config->geometry.kv_format == MLA_KV_BF16 ? MLA_OK : MLA_ERROR_UNSUPPORTED;
+  return config->geometry.kv_format == MLA_KV_BF16 && config->step.q_len == 1 ? MLA_OK
+                                                                              : MLA_ERROR_UNSUPPORTED;
 }
 
 static mla_workspace_size workspace_size(const mla_config* config) {
