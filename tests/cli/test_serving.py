@@ -104,7 +104,7 @@ def test_badly_covered_shapes_are_listed_until_they_are_tuned(tool):
         return [gap["reason"] for gap in replay(tool, SMALL, trace, "--rules", "none")["badly_covered"]]
 
     assert reasons()[0].startswith("fallback: no routing table")
-    pinned = "kernels: {splitk: {splits: 1}}\n"
+    pinned = "kernels: {splitk: {splits: 1, ctas: 0, tile: 32}}\n"
     tool.tune(SMALL + pinned)
     assert reasons() == ["fallback: the table has no route near this q_len, batch and length"]
     tool.tune(SMALL.replace("kv_len: 64", "kv_len: 8k") + pinned)

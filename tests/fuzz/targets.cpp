@@ -9,6 +9,7 @@
 #include "dispatch/table_file.hpp"
 #include "harness/inputs/case_file.hpp"
 #include "harness/worker/channel.hpp"
+#include "harness/worker/messages.hpp"
 #include "workloads/models/model_config.hpp"
 #include "workloads/shapes/suite.hpp"
 #include "workloads/traces/trace.hpp"
