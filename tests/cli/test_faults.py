@@ -78,6 +78,7 @@ def test_the_parent_is_killed_at_any_moment(tool):
 
 def kill_a_worker_in_a_trial(tool, words):
     """On a slow machine, random moments may all fall between trials or while a worker starts."""
+    draw = random.Random(3)
     for _ in range(50):
         if tool.query("SELECT 1 FROM timings WHERE status = 'crashed'"):
             return
@@ -88,6 +89,7 @@ def kill_a_worker_in_a_trial(tool, words):
             wait_for(lambda: process.poll() is not None or stored_trials(tool.database) >= enough)
 
         await_two_trials()
+        time.sleep(draw.uniform(0, 0.3))  # A commit comes between trials, so that moment would always miss.
         for worker in children_of(process.pid):
             os.kill(worker, signal.SIGKILL)
         await_two_trials()
