@@ -8,16 +8,23 @@
 
 namespace mla::fused {
 
-// Each first use of a line of the arguments is a miss in the constant cache.
+// Each first use of a line of the arguments is a miss in the constant cache. Lines that hold only spare room
+// are left out.
 template <int FirstByte, typename Args>
 __device__ __forceinline__ void warm_arguments(const Args& args) {
-  constexpr int kLineWords = 16;
-  constexpr int kFirst = FirstByte / 4;
-  constexpr int kLines = (sizeof(Args) / 4 - kFirst) / kLineWords;
-  const auto* words = reinterpret_cast<const int*>(&args) + kFirst;
-  int folded = words[threadIdx.x / 32 % kLines * kLineWords];  // The warps' misses overlap.
+  constexpr int kLineBytes = 64;
+  constexpr int kLineWords = kLineBytes / 4;
+  constexpr int kSpareByte = offsetof(Args, tensors) + offsetof(mla_tensors, spare) - FirstByte;
+  constexpr int kLinesBefore = (kSpareByte + kLineBytes - 1) / kLineBytes;
+  constexpr int kSpareLines = (kSpareByte + sizeof(mla_tensors::spare)) / kLineBytes - kLinesBefore;
+  constexpr int kLines = (sizeof(Args) - FirstByte) / kLineBytes - kSpareLines;
+  const auto* words = reinterpret_cast<const int*>(&args) + FirstByte / 4;
+  const auto line = [&](int used) {
+    return words + (used + (used < kLinesBefore ? 0 : kSpareLines)) * kLineWords;
+  };
+  int folded = *line(threadIdx.x / 32 % kLines);  // The warps' misses overlap.
 #pragma unroll
-  for (int line = 0; line < kLines; ++line) folded ^= words[line * kLineWords + kLineWords - 1];
+  for (int used = 0; used < kLines; ++used) folded ^= line(used)[kLineWords - 1];
   ptx::keep_value(folded, args.stages < 0);
 }
 
