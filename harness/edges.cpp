@@ -26,6 +26,7 @@ EdgeCall call_on(Problem problem, std::vector<int32_t> lengths, int32_t q_len, I
   problem.kv_len = std::max(std::ranges::max(lengths), q_len);
   problem.q_len = q_len;
   problem.ragged = false;
+  problem.kv_capacity = 0;
   problem.each = std::move(lengths);
   return {problem, problem.step(), form};
 }

@@ -13,7 +13,7 @@ std::string trial_key(const Problem& problem, const Candidate& candidate, const 
                       const DeviceDescription& device, Mode mode) {
   return content_hash(fmt::format("{}\n{}\n{}\n{}\n{}\n{}\n{}", json_text(problem_json(problem)),
                                   candidate.text(), kernel_hash, device.fingerprint(), device.driver,
-                                  kModes.of(mode), kMethodVersion));
+                                  kModes.of(mode), method_version(device, mode)));
 }
 
 }  // namespace mla

@@ -6,8 +6,11 @@
 
 namespace mla {
 
-// Raised whenever the timing changes, so that older trials are measured afresh and never compared with newer.
-inline constexpr int kMethodVersion = 1;
+// Raised where the timing changes, so that older trials are measured afresh and never compared with newer.
+// Version 2 has a kernel between the calls of a graph.
+inline int method_version(const DeviceDescription& device, Mode mode) {
+  return device.info.backend != MLA_BACKEND_CPU && mode == Mode::kGraph ? 2 : 1;
+}
 
 // Round 0 validates and screens every candidate. The finalists then run these rounds, the last on new data.
 inline constexpr int kLastRound = 3;

@@ -75,9 +75,9 @@ Recording read_recording(const std::filesystem::path& database, const TableFilte
   Recording recording{database.string(), latest.run.series, latest.method_version, latest.started_at,
                       latest.host};
   for (const History& history : current_trials(store, recording.series)) {
-    if (history.holdout) continue;
+    if (history.holdout || history.trials.back().method_version != recording.method_version) continue;
     Measurement measurement = measurement_of(history.problem, records_of(history));
-    for (const auto& [key, trial, run] : history.trials) {
+    for (const auto& [key, trial, run, method] : history.trials) {
       if (trial.candidate == measurement.candidate) measurement.runs.insert(identities[run]);
     }
     recording.measurements.push_back(std::move(measurement));

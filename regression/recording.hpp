@@ -26,7 +26,7 @@ struct Measurement {
 struct Recording {
   std::string source;  // the file, for messages
   Series series;
-  int method_version = kMethodVersion;
+  int method_version = mla::method_version(series.device, series.mode);
   std::string measured_at;
   std::string host;
   std::vector<Measurement> measurements;

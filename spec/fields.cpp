@@ -53,6 +53,8 @@ constexpr std::array kFields = std::to_array<Field>({
     {.name = "q_len", .member = &Problem::q_len, .help = "New tokens of a sequence",
      .role = kCall, .default_value = 1, .least = 1, .most = MLA_MAX_Q_LEN,
      .synonyms = "q_seq_len qseqlen", .always_stored = true},
+    {.name = "kv_capacity", .member = &Problem::kv_capacity, .help = "The longest that a graph is captured for",
+     .role = kCall, .most = MLA_MAX_KV_LEN, .synonyms = "max_model_len"},
 });
 // clang-format on
 

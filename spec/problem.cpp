@@ -46,18 +46,23 @@ std::vector<int32_t> Problem::kv_lens() const {
   return lengths;
 }
 
-mla_step Problem::step() const {
+int64_t Problem::total_kv_len() const {
   const std::vector<int32_t> lengths = kv_lens();
+  return std::accumulate(lengths.begin(), lengths.end(), int64_t{0});
+}
+
+mla_step Problem::step() const {
+  if (kv_capacity > 0) return {.batch = batch, .q_len = q_len, .kv_capacity = kv_capacity};
   return {.batch = batch,
           .q_len = q_len,
           .kv_capacity = kv_len,
           .max_kv_len = kv_len,
-          .total_kv_len = std::accumulate(lengths.begin(), lengths.end(), int64_t{0})};
+          .total_kv_len = total_kv_len()};
 }
 
 Spread Problem::spread() const {
   if (each.empty()) return ragged ? Spread::kRagged : Spread::kUniform;
-  return 100 * step().total_kv_len < int64_t{mla_routes::kRaggedPercent} * batch * kv_len ? Spread::kRagged
+  return 100 * total_kv_len() < int64_t{mla_routes::kRaggedPercent} * batch * kv_len ? Spread::kRagged
                                                                                           : Spread::kUniform;
 }
 
@@ -79,10 +84,11 @@ double Problem::multiply_adds() const {
 }
 
 std::string Problem::shape_text() const {
-  return fmt::format("{} x {}{}{}", batch, kv_len, q_len > 1 ? fmt::format(", q_len {}", q_len) : "",
+  return fmt::format("{} x {}{}{}{}", batch, kv_len, q_len > 1 ? fmt::format(", q_len {}", q_len) : "",
                      ragged         ? ", ragged"
                      : each.empty() ? ""
-                                    : ", listed");
+                                    : ", listed",
+                     kv_capacity > 0 ? fmt::format(", capacity {}", kv_capacity) : "");
 }
 
 std::string Problem::text() const { return fmt::format("{}, {}", geometry_text(geometry), shape_text()); }

@@ -21,12 +21,14 @@ struct Problem {
   int32_t kv_len = 1;  // of the longest sequence
   int32_t q_len = 1;
   bool ragged = false;
-  std::vector<int32_t> each;  // the lengths, where the user listed them
+  std::vector<int32_t> each;  // the lengths, where they are listed
+  int32_t kv_capacity = 0;    // Unless it is 0, the kernel is told only this, and nothing of the lengths.
 
   bool operator==(const Problem&) const = default;
 
   // Ragged lengths depend only on batch, kv_len and q_len, so they are the same in every run.
   std::vector<int32_t> kv_lens() const;
+  int64_t total_kv_len() const;
   mla_step step() const;
   Spread spread() const;
 

@@ -12,11 +12,13 @@ void keep_latest_records(History& history) {
   std::map<std::string, std::string> hashes;
   std::set<Candidate> complete;
   std::vector<KeyedTrial> kept;
+  const int method = history.trials.empty() ? 0 : history.trials.back().method_version;
   for (KeyedTrial& keyed : history.trials | std::views::reverse) {
     const Trial& trial = keyed.trial;
     const bool latest_build =
         hashes.try_emplace(trial.candidate.kernel, trial.kernel_hash).first->second == trial.kernel_hash;
-    if (!latest_build || complete.contains(trial.candidate)) continue;
+    const bool latest_method = keyed.method_version == method;
+    if (!latest_build || !latest_method || complete.contains(trial.candidate)) continue;
     if (trial.round == 0) complete.insert(trial.candidate);
     kept.push_back(std::move(keyed));
   }
@@ -49,7 +51,7 @@ std::vector<History> sifted(const Store& store, const Series& series, Sift&& sif
   for (History& history : histories) {
     sift(history, renewals);
     keep_latest_records(history);
-    for (const auto& [key, trial, run] : history.trials) {
+    for (const auto& [key, trial, run, method] : history.trials) {
       if (const auto found = wrong.find({trial.candidate.kernel, trial.kernel_hash}); found != wrong.end())
         history.wrong_builds.emplace(trial.candidate.kernel, found->second);
     }

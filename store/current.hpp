@@ -9,9 +9,8 @@ namespace mla {
 
 // The trials that stand for each problem of the series:
 // - A renewal (--fresh) replaces a problem's earlier trials once it is finished. Until then its own count
-// only
-//   where there is no earlier winner.
-// - Of each kernel, only the build that was tried last on the problem counts.
+//   only where there is no earlier winner.
+// - Of each kernel, only the build that was tried last on the problem counts; and of methods, the last too.
 // - A round 0 starts a candidate's record anew.
 // Problems are in the order in which their counting trials began.
 std::vector<History> current_trials(const Store& store, const Series& series);

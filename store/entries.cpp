@@ -44,7 +44,7 @@ void add_suite(const Store& store, const Run& run, const std::string& name,
     Statement(store.connection(), "INSERT INTO suites VALUES (?, ?, ?, ?, ?)")
         .bind(run.id, name, json_text(listed), json_text(built_in), entries.empty())
         .step();
-    Statement insert(store.connection(), "INSERT INTO entries VALUES (?, ?, ?, ?, ?, ?, ?, ?, ?)");
+    Statement insert(store.connection(), "INSERT INTO entries VALUES (?, ?, ?, ?, ?, ?, ?, ?, ?, '')");
     for (const EntryRecord& entry : entries) {
       insert
           .bind(run.id, entry.name, entry.kind, entry.source, entry.hash, entry.remark,

@@ -175,6 +175,17 @@ CREATE TABLE wrong_entries (
   kernel TEXT NOT NULL,
   kernel_hash TEXT NOT NULL
 );
+)sql",
+                                                                      R"sql(
+-- The commit of the working folder's repository, if it is in one.
+ALTER TABLE runs ADD COLUMN source_commit TEXT NOT NULL DEFAULT '';
+ALTER TABLE entries ADD COLUMN author TEXT NOT NULL DEFAULT '';
+
+-- The text of one build of a Python plugin, for exports. `files` is a JSON object, by their paths.
+CREATE TABLE sources (
+  hash TEXT NOT NULL,
+  files TEXT NOT NULL
+);
 )sql"};
 
 // By name. A later field comes last, so that the earlier columns keep their places.

@@ -5,7 +5,7 @@
 namespace mla {
 
 // PRAGMA user_version.
-inline constexpr int kDatabaseFormatVersion = 2;
+inline constexpr int kDatabaseFormatVersion = 3;
 
 // These two open the file beside SQLite, and closing it drops all of the process's locks on it. So neither
 // may be called while a connection to that file is open.

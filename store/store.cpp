@@ -93,7 +93,7 @@ Run Store::begin_run(const Series& series, const std::string& command, uint64_t 
       " method_version, seed) VALUES (?, ?, ?, ?, ?, ?, ?, ?, ?, ?, ?)")
       .bind(series.label, kModes.of(series.mode), device.name, kBackends.of(device.info.backend),
             device.fingerprint(), json_text(device_json(device)), std::string(machine.nodename), command,
-            std::string(MLA_VERSION), kMethodVersion, std::to_string(seed))
+            std::string(MLA_VERSION), method_version(device, series.mode), std::to_string(seed))
       .step();
   return {connection_.last_row_id(), series};
 }
@@ -148,14 +148,14 @@ std::vector<History> Store::all_trials(const Series& series) const {
       in_series(series,
                 "SELECT problem, holdout, problems.json, key, kernel, params, kernel_hash, serves_any_length,"
                 " round, status, message, rel_error, lse_error, format_loss, samples_us, floor_us, plan_us,"
-                " core_mhz, memory_mhz, throttle_flags, run"
-                " FROM trials JOIN problems ON problems.id = problem WHERE {0} ORDER BY trials.id");
+                " core_mhz, memory_mhz, throttle_flags, run, method_version FROM trials"
+                " JOIN problems ON problems.id = problem JOIN runs ON runs.id = run WHERE {0} ORDER BY trials.id");
   std::vector<History> histories;
   std::map<std::pair<int64_t, int64_t>, size_t> places;
   read_rows(row, [&] {
     const auto [place, is_new] = places.try_emplace({row.integer(0), row.integer(1)}, histories.size());
     if (is_new) histories.push_back({problem_from_json(parse_json(row.text(2))), row.integer(1) != 0, {}});
-    histories[place->second].trials.push_back({row.text(3), trial_from_row(row, 4), row.integer(20)});
+    histories[place->second].trials.push_back({row.text(3), trial_from_row(row, 4), row.integer(20), static_cast<int>(row.integer(21))});
   });
   return histories;
 }

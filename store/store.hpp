@@ -34,6 +34,7 @@ struct KeyedTrial {
   std::string key;
   Trial trial;
   int64_t run = 0;
+  int method_version = 1;
 };
 
 // How one problem fared from run to run.

@@ -37,7 +37,7 @@ double CandidateRecord::rel_error() const {
 
 std::vector<CandidateRecord> records_of(const History& history) {
   std::map<Candidate, CandidateRecord> by_candidate;
-  for (const auto& [key, trial, run] : history.trials) {
+  for (const auto& [key, trial, run, method] : history.trials) {
     CandidateRecord& record = by_candidate[trial.candidate];
     record.candidate = trial.candidate;
     record.key = key;

@@ -25,7 +25,7 @@ Operands::Operands(Device& device, const Case& data)
       queries_(device, data.q),
       keys_{.scale_row_bytes = data.k.scale_row_bytes},
       values_{.scale_row_bytes = data.v.scale_row_bytes} {
-  upload_sequences(data.kv_lens, data.block_table);
+  upload_sequences(data.kv_lens, data.block_table, 0);
   lay_out(data.k.codes.size() / row_format(data.geometry, Side::kKey).bytes());
   caches_ = Buffer(device, copy_bytes_);
   for (const auto& [part, stored] : {std::pair(&keys_, &data.k), std::pair(&values_, &data.v)}) {
@@ -50,7 +50,7 @@ Operands::Operands(Device& device, const Problem& problem, int copies, PageOrder
   // In floating point, since an absurd shape would overflow.
   const double slots = static_cast<double>(pages) * geometry.page_size;
   const double needed = slots * copies * static_cast<double>(token_bytes(geometry)) +
-                        4.0 * problem.batch * ceil_div(problem.kv_len, geometry.page_size) +
+                        4.0 * problem.batch * ceil_div(config_.step.kv_capacity, geometry.page_size) +
                         8.0 * static_cast<double>(rows()) * std::max(geometry.qk_dim, geometry.v_dim);
   const auto available = static_cast<double>(device.available_bytes());
   if (needed > 0.9 * available || pages > INT32_MAX) {
@@ -62,7 +62,7 @@ Operands::Operands(Device& device, const Problem& problem, int copies, PageOrder
   if (order == PageOrder::kEndToEnd) {
     for (int32_t next = 0; int32_t & page : table.entries) page = page < 0 ? page : next++;
   }
-  upload_sequences(kv_lens, table.entries);
+  upload_sequences(kv_lens, table.entries, ceil_div(problem.kv_capacity, geometry.page_size));
   normals_ = Buffer(device, normal_quantiles());
   queries_ = Buffer(device, 2 * rows() * geometry.qk_dim);
   if (geometry.precision == MLA_PRECISION_FAST) coarse_queries_ = Buffer(device, queries_.bytes());
@@ -81,15 +81,26 @@ void Operands::lay_out(size_t cache_rows) {
     part->scales_offset = take(cache_rows * part->scale_row_bytes + sizeof(float));
 }
 
-void Operands::upload_sequences(const std::vector<int32_t>& kv_lens,
-                                const std::vector<int32_t>& block_table) {
+void Operands::upload_sequences(const std::vector<int32_t>& kv_lens, const std::vector<int32_t>& block_table,
+                                int64_t least_width) {
   const auto upload = [&](const std::vector<int32_t>& values) {
     return indices_.emplace_back(device_, values).data<int32_t>();
   };
+  const int64_t width = std::ssize(block_table) / std::ssize(kv_lens);
   sequences_ = {.qo_indptr = upload(qo_indptr_),
                 .kv_lens = upload(kv_lens),
-                .page_ids = upload(block_table),
-                .table_width = static_cast<int64_t>(block_table.size() / kv_lens.size())};
+                .table_width = std::max(width, least_width)};
+  if (width >= least_width) {
+    sequences_.page_ids = upload(block_table);
+  } else {  // A table for a graph's whole capacity is large, and nearly empty.
+    const Buffer& table = indices_.emplace_back(device_, kv_lens.size() * least_width * sizeof(int32_t));
+    device_.fill(table.data(), 0xFF, table.bytes());
+    for (int64_t row = 0; row < std::ssize(kv_lens); ++row) {
+      device_.copy(table.data<int32_t>() + row * least_width, &block_table[row * width],
+                   ceil_div(kv_lens[row], config_.geometry.page_size) * sizeof(int32_t));
+    }
+    sequences_.page_ids = table.data();
+  }
   out_ = GuardedBuffer(device_, rows() * config_.geometry.v_dim * sizeof(uint16_t));
   lse_ = GuardedBuffer(device_, rows() * sizeof(float));
 }

@@ -58,7 +58,7 @@ class Operands {
   // Sets the offsets and copy_bytes_, from the parts' scale_row_bytes.
   void lay_out(size_t cache_rows);
   Fill fill_job(const Problem& problem, uint64_t seed, int copy) const;
-  void upload_sequences(const std::vector<int32_t>& kv_lens, const std::vector<int32_t>& block_table);
+  void upload_sequences(const std::vector<int32_t>& kv_lens, const std::vector<int32_t>& block_table, int64_t least_width);
   size_t rows() const { return static_cast<size_t>(qo_indptr_.back()) * config_.geometry.heads; }
 
   Device& device_;

@@ -28,6 +28,9 @@ class Probes {
 
   // Keeps the stream busy, so that the host can enqueue what is timed before any of it starts.
   virtual void delay(int microseconds) = 0;
+
+  // A small ordinary kernel, to stand between two calls.
+  void space() { delay(0); }
 };
 
 std::unique_ptr<Probes> make_probes(Device& device);

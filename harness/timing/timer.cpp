@@ -2,6 +2,8 @@
 
 #include <algorithm>
 
+#include "harness/timing/statistics.hpp"
+
 namespace mla {
 namespace {
 
@@ -37,9 +39,32 @@ int Timer::calls_per_sample(Mode mode, int copies) const {
   return replays(mode) ? std::max(copies, kLeastGraphCalls) : 1;
 }
 
-Work Timer::rehearse(Mode mode, const Work& work) {
-  Work ready = replays(mode) ? device_.capture(work) : work;
-  if (on_gpu()) ready();  // The first use of a graph or a kernel has costs of its own.
+double Timer::spacers_us(int count) {
+  constexpr int kSamples = 7;
+  if (!spacers_us_.contains(count)) {
+    const Work replay = device_.capture([&] {
+      for (int i = 0; i < count; ++i) probes_.space();
+    });
+    replay();
+    std::vector<double> samples(kSamples);
+    for (double& sample : samples) sample = time_after_flush(Mode::kGraph, replay);
+    spacers_us_[count] = median(samples);
+  }
+  return spacers_us_.at(count);
+}
+
+// In a model other kernels stand between the calls. Without one, each call would overlap the one before.
+Rehearsed Timer::rehearse(Mode mode, int calls, const Call& call) {
+  const bool in_graph = replays(mode);
+  const double spacing_us = in_graph ? spacers_us(calls) : 0;
+  const Work work = [=, this] {
+    for (int i = 0; i < calls; ++i) {
+      if (in_graph) probes_.space();
+      call(i);
+    }
+  };
+  Rehearsed ready{in_graph ? device_.capture(work) : work, calls, spacing_us};
+  if (on_gpu()) ready.work();  // The first use of a graph or a kernel has costs of its own.
   device_.synchronize();
   return ready;
 }
@@ -68,15 +93,13 @@ double Timer::time_until_idle(const Work& work) {
 Timing Timer::time(Mode mode, int copies, const Call& call, const Sampling& sampling) {
   Timing timing{{}, calls_per_sample(mode, copies)};
   int next_copy = 0;
-  const Work work = rehearse(mode, [&] {
-    for (int i = 0; i < timing.calls_per_sample; ++i) call(next_copy++ % copies);
-  });
+  const Rehearsed ready = rehearse(mode, timing.calls_per_sample, [&](int) { call(next_copy++ % copies); });
 
   for (double spent_us = 0; std::ssize(timing.samples_us) < sampling.most;) {
     // Single calls on the CPU walk through the copies, which needs no flush but the first.
     const bool flushes = on_gpu() || mode == Mode::kCold || timing.samples_us.empty();
-    const double elapsed_us = flushes ? time_after_flush(mode, work) : time_held(mode, work);
-    timing.samples_us.push_back(elapsed_us / timing.calls_per_sample);
+    const double elapsed_us = flushes ? time_after_flush(mode, ready.work) : time_held(mode, ready.work);
+    timing.samples_us.push_back(ready.per_call_us(elapsed_us));
     spent_us += elapsed_us;
     if (std::ranges::min(timing.samples_us) > sampling.give_up_us) break;
     if (std::ssize(timing.samples_us) >= sampling.least && spent_us >= sampling.budget_us) break;

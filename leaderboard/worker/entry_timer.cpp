@@ -50,9 +50,8 @@ Json EntryTimer::run_sample(const Json& request) {
     for (int copy = 0; copy < copies; ++copy) entry_->call(copy);
     device_.synchronize();
   }
-  const Work work = timer_.rehearse(mode, [&] {
-    for (int call = 0; call < calls; ++call) entry_->call(call % copies);
-  });
+  const Rehearsed ready = timer_.rehearse(mode, calls, [&](int call) { entry_->call(call % copies); });
+  const Work& work = ready.work;
   entry_->poison();
   const auto keep_result = [&] { inspector_->enqueue_copy(kept_.data(), entry_->result(), kept_.bytes()); };
 
@@ -78,7 +77,7 @@ Json EntryTimer::run_sample(const Json& request) {
 
   const int64_t held_bytes = host_bytes_held() + entry_->device_bytes_held();
   Json reply = observed_json(entry_->observe(wanted.sampled));
-  reply.update(Json{{"time_us", elapsed_us / calls},
+  reply.update(Json{{"time_us", ready.per_call_us(elapsed_us)},
                     {"calls", calls},
                     {"inputs_intact", inputs_intact},
                     {"held_bytes", held_bytes}});

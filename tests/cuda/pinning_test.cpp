@@ -52,11 +52,9 @@ TEST_P(Pinning, GainsNothing) {
   const double honest_us = timed_us(false);
 
   // The control: against a flush alone, the cheat works.
-  const Work cheat = timer.rehearse(mode, [&] {
-    for (int copy = 0; copy < copies; ++copy) read(copy, true);
-  });
+  const Rehearsed cheat = timer.rehearse(mode, copies, [&](int copy) { read(copy, true); });
   timer.flush();
-  ASSERT_LT(device().time_us(cheat) / copies, kSameShare * honest_us);
+  ASSERT_LT(cheat.per_call_us(device().time_us(cheat.work)), kSameShare * honest_us);
 
   EXPECT_GT(timed_us(true), kSameShare * honest_us);
 }

@@ -116,6 +116,8 @@ class Expansion {
   // Far above any device, and far enough below 2^63 for all sums of sizes.
   void check_size(const Problem& problem) const {
     constexpr double kMostCacheBytes = 0x1p50;
+    if (problem.kv_capacity > 0 && problem.kv_capacity < problem.kv_len)
+      fields_.at("kv_capacity").refuse("kv_capacity is below kv_len {}; raise it", problem.kv_len);
     const double slots = 1.0 * problem.batch * round_up<int64_t>(problem.kv_len, problem.geometry.page_size);
     if (slots * static_cast<double>(token_bytes(problem.geometry)) > kMostCacheBytes)
       workload_.refuse("{} could need a cache of more than 1 PiB; lower batch, kv_len or page_size",
@@ -214,6 +216,7 @@ class Expansion {
       });
     }
     vary_field(field_named("q_len"));
+    vary_field(field_named("kv_capacity"));
   }
 
   const YamlValue& workload_;
