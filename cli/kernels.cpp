@@ -13,6 +13,8 @@ ExitCode run_kernels(const KernelsArguments& arguments, const Invocation& invoca
   Json entries = Json::array();
   std::string text = fmt::format("On {}:\n", pool.device().name);
   for (const KernelInfo& kernel : pool.kernels()) {
+    if (const WorkerFailure* failure = pool.load_failure(kernel.name))
+      reject("{}: {}", kernel.name, failure->what());
     entries.push_back(kernel_json(kernel));
     text += fmt::format("\n{} ({}, {}){}\n", kernel.name, kBackends.of(kernel.backend),
                         kPrecisions.of(kernel.precision),

@@ -28,7 +28,7 @@ Json refit_all(Store& store, TextTable& rows) {
   for (const RunRecord& latest : latest_runs(store)) {
     const Series& series = latest.run.series;
     const auto [histories, table] = refit(store, latest.run);
-    const size_t problems = std::ranges::count(histories, false, &History::holdout);
+    const size_t problems = std::ranges::count_if(histories, &History::is_shape);
     rows.add({series.label, series.device.fingerprint(), kModes.of(series.mode), std::to_string(problems),
               std::to_string(table.routes().size())});
     tables.push_back({{"label", series.label},

@@ -154,6 +154,8 @@ ExitCode run_route(const RouteArguments& arguments, const Invocation& invocation
     print(fmt::format("  region: batch {}, kv_len {}, q_len {}, {} lengths\n",
                       range_text(result.route->served.batch), range_text(result.route->served.kv_len),
                       result.route->q_len, kSpreads.of(result.route->spread)));
+    if (result.route->native)
+      print(fmt::format("  without it: {}\n", printable(result.route->native->text())));
   }
   print(printable(fmt::format("  table: label {}, mode {}, measured on {}", origin.label,
                               kModes.of(origin.mode), origin.device.name)) +

@@ -46,8 +46,12 @@ void add_mode(Options& options, std::string& mode, const std::string& help) {
   options.add("--mode", mode, help).one_of({"graph", "cold"});
 }
 
-void add_plugins(Options& options, std::vector<std::string>& plugins) {
-  options.add("--plugin", plugins, "A shared library of further kernels; may be repeated");
+void add_plugins(Options& options, DeviceArguments& arguments) {
+  options.add("--plugin", arguments.plugins,
+              "A shared library or a Python file of further kernels; may be repeated");
+  options.flag("--peers", arguments.peers,
+               "Add the kernels of FlashInfer, FlashMLA and the like, where installed");
+  options.add("--python", arguments.python, "The Python, with PyTorch, for those two").showing_default();
 }
 
 void add_one_device(Options& options, DeviceArguments& arguments) {
@@ -57,7 +61,7 @@ void add_one_device(Options& options, DeviceArguments& arguments) {
 
 void add_device_options(Options& options, DeviceArguments& arguments) {
   add_one_device(options, arguments);
-  add_plugins(options, arguments.plugins);
+  add_plugins(options, arguments);
 }
 
 void add_kernel_filter(Options& options, std::vector<std::string>& patterns) {

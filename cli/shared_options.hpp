@@ -2,6 +2,7 @@
 #pragma once
 
 #include "cli/command_line.hpp"
+#include "leaderboard/python_launch.hpp"
 #include "store/series.hpp"
 #include "workloads/shapes/suite.hpp"
 
@@ -13,6 +14,8 @@ struct DeviceArguments {
   std::string backend = "auto";
   int device = 0;
   std::vector<std::string> plugins;
+  bool peers = false;
+  std::string python = default_python();
 };
 
 // Where a command's suite comes from: a shape file, or a model with a grid of ours.
@@ -39,7 +42,7 @@ void add_mode(
     Options& options, std::string& mode,
     const std::string& help = "graph: as an engine runs (default). cold: single launches after a flush");
 void add_kernel_filter(Options& options, std::vector<std::string>& patterns);
-void add_plugins(Options& options, std::vector<std::string>& plugins);
+void add_plugins(Options& options, DeviceArguments& arguments);
 void add_one_device(Options& options, DeviceArguments& arguments);
 void add_device_options(Options& options, DeviceArguments& arguments);  // that, and plugins
 void add_table_options(Options& options, TableArguments& arguments);

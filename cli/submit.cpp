@@ -1,7 +1,5 @@
 #include "leaderboard/submit.hpp"
 
-#include <cstdlib>
-
 #include "cli/commands.hpp"
 #include "cli/progress_line.hpp"
 #include "harness/worker/interrupt.hpp"
@@ -11,11 +9,6 @@
 
 namespace mla::cli {
 namespace {
-
-std::string default_python() {
-  const char* given = std::getenv("MLA_PYTHON");
-  return given == nullptr || *given == '\0' ? "python3" : given;
-}
 
 struct SubmitArguments : DeviceArguments {
   std::string entry;

@@ -90,7 +90,15 @@ std::shared_ptr<const RoutingTable> given_table(const std::string& file) {
 }
 
 PoolOptions untimed_pool_options(const DeviceArguments& arguments) {
-  return {.backend = arguments.backend, .device_index = arguments.device, .plugins = arguments.plugins};
+  PoolOptions options{.backend = arguments.backend,
+                      .device_index = arguments.device,
+                      .plugins = arguments.plugins,
+                      .peers = arguments.peers};
+  if (arguments.peers || std::ranges::any_of(arguments.plugins, is_python_file)) {
+    if (arguments.backend == kEmulatorBackend) reject("Python kernels cannot run on {}", kEmulatorBackend);
+    options.python = python_launch(arguments.python, "kernels");
+  }
+  return options;
 }
 
 PoolOptions pool_options(const DeviceArguments& arguments) {

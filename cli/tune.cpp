@@ -11,7 +11,9 @@
 #include "spec/spelling.hpp"
 #include "store/entries.hpp"
 #include "store/renewals.hpp"
+#include "store/sources.hpp"
 #include "tuning/shard.hpp"
+#include "workloads/shapes/engines.hpp"
 
 namespace mla::cli {
 namespace {
@@ -23,6 +25,7 @@ struct TuneArguments : DeviceArguments {
   std::string label = kDefaultLabel;
   std::string mode = "graph";
   std::string devices = "0";
+  std::string engine;
   std::string shard;
   std::string table;
   std::string budget;
@@ -39,14 +42,18 @@ struct TuneArguments : DeviceArguments {
     options.add("--devices", devices, "The GPUs that share the problems, such as 0,1 or 0-7")
         .showing_default();
     options.add("--shard", shard, "Tune only part I/N of the suite, with I from 0; see merge");
-    add_plugins(options, plugins);
+    add_plugins(options, *this);
+    options.add("--engine", engine, "Tune for this engine's page size and graphs, whose lengths are unknown")
+        .one_of({"vllm", "sglang"});
     add_kernel_filter(options, tuning.kernel_patterns);
     options.add("--budget", budget, "Share this much time among the problems, such as 90s or 5m");
     options.add("--timeout", timeout, "The deadline of one trial; by default it grows with the problem");
     options.flag("--fresh", fresh, "Measure again, and then replace what is stored for these problems");
     options.flag("--exhaustive", tuning.exhaustive, "Try every kernel's whole space of parameters");
     options.flag("--refine", tuning.refine, "Measure more where the winner may change");
-    options.add("--holdout", tuning.holdout, "Measure the table's regret on this many shapes off the grid")
+    options
+        .add("--holdout", tuning.holdout,
+             "Measure the table's regret on this many unseen shapes, and as many loads")
         .within(0, 10000);
     options.add("--seed", tuning.holdout_seed, "Chooses the held-out shapes").showing_default();
     options.add("--table", table, "Time only this table's routes");
@@ -142,9 +149,20 @@ void announce(const Suite& suite, const DeviceDescription& device, bool require_
                    suite.device, suite.tasks.size(), device_text(device)));
 }
 
+void announce_peers(const std::vector<KernelInfo>& kernels) {
+  std::vector<std::string> names;
+  for (const KernelInfo& kernel : kernels) {
+    if (kernel.in_python && !kernel.is_stand_in && kernel.unavailable.empty()) names.push_back(kernel.name);
+  }
+  note(fmt::format("Python kernels: {}; `mla-tune kernels --peers` says why others cannot run",
+                   fmt::join(names, ", ")));
+}
+
 ExitCode run_tune(const TuneArguments& arguments, const Invocation& invocation) {
   // Everything that can be refused comes before the database is touched.
   Suite suite = load_suite(arguments.suite);
+  if (!arguments.engine.empty())
+    suite = as_engine_runs(std::move(suite), kEngines.parse(arguments.engine), arguments.suite.page_size > 0);
   if (!arguments.shard.empty() && (arguments.tuning.refine || arguments.tuning.holdout > 0))
     reject("--refine and --holdout need the whole table; use them without --shard on the merged database");
   const std::vector<Problem> whole_suite = problems_of(suite.tasks);
@@ -159,12 +177,17 @@ ExitCode run_tune(const TuneArguments& arguments, const Invocation& invocation) 
   options.only_routes_of = given_table(arguments.table);
 
   catch_interrupts();
-  std::deque<WorkerPool> pools = open_pools(pool_options(arguments), device_indices(arguments.devices));
+  PoolOptions workers = pool_options(arguments);
+  constexpr double kLeastImportTimeoutS = 20;
+  if (const auto timeout_s = sweep_options.bench.timeout_s)
+    workers.python.open_timeout_s = std::max(*timeout_s, kLeastImportTimeoutS);
+  std::deque<WorkerPool> pools = open_pools(workers, device_indices(arguments.devices));
   const WorkerPool& pool = pools.front();
   check_kernel_choices(suite, pool.kernels());
   for (const std::string& pattern : arguments.tuning.kernel_patterns)
     check_kernel_pattern(pattern, "--kernel", pool.kernels());
   announce(suite, pool.device(), arguments.require_device);
+  if (arguments.peers) announce_peers(pool.kernels());
   if (options.only_routes_of)
     check_table_covers(arguments.table, *options.only_routes_of, pool, problems_of(suite.tasks));
 
@@ -182,6 +205,7 @@ ExitCode run_tune(const TuneArguments& arguments, const Invocation& invocation) 
     for (const Card& card : cards) join_renewal(store, card.run, *sweep_options.renewal);
   }
   add_suite(store, first, suite.name, whole_suite);
+  add_sources(store, pool.sources());
   if (shard) record_shard(store, first, *shard, false);
   std::optional<ProgressLine> progress(std::in_place);
   sweep_options.progress = [&](const auto&... state) { progress->show(state...); };

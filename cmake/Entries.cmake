@@ -1,9 +1,10 @@
-# What `mla-tune submit` needs beside the program itself.
+# What entries and Python kernels need beside the program itself.
 
 # Headers for compiling entries, the Python side and the exported look-up are built into the program.
 file(GLOB files CONFIGURE_DEPENDS RELATIVE ${PROJECT_SOURCE_DIR}
   ${PROJECT_SOURCE_DIR}/spec/lookup.hpp ${PROJECT_SOURCE_DIR}/include/mla/*.h
-  ${PROJECT_SOURCE_DIR}/python/entries/*.py ${PROJECT_SOURCE_DIR}/python/mla_tune/*.py)
+  ${PROJECT_SOURCE_DIR}/python/entries/*.py ${PROJECT_SOURCE_DIR}/python/mla_tune/*.py
+  ${PROJECT_SOURCE_DIR}/python/mla_tune/providers/*.py)
 set_property(DIRECTORY APPEND PROPERTY CMAKE_CONFIGURE_DEPENDS ${files})
 set(embedded_files "")
 foreach(name IN LISTS files)
@@ -19,7 +20,10 @@ set_source_files_properties(leaderboard/embedded_files.cpp TARGET_DIRECTORY mla_
 
 # The harness as a library for a Python process, which cannot load a sanitized one.
 if(NOT MLA_SANITIZERS)
-  add_library(mla-entry MODULE leaderboard/worker/python_main.cpp)
+  add_library(mla-entry MODULE
+    leaderboard/worker/python_entry_main.cpp leaderboard/worker/python_kernels_main.cpp)
+  set_target_properties(mla-entry PROPERTIES UNITY_BUILD ${MLA_UNITY})
+  mla_precompiled(mla-entry)
   target_link_libraries(mla-entry PRIVATE mla_leaderboard)
   # PyTorch has a CUDA runtime of its own, and the two must not bind to each other.
   target_link_options(mla-entry PRIVATE LINKER:--exclude-libs,ALL LINKER:--no-undefined)

@@ -66,6 +66,7 @@ Json route_json(const Route& route) {
   Json& measured = object["measured"] = Json::array();
   for (const Point& point : route.measured) measured.push_back(Json::array({point.batch, point.kv_len}));
   if (!route.kernel_hash.empty()) object["kernel_hash"] = route.kernel_hash;
+  if (route.native) object["native"] = candidate_json(*route.native);
   return object;
 }
 
@@ -78,6 +79,7 @@ Route route_from_json(const Json& object) {
               .kv_len = {int_from_json(object.at("kv_len_min")), int_from_json(object.at("kv_len_max"))},
               .candidate = candidate_from_json(object),
               .kernel_hash = object.value("kernel_hash", "")};
+  if (object.contains("native")) route.native = candidate_from_json(object.at("native"));
   for (const Json& point : object.at("measured")) {
     route.measured.push_back({int_from_json(point.at(0)), int_from_json(point.at(1))});
   }

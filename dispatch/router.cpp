@@ -48,17 +48,25 @@ Router::Router(const DeviceDescription& device, const mla_geometry& geometry, Op
   table_ = std::move(options.table);
   geometry_place_ = table_->place_of(geometry).value();
   for (const Route& route : table_->routes()) {
-    if (route.geometry == geometry && !route.served.is_empty()) bound_.emplace(&route, bind_route(route));
+    if (route.geometry == geometry && !route.served.is_empty()) bound_.emplace(&route, bind_runnable(route));
   }
+}
+
+Router::Bound Router::bind_runnable(const Route& route) const {
+  Bound bound = bind_route(route);
+  if (bound.kernel != nullptr || !route.native) return bound;
+  Bound native = bind(*route.native, route.served.batch.min, route.q_len);
+  native.remark = fmt::format("the best built-in kernel here, since {}", bound.remark);
+  return native.kernel == nullptr ? bound : native;
 }
 
 Router::Bound Router::bind_route(const Route& route) const {
   Bound bound = bind(route.candidate, route.served.batch.min, route.q_len);
   if (bound.kernel == nullptr) return bound;
-  const std::string timed = table_->kernel_hash(route);
+  const std::string& timed = table_->kernel_hash(route);
   const bool other_build = !timed.empty() && timed != bound.kernel->source_hash();
   // Built-in kernels pass their release's tests. Nothing vouches for a plugin's other builds.
-  if (other_build && find_kernel(built_in_kernels(), route.candidate.kernel) == nullptr) {
+  if (other_build && !is_built_in(route.candidate.kernel)) {
     bound.kernel = nullptr;
     bound.remark = fmt::format("the table was made with another build of the plugin {}; tune with this one",
                                route.candidate.kernel);
@@ -145,6 +153,11 @@ Choice Router::choose(const mla_step& step) const {
                      "the route for any length, since this length's does not suit the capacity");
   }
   return fall_back("the table's candidate does not suit this step");
+}
+
+Router::FirstChoice Router::first_choice(const mla_step& step) const {
+  const Found found = table_ ? table_->find(geometry_place_, step) : Found{};
+  return {found, found.route == nullptr ? "" : table_->kernel_hash(*found.route).c_str()};
 }
 
 mla_workspace_size Router::worst_workspace(const mla_step& limits) const {

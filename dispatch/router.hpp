@@ -32,6 +32,12 @@ class Router {
 
   Choice choose(const mla_step& step) const;
 
+  // The table's route, whether or not it can run here.
+  struct FirstChoice : Found {
+    const char* kernel_hash;
+  };
+  FirstChoice first_choice(const mla_step& step) const;
+
   // Enough for every step within `limits`, whatever its hints.
   mla_workspace_size worst_workspace(const mla_step& limits) const;
 
@@ -49,6 +55,7 @@ class Router {
 
   // It must support the shortest step of this batch and q_len.
   Bound bind(const Candidate& candidate, int batch, int q_len) const;
+  Bound bind_runnable(const Route& route) const;
   Bound bind_route(const Route& route) const;
   Bound first_offer(const char* family, const mla_step& step, const ParamValues& pinned) const;
   const Bound* usable(const Route* route, const mla_step& step) const;

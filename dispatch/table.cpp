@@ -56,16 +56,19 @@ std::vector<mla_routes::Span> add_entries(std::span<const Route> routes, RouteIn
   return grids;
 }
 
-// The nearest q_len on a log scale; then the same spread; then the larger q_len, which has rows to spare.
+// The nearest q_len on a log scale; then the same spread; then the larger q_len, which has rows to spare. A
+// route for any length comes last, and serves only its own q_len.
 mla_routes::Span add_list(std::vector<mla_routes::Span> grids, bool any_length, bool ragged, int q_len,
                           RouteIndex& index) {
   const auto rank = [&](mla_routes::Span grid) {
     const mla_routes::Cell& cell = index.entries[grid.first];
-    return std::tuple(1.0 * std::max(cell.q_len, q_len) / std::min(cell.q_len, q_len), cell.ragged != ragged,
-                      -cell.q_len);
+    return std::tuple(cell.any_length, 1.0 * std::max(cell.q_len, q_len) / std::min(cell.q_len, q_len),
+                      cell.ragged != ragged, -cell.q_len);
   };
   std::erase_if(grids, [&](mla_routes::Span grid) {
-    return index.entries[grid.first].any_length != any_length || std::get<0>(rank(grid)) > kReach;
+    const mla_routes::Cell& cell = index.entries[grid.first];
+    if (cell.any_length) return cell.q_len != q_len;
+    return any_length || (ragged && !cell.ragged) || std::get<1>(rank(grid)) > kReach;
   });
   std::ranges::sort(grids, {}, rank);
   index.grids.insert(index.grids.end(), grids.begin(), grids.end());
@@ -122,7 +125,7 @@ RoutingTable::RoutingTable(TableOrigin origin, std::vector<Route> routes)
   }
 }
 
-std::string RoutingTable::kernel_hash(const Route& route) const {
+const std::string& RoutingTable::kernel_hash(const Route& route) const {
   const auto named = origin_.kernel_hashes.find(route.candidate.kernel);
   return route.kernel_hash.empty() && named != origin_.kernel_hashes.end() ? named->second
                                                                            : route.kernel_hash;

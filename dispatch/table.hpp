@@ -60,14 +60,20 @@ struct Route {
   // Sorted. An any-length route lists each batch with MLA_ANY_LENGTH, and with the shortest and the longest
   // length that it was tried on.
   std::vector<Point> measured;
-  std::string kernel_hash;  // only where it was timed with another build than the table names
-  Region served;            // its table sets this to reach_of(*this)
+  std::string kernel_hash;          // only where it was timed with another build than the table names
+  std::optional<Candidate> native;  // where `candidate` is no built-in kernel's, the best that is
+  Region served;                    // its table sets this to reach_of(*this)
 
   bool operator==(const Route&) const = default;
 };
 
 // The part of the route's region that its measurements speak for.
 Region reach_of(const Route& route);
+
+// Such a hash is that of the code, a dash, and that of PyTorch's and Triton's versions.
+inline bool is_python_build(const std::string& kernel_hash) {
+  return kernel_hash.find('-') != std::string::npos;
+}
 
 // Where a table's times come from.
 struct TableOrigin {
@@ -79,9 +85,8 @@ struct TableOrigin {
 
 // Why `find` has no route for a step of a geometry that the table has.
 inline const char* miss_reason(const mla_step& step) {
-  return step.max_kv_len == MLA_ANY_LENGTH
-             ? "no route near this q_len and batch was measured on short, long and skewed lengths"
-             : "the table has no route near this q_len, batch and length";
+  return step.max_kv_len == MLA_ANY_LENGTH ? "the table has no route for any length at this q_len and batch"
+                                           : "the table has no route near this q_len, batch and length";
 }
 
 struct Found {
@@ -116,7 +121,7 @@ class RoutingTable {
   const std::vector<Route>& routes() const { return routes_; }
   const RouteIndex& index() const { return index_; }
   const std::vector<mla_geometry>& geometries() const { return index_.geometries; }
-  std::string kernel_hash(const Route& route) const;  // of the build that it was timed with
+  const std::string& kernel_hash(const Route& route) const;  // of the build that it was timed with
 
   std::optional<size_t> place_of(const mla_geometry& geometry) const;  // among the geometries
   Found find(size_t geometry, const mla_step& step) const;

@@ -15,8 +15,10 @@ constexpr size_t kMostValues = 4000000;  // some 100,000 routes
 
 Json heading(const RoutingTable& table) {
   const TableOrigin& origin = table.origin();
-  const bool one_build_each = std::ranges::all_of(table.routes(), &std::string::empty, &Route::kernel_hash);
-  return {{"format", kFormatName},          {"version", one_build_each ? 1 : 2},
+  int version = 1;
+  for (const Route& route : table.routes())
+    version = std::max(version, route.native ? 3 : route.kernel_hash.empty() ? 1 : 2);
+  return {{"format", kFormatName},          {"version", version},
           {"label", origin.label},          {"device", device_json(origin.device)},
           {"mode", kModes.of(origin.mode)}, {"kernels", origin.kernel_hashes}};
 }

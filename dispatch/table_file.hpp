@@ -8,8 +8,9 @@
 
 namespace mla {
 
-// Version 2 lets a route name its own build of its kernel. A table that has no such route is of version 1.
-inline constexpr int kTableFormatVersion = 2;
+// Version 2 lets a route name its own build of its kernel, and version 3 a built-in kernel to run in its
+// place. A table has the least version that holds it.
+inline constexpr int kTableFormatVersion = 3;
 
 // Rejects a table that is past the limits of parse_table.
 std::string table_text(const RoutingTable& table);

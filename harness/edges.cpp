@@ -72,6 +72,8 @@ std::vector<EdgeCall> edge_calls_within(const Problem& problem) {
       calls.emplace_back(call_on(problem, lengths, problem.q_len, form)).step = problem.step();
     }
   }
+  const std::vector equal(problem.batch, std::min(kPrimeLength, problem.kv_len));
+  calls.emplace_back(call_on(problem, equal, problem.q_len, IndexForm::kBlockTable)).step = problem.step();
   return calls;
 }
 

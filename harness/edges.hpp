@@ -18,7 +18,8 @@ struct EdgeCall {
 // They depend only on the problem's geometry, scale and q_len.
 std::vector<EdgeCall> edge_calls(const Problem& problem);
 
-// The same lengths in the problem's own step, for a kernel that refuses other steps.
+// The same lengths in the problem's own step, for a kernel that refuses other steps. The last call has equal
+// ones, for a kernel that refuses the rest too.
 std::vector<EdgeCall> edge_calls_within(const Problem& problem);
 
 // Equal where passing the edge calls means the same.

@@ -36,8 +36,8 @@ class Execution {
     operands_.device().fill(scratch_.data(), 0xFF, scratch_.bytes());
   }
 
-  Observed observe(const std::vector<int32_t>& sampled = {}) const {
-    Observed observed = operands_.observe(sampled);
+  Observed observe(const std::vector<int32_t>& sampled = {}, Extent extent = Extent::kWhole) const {
+    Observed observed = operands_.observe(sampled, extent);
     observed.guards_intact = observed.guards_intact && state_.guards_intact() && scratch_.guards_intact();
     return observed;
   }

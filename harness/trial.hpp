@@ -29,6 +29,11 @@ inline constexpr Names<Status, 8> kStatuses{
     "status",
     {"ok", "unsupported", "incorrect", "launch_error", "out_of_memory", "crashed", "timed_out", "unstable"}};
 
+// Whether a trial with this status is the kernel's fault.
+inline bool is_fault(Status status) {
+  return status != Status::kOk && status != Status::kUnsupported && status != Status::kOutOfMemory;
+}
+
 // One round of measuring one candidate on one problem.
 struct Trial {
   Candidate candidate;

@@ -2,6 +2,7 @@
 
 #include "harness/inputs/synthetic.hpp"
 #include "harness/verify/reference.hpp"
+#include "kernels/formats/format.hpp"
 
 namespace mla {
 namespace {
@@ -61,12 +62,24 @@ double WorkerBench::default_timeout_s() const {
   return 20 + problem_.multiply_adds() / (on_cpu ? 1e8 : 2e10);
 }
 
+// A Python kernel may compile when it meets a shape.
+double WorkerBench::timeout_s_for(const std::string& kernel) const {
+  constexpr double kCompileAllowanceS = 280;
+  return options_.timeout_s.value_or(default_timeout_s() +
+                                     (pool_.find(kernel)->in_python ? kCompileAllowanceS : 0));
+}
+
+std::vector<int32_t> WorkerBench::sampled(bool new_data) const {
+  return sample_sequences(problem_, seed_of(new_data), options_.trusted ? 0 : kMostSampled);
+}
+
 void WorkerBench::load(const std::string& kernel, bool new_data) {
   Json request = problem_json(problem_);
   request.update(Json{{"do", "load"},
                       {"mode", kModes.of(options_.mode)},
                       {"seed", seed_of(new_data)},
-                      {"sampled", sample_sequences(problem_, seed_of(new_data))}});
+                      {"sampled", sampled(new_data)},
+                      {"only_sampled", options_.trusted.has_value()}});
   pool_.load(kernel, request, 3 * default_timeout_s());
 }
 
@@ -88,22 +101,42 @@ const Expected& WorkerBench::expected(bool new_data, QueryKind kind) {
   const auto [entry, is_new] = expected_.try_emplace({new_data, kind});
   if (is_new) {
     const uint64_t seed = seed_of(new_data);
-    entry->second = expected_of(problem_, seed, sample_sequences(problem_, seed), kind);
+    entry->second = expected_of(problem_, seed, sampled(new_data), kind);
     if (!format_loss_ && kind == QueryKind::kNormal)
       format_loss_ = format_loss(problem_, seed, entry->second);
   }
   return entry->second;
 }
 
+// It is left empty where that kernel fails, which its own trial then shows.
+void WorkerBench::learn_trusted_result() {
+  Expected& result = trusted_result_.emplace();
+  const Candidate& trusted = options_.trusted.value();
+  try {
+    load("", false);
+    const Observed observed =
+        observed_from_json(ask_to(pool_, "check", trusted, {{"coarse", false}}, default_timeout_s()));
+    for (const uint16_t code : observed.out)
+      result.out.push_back(decode_half(problem_.geometry.q_dtype, code));
+    result.lse.assign(observed.lse.begin(), observed.lse.end());
+  } catch (const WorkerFailure& failure) {
+    if (failure.trial_status() == Status::kOutOfMemory) throw Error(failure.status(), failure.what());
+  }
+}
+
 bool WorkerBench::judge_reply(Trial& trial, const Json& reply, bool new_data, QueryKind kind) {
   const bool exact = pool_.find(trial.candidate.kernel)->precision == MLA_PRECISION_EXACT;
   const Gate& gate = gate_for(!exact, kind);
-  return record(trial, judge(problem_.geometry, observed_from_json(reply), expected(new_data, kind), gate));
+  const Observed observed = observed_from_json(reply);
+  if (trusted_result_ && !new_data && kind == QueryKind::kNormal &&
+      judge(problem_.geometry, observed, *trusted_result_, gate).passed())
+    return true;
+  return record(trial, judge(problem_.geometry, observed, expected(new_data, kind), gate));
 }
 
 void WorkerBench::run(Trial& trial, const Effort& effort) {
   const Candidate& candidate = trial.candidate;
-  const double timeout_s = options_.timeout_s.value_or(default_timeout_s());
+  const double timeout_s = timeout_s_for(candidate.kernel);
   const auto passes = [&](QueryKind kind) {
     const Json reply = ask_to(pool_, "check", candidate, {{"coarse", kind == QueryKind::kCoarse}}, timeout_s);
     return judge_reply(trial, reply, effort.new_data, kind);
@@ -118,7 +151,9 @@ void WorkerBench::run(Trial& trial, const Effort& effort) {
   const Clock::time_point start = Clock::now();
   const Json reply =
       ask_to(pool_, "time", candidate, {{"sampling", {least, most, budget_us, give_up_us}}}, timeout_s);
-  const double wall_us = 1e6 * seconds_since(start);
+  const double compiling_us =
+      pool_.find(candidate.kernel)->in_python ? reply.at("warm_up_us").get<double>() : 0;
+  const double wall_us = 1e6 * seconds_since(start) - compiling_us;
   if (!judge_reply(trial, reply, effort.new_data, QueryKind::kNormal)) {
     trial.message = "when timed, " + trial.message;
     return;
@@ -130,7 +165,9 @@ void WorkerBench::run(Trial& trial, const Effort& effort) {
 }
 
 Trial WorkerBench::measure(const Candidate& candidate, const Effort& effort) {
-  const double floor = floor_us(effort.new_data);
+  if (options_.trusted && !trusted_result_) learn_trusted_result();
+  const std::optional<double> floor =
+      options_.trusted ? std::nullopt : std::optional(floor_us(effort.new_data));
   return contain(pool_, candidate, [&](Trial& trial) {
     trial.floor_us = floor;
     run(trial, effort);
@@ -152,8 +189,7 @@ bool WorkerBench::run_edge(Trial& trial, const EdgeCall& call) {
                       {"sampled", sampled},
                       {"coarse", !exact}});
   try {
-    const Json reply =
-        ask_to(pool_, "edge", trial.candidate, details, options_.timeout_s.value_or(default_timeout_s()));
+    const Json reply = ask_to(pool_, "edge", trial.candidate, details, timeout_s_for(trial.candidate.kernel));
     if (expected.lse.empty()) expected = expected_of(call.problem, options_.seed, sampled, kind);
     if (!record(trial, judge(problem_.geometry, observed_from_json(reply), expected, gate_for(!exact, kind))))
       trial.message = fmt::format("on {}, {}", call.text(), trial.message);

@@ -11,6 +11,9 @@ struct BenchOptions {
   Mode mode = Mode::kGraph;
   uint64_t seed = 0;
   std::optional<double> timeout_s;  // for one request; by default it grows with the problem
+  // For loads that only rank candidates. A result that agrees with this built-in kernel's passes, and any
+  // other goes before the reference. There is then no floor.
+  std::optional<Candidate> trusted;
 };
 
 // Runs candidates in workers and judges them here, where no outside code is ever loaded. Nothing is set up
@@ -29,6 +32,9 @@ class WorkerBench final : public Bench {
 
  private:
   uint64_t seed_of(bool new_data) const;
+  std::vector<int32_t> sampled(bool new_data) const;
+  void learn_trusted_result();
+  double timeout_s_for(const std::string& kernel) const;
   void load(const std::string& kernel, bool new_data);
   const Expected& expected(bool new_data, QueryKind kind);
   bool judge_reply(Trial& trial, const Json& reply, bool new_data, QueryKind kind);
@@ -40,6 +46,7 @@ class WorkerBench final : public Bench {
   BenchOptions options_;
   std::optional<double> floor_us_;
   std::optional<double> format_loss_;
+  std::optional<Expected> trusted_result_;
   std::map<std::pair<bool, QueryKind>, Expected> expected_;
   std::map<std::string, Expected> expected_at_edges_;  // by the problem's JSON
 };

@@ -37,6 +37,8 @@ bool is_identifier(const char* text) {
   });
 }
 
+}  // namespace
+
 void check_descriptor(const mla_kernel& kernel) {
   if (kernel.abi_version != MLA_KERNEL_ABI_VERSION) {
     reject("it has kernel ABI {}; rebuild it against this release's kernel.h, which is ABI {}",
@@ -62,8 +64,6 @@ void check_descriptor(const mla_kernel& kernel) {
     }
   }
 }
-
-}  // namespace
 
 const std::vector<Kernel>& built_in_kernels() {
   static const std::vector<Kernel> kernels = [] {

@@ -7,7 +7,6 @@
 #include "leaderboard/shapes.hpp"
 #include "tuning/candidates.hpp"
 #include "tuning/race.hpp"
-#include "tuning/tune.hpp"
 
 namespace mla {
 namespace {

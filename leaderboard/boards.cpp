@@ -9,16 +9,17 @@
 #include "store/current.hpp"
 #include "store/series.hpp"
 #include "tuning/candidate_record.hpp"
-#include "tuning/fit.hpp"
 #include "tuning/stored_fit.hpp"
 
 namespace mla {
 namespace {
 
+constexpr double kLeastDifference = 0.02;  // of two times that are no tie
+
 // Two standard errors of the difference, and never less than what two runs of one kernel differ by.
 bool is_tie(const BoardRow& faster, const BoardRow& slower) {
   return std::log(slower.geomean_us / faster.geomean_us) <=
-         std::max(2 * std::hypot(faster.noise, slower.noise), kMergeTolerance);
+         std::max(2 * std::hypot(faster.noise, slower.noise), kLeastDifference);
 }
 
 // Rounds lie further apart in time than samples, so they show drift that the samples hide.
@@ -202,7 +203,7 @@ class Contest {
     std::map<std::string, DraftRow> drafts;
     for (const History& history : histories) {
       const Problem& problem = history.problem;
-      if (history.holdout || !category.admits(problem.geometry)) continue;
+      if (!history.is_shape() || !category.admits(problem.geometry)) continue;
       const Route* route = table.find(problem.geometry, problem.step()).route;
       const std::string shape = key_of(problem);
       for (const CandidateRecord& record : records_of(history)) {

@@ -100,7 +100,7 @@ EntryChecker::Sample EntryChecker::sample_and_judge(const SampleRequest& wanted)
     if (is_python()) problem.geometry.page_size = 1;
     const Expected expected = expected_of(problem, wanted.seed, wanted.sampled, wanted.kind);
     // A contest entry returns no log-sum-exp.
-    if (is_python()) sample.observed.lse.assign(expected.lse.begin(), expected.lse.end());
+    if (is_python()) sample.observed.lse.clear();
     const Verdict verdict = judge(problem.geometry, sample.observed, expected, gate);
     if (!best || verdict.rel_error < best->rel_error) best = verdict;
   }

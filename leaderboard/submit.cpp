@@ -7,6 +7,7 @@
 #include "base/files.hpp"
 #include "leaderboard/compile.hpp"
 #include "leaderboard/embedded_files.hpp"
+#include "leaderboard/python_launch.hpp"
 #include "leaderboard/shapes.hpp"
 #include "spec/spelling.hpp"
 #include "tuning/stored_fit.hpp"
@@ -16,21 +17,14 @@ namespace {
 
 namespace fs = std::filesystem;
 
-constexpr double kOpenTimeoutS = 300;  // Importing an entry may compile it.
 constexpr double kLeastCompileTimeoutS = 30;
-constexpr const char* kEntryLibrary = "libmla-entry.so";
 
 Launch launch_for(const Entry& entry, const SubmitOptions& options) {
-  Launch launch = Launch::of_worker();
-  launch.open_timeout_s = options.attempt.timeout_s.value_or(kOpenTimeoutS);
-  launch.watched_memory_bytes =
-      options.memory_limit_bytes.value_or(open_device(MLA_BACKEND_CPU, 0)->available_bytes() / 4 * 3);
-  if (entry.kind != kPythonEntry) return launch;
-  const fs::path library = own_library(kEntryLibrary);
-  if (library.empty())
-    fail(MLA_ERROR_IO, "Python entries need {} beside this program; build or install it", kEntryLibrary);
-  launch.command = {options.python, "-u", unpack_embedded_files() / "python/entries/runner.py", library,
-                    own_library("libmla.so.2")};
+  Launch launch = entry.kind == kPythonEntry
+                      ? python_launch(options.python, entry.ready_made ? "provider" : "entry")
+                      : watched(Launch::of_worker());
+  launch.open_timeout_s = options.attempt.timeout_s.value_or(launch.open_timeout_s);
+  if (options.memory_limit_bytes) launch.watched_memory_bytes = options.memory_limit_bytes;
   return launch;
 }
 
@@ -81,14 +75,16 @@ std::string free_name(const EntryRecord& entry, const std::vector<EntryRecord>& 
 Entry find_entry(const std::string& given) {
   std::error_code ignored;
   const std::string ready_name = lower_case(given);
-  const bool ready_made = !fs::is_regular_file(given, ignored) &&
-                          std::set<std::string>{"pytorch", "flashinfer", "flashmla"}.contains(ready_name);
-  const fs::path path = ready_made
-                            ? unpack_embedded_files() / fmt::format("python/entries/{}_entry.py", ready_name)
-                            : fs::path(given);
+  const fs::path provider =
+      fmt::format("python/mla_tune/providers/{}.py", ready_name == "pytorch" ? "sdpa" : ready_name);
+  const bool ready_made = !fs::is_regular_file(given, ignored) && !ready_name.starts_with('_') &&
+                          embedded_files().contains(provider.string());
+  const fs::path path = ready_made ? unpack_embedded_files() / provider : fs::path(given);
   if (!fs::is_regular_file(path, ignored))
-    reject("{}: there is no such file; give an entry's file, or one of pytorch, flashinfer and flashmla",
-           given);
+    reject(
+        "{}: there is no such file; give an entry's file, or a provider such as pytorch, flashinfer or "
+        "flashmla",
+        given);
 
   Entry entry{fs::absolute(path).lexically_normal(), ready_made ? ready_name : path.stem().string(), "", "",
               ready_made};
@@ -171,7 +167,7 @@ size_t store_attempt(Store& store, Series series, const std::string& command, co
     Findings findings;
     for (; next != attempt.trials.end() && next->first == problem; ++next)
       findings.trials.push_back(next->second);
-    store.add(run, problem, false, findings);
+    store.add(run, problem, Purpose::kShape, findings);
   }
   const RoutingTable table = refit(store, run).table;
   return std::ranges::count_if(table.routes(), [&](const Route& route) {

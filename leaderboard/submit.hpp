@@ -15,7 +15,7 @@ struct Entry {
   bool ready_made = false;
 };
 
-// A file, or where there is none "pytorch", "flashinfer" or "flashmla". Anything else is bad input.
+// A file, or where there is none a provider's name or "pytorch". Anything else is bad input.
 Entry find_entry(const std::string& given);
 
 struct SubmitOptions {

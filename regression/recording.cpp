@@ -75,7 +75,7 @@ Recording read_recording(const std::filesystem::path& database, const TableFilte
   Recording recording{database.string(), latest.run.series, latest.method_version, latest.started_at,
                       latest.host};
   for (const History& history : current_trials(store, recording.series)) {
-    if (history.holdout || history.trials.back().method_version != recording.method_version) continue;
+    if (!history.is_shape() || history.trials.back().method_version != recording.method_version) continue;
     Measurement measurement = measurement_of(history.problem, records_of(history));
     for (const auto& [key, trial, run, method] : history.trials) {
       if (trial.candidate == measurement.candidate) measurement.runs.insert(identities[run]);

@@ -64,7 +64,9 @@ void WorkerBuild::check_table(const std::string& table_file) const {
 }
 
 Recording WorkerBuild::heading() const {
-  return {.source = file_.string(), .series = {"", pool_.device(), options_.bench.mode}};
+  Recording recording{.source = file_.string(), .series = {"", pool_.device(), options_.bench.mode}};
+  if (options_.bench.mode == Mode::kGraph) recording.method_version = pool_.graph_method();
+  return recording;
 }
 
 CandidateList WorkerBuild::candidate_list(size_t problem) {

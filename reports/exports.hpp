@@ -3,6 +3,7 @@
 
 #include "dispatch/table.hpp"
 #include "regression/recording.hpp"
+#include "store/sources.hpp"
 
 namespace mla {
 
@@ -12,9 +13,11 @@ std::string table_csv(const RoutingTable& table);
 // A C++17 header with no dependency, whose constexpr look-up agrees with RoutingTable::find.
 std::string table_header(const RoutingTable& table);
 
-// A GPU MODE submission.py that holds the table and runs it through the Python package. An entry reads one
-// format here: `kv_format`, or where that is empty the first of fp8, bf16 and mxfp4 that the table has.
-std::string table_submission(const RoutingTable& table, const std::string& kv_format);
+// A GPU MODE submission.py. Each measured shape runs the fastest of the author's paths and of the table's
+// routes, in any format or only in `kv_format`. The table needs the Python package. With no paths it reads
+// one format: `kv_format`, or the first of fp8, bf16 and mxfp4 that it has.
+std::string table_submission(const RoutingTable& table, const std::vector<History>& histories,
+                             const Sources& sources, const std::string& kv_format);
 
 // Google Benchmark's JSON. A problem is a benchmark, named as mla-bench names it, and a round is a
 // repetition.

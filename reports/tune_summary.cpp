@@ -1,7 +1,11 @@
 #include "reports/tune_summary.hpp"
 
+#include <sstream>
+
 #include "base/text_table.hpp"
 #include "harness/timing/statistics.hpp"
+#include "reports/kernel_comparison.hpp"
+#include "reports/route_quality.hpp"
 
 namespace mla {
 namespace {
@@ -112,22 +116,42 @@ std::string formats_text(const TuneResult& result) {
   return trades.empty() ? "" : "\n" + rows.text();
 }
 
-std::string troubles_text(const std::vector<Outcome>& outcomes) {
+// A failure that repeats is told once. A kernel that declines a shape is no trouble.
+std::string troubles_text(const std::vector<const Outcome*>& outcomes) {
+  struct Failure {
+    const Trial* trial;
+    const Problem* problem;
+    size_t repeats = 0;
+  };
+  std::vector<Failure> failures;
   std::string text;
   size_t out_of_budget = 0;
-  for (const Outcome& outcome : outcomes) {
-    const std::string problem = outcome.task.problem.text();
-    if (outcome.kind == Outcome::Kind::kOutOfBudget) ++out_of_budget;
-    if (outcome.kind == Outcome::Kind::kTooLarge)
-      text += fmt::format("skipped, too large for the device's memory: {}: {}\n", problem, outcome.remark);
-    if (outcome.kind == Outcome::Kind::kNoWorkingKernel)
-      text += fmt::format("no working kernel: {}: {}\n", problem, printable(outcome.remark));
-    for (const CandidateRecord& record : outcome.records) {
-      if (const Trial* failure = record.failure()) {
-        text += fmt::format("{}: {} on {}: {}\n", kStatuses.of(failure->status), record.candidate.text(),
-                            problem, printable(failure->message));
-      }
+  for (const Outcome* outcome : outcomes) {
+    const Problem& problem = outcome->task.problem;
+    const bool is_draw = outcome->purpose == Purpose::kDraw && problem.kv_capacity == 0;
+    if (outcome->kind == Outcome::Kind::kOutOfBudget && !is_draw) ++out_of_budget;
+    if (outcome->kind == Outcome::Kind::kTooLarge && !is_draw)
+      text += fmt::format("skipped, too large for the device's memory: {}: {}\n", problem.text(),
+                          outcome->remark);
+    if (outcome->lacks_kernel())
+      text += fmt::format("no working kernel: {}: {}\n", problem.text(), printable(outcome->remark));
+    for (const CandidateRecord& record : outcome->records) {
+      const Trial* trial = record.failure();
+      if (trial == nullptr || trial->status == Status::kUnsupported) continue;
+      const auto same = std::ranges::find_if(failures, [&](const Failure& failure) {
+        return failure.trial->candidate.kernel == trial->candidate.kernel &&
+               failure.trial->message == trial->message;
+      });
+      same == failures.end() ? failures.push_back({trial, &problem}) : static_cast<void>(++same->repeats);
     }
+  }
+  for (const auto& [trial, problem, repeats] : failures) {
+    text +=
+        fmt::format("{}: {} on {}: ", kStatuses.of(trial->status), trial->candidate.text(), problem->text());
+    std::istringstream lines(trial->message);  // A traceback has many.
+    const char* indent = "";
+    for (std::string line; std::getline(lines, line); indent = "\n    ") text += indent + printable(line);
+    text += repeats > 0 ? fmt::format("\n    and so in {} more trials\n", repeats) : "\n";
   }
   if (out_of_budget > 0)
     text += fmt::format("the budget ran out before {} problems; run again to measure them\n", out_of_budget);
@@ -137,11 +161,9 @@ std::string troubles_text(const std::vector<Outcome>& outcomes) {
 // Those that are routed nowhere, by kernel.
 std::map<std::string, std::string> wrong_builds_of(const TuneResult& result) {
   std::map<std::string, std::string> wrong;
-  for (const auto* outcomes : {&result.outcomes, &result.skewed, &result.held_out}) {
-    for (const Outcome& outcome : *outcomes) {
-      for (const CandidateRecord& record : outcome.records) {
-        if (!record.wrong_build.empty()) wrong.emplace(record.candidate.kernel, record.wrong_build);
-      }
+  for (const Outcome* outcome : result.all_outcomes()) {
+    for (const CandidateRecord& record : outcome->records) {
+      if (!record.wrong_build.empty()) wrong.emplace(record.candidate.kernel, record.wrong_build);
     }
   }
   return wrong;
@@ -166,15 +188,6 @@ std::string noise_warning(const TuneResult& result) {
       "\n{} of {} times are uncertain by more than {:.0f}%; if other work shared the device, tune again with "
       "--fresh\n",
       doubtful, result.outcomes.size(), 100 * kDoubtfulNoise);
-}
-
-std::string regrets_text(const std::vector<Regret>& regrets) {
-  TextTable rows({"policy", ">shapes", ">geomean", ">worst", "worst at"});
-  for (const Regret& regret : regrets) {
-    rows.add({regret.policy, std::to_string(regret.shapes), fmt::format("{:.3f}", regret.geomean),
-              fmt::format("{:.3f}", regret.worst), regret.worst_shape});
-  }
-  return regrets.empty() ? "" : "\nRegret on held-out shapes (time over the best time)\n" + rows.text();
 }
 
 Json outcome_json(const Outcome& outcome) {
@@ -223,10 +236,10 @@ std::string tune_summary_text(const TuneResult& result) {
     if (is_new) groups.emplace_back();
     groups[place->second].push_back(&outcome);
   }
-  for (const auto& group : groups) text += winners_text(group);
-  return text + formats_text(result) + asides_text(result.outcomes) + regrets_text(result.regrets) +
-         noise_warning(result) + troubles_text(result.outcomes) + troubles_text(result.skewed) +
-         troubles_text(result.held_out) + wrong_builds_text(result);
+  for (const auto& group : groups) text += winners_text(group) + kernels_text(group, result.inexact);
+  return text + formats_text(result) + asides_text(result.outcomes) + any_length_text(result) +
+         regrets_text(result.regrets) + noise_warning(result) + troubles_text(result.all_outcomes()) +
+         wrong_builds_text(result);
 }
 
 Json tune_summary_json(const TuneResult& result) {
@@ -235,15 +248,13 @@ Json tune_summary_json(const TuneResult& result) {
                {"mode", kModes.of(origin.mode)}, {"passed", result.passed()},
                {"problems", Json::array()},      {"holdout", Json::array()},
                {"regret", Json::array()},        {"wrong_builds", wrong_builds_of(result)}};
-  for (const Outcome& outcome : result.outcomes) summary["problems"].push_back(outcome_json(outcome));
-  for (const Outcome& outcome : result.held_out) summary["holdout"].push_back(outcome_json(outcome));
-  for (const Regret& regret : result.regrets) {
-    summary["regret"].push_back({{"policy", regret.policy},
-                                 {"shapes", regret.shapes},
-                                 {"geomean", regret.geomean},
-                                 {"worst", regret.worst},
-                                 {"worst_at", regret.worst_shape}});
-  }
+  for (const Outcome& outcome : result.outcomes)
+    summary["problems"].emplace_back(outcome_json(outcome))["kernels"] =
+        kernels_json(outcome, result.inexact);
+  for (const HeldOut& load : result.held_out)
+    summary["holdout"].emplace_back(outcome_json(load)).update(held_out_json(load));
+  summary["regret"] = regrets_json(result.regrets);
+  summary["any_length"] = any_length_json(result);
   return summary;
 }
 

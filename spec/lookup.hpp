@@ -72,8 +72,6 @@ constexpr Answer<Route> find(const Route* routes, const Span* grids, const Span*
   const std::int64_t even_total = std::int64_t{batch} * kv_len;
   const bool spread_matters = !any_length && total_kv_len != kAnyLength && batch > 1;
   const bool ragged = spread_matters && 100 * total_kv_len < kRaggedPercent * even_total;
-  // Equal lengths say nothing of a batch whose typical sequence is out of their reach.
-  const bool too_uneven = spread_matters && kReach * total_kv_len < even_total;
 
   const Span list = lists[list_for(any_length, ragged, q_len)];
   for (const Span* grid = grids + list.first; grid != grids + list.first + list.count; ++grid) {
@@ -81,13 +79,13 @@ constexpr Answer<Route> find(const Route* routes, const Span* grids, const Span*
       return (cell.band_max < batch) | ((cell.band_min <= batch) & (cell.kv_len_max < length));
     });
     if (batch < route.batch_min || batch > route.batch_max || length < route.kv_len_min ||
-        length > route.kv_len_max || (too_uneven && !route.ragged))
+        length > route.kv_len_max)
       continue;
     const Point& point = first_not(route.measured, route.measured_count, [=](const Point& other) {
       return (other.batch < batch) | ((other.batch == batch) & (other.kv_len < kv_len));
     });
     const bool measured = point.kv_len == kv_len && point.batch == batch && route.q_len == q_len &&
-                          (!spread_matters || route.ragged == ragged);
+                          route.any_length == any_length && (!spread_matters || route.ragged == ragged);
     return {&route, measured ? Match::kMeasured : Match::kNearest};
   }
   return {nullptr, Match::kFallback};

@@ -181,10 +181,10 @@ CREATE TABLE wrong_entries (
 ALTER TABLE runs ADD COLUMN source_commit TEXT NOT NULL DEFAULT '';
 ALTER TABLE entries ADD COLUMN author TEXT NOT NULL DEFAULT '';
 
--- The text of one build of a Python plugin, for exports. `files` is a JSON object, by their paths.
+-- The files of one build of a Python plugin, for exports.
 CREATE TABLE sources (
   hash TEXT NOT NULL,
-  files TEXT NOT NULL
+  json TEXT NOT NULL
 );
 )sql"};
 

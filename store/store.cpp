@@ -119,7 +119,7 @@ int64_t Store::problem_id(const Problem& problem) {
   return connection_.last_row_id();
 }
 
-void Store::add(const Run& run, const Problem& problem, bool holdout, const Findings& findings) {
+void Store::add(const Run& run, const Problem& problem, Purpose purpose, const Findings& findings) {
   connection_.transact([&] {
     const int64_t id = problem_id(problem);
     Statement insert(
@@ -129,33 +129,36 @@ void Store::add(const Run& run, const Problem& problem, bool holdout, const Find
       insert
           .bind(run.id, id,
                 trial_key(problem, trial.candidate, trial.kernel_hash, run.series.device, run.series.mode),
-                holdout, trial.candidate.kernel, json_text(trial.candidate.params), trial.kernel_hash,
-                trial.serves_any_length, trial.round, kStatuses.of(trial.status), trial.message,
-                trial.median_us(), trial.floor_us, trial.plan_us, trial.rel_error, trial.lse_error,
-                trial.format_loss, json_text(trial.samples_us), trial.clocks.core_mhz,
+                static_cast<int>(purpose), trial.candidate.kernel, json_text(trial.candidate.params),
+                trial.kernel_hash, trial.serves_any_length, trial.round, kStatuses.of(trial.status),
+                trial.message, trial.median_us(), trial.floor_us, trial.plan_us, trial.rel_error,
+                trial.lse_error, trial.format_loss, json_text(trial.samples_us), trial.clocks.core_mhz,
                 trial.clocks.memory_mhz, trial.clocks.throttle_flags)
           .step();
     }
     for (const std::string& key : findings.edge_passes)
       Statement(connection_, "INSERT INTO edge_passes VALUES (?, ?)").bind(run.id, key).step();
-    if (findings.finished && !holdout)
+    if (findings.finished && purpose == Purpose::kShape)
       Statement(connection_, "INSERT INTO outcomes VALUES (?, ?)").bind(run.id, id).step();
   });
 }
 
 std::vector<History> Store::all_trials(const Series& series) const {
-  Statement row =
-      in_series(series,
-                "SELECT problem, holdout, problems.json, key, kernel, params, kernel_hash, serves_any_length,"
-                " round, status, message, rel_error, lse_error, format_loss, samples_us, floor_us, plan_us,"
-                " core_mhz, memory_mhz, throttle_flags, run, method_version FROM trials"
-                " JOIN problems ON problems.id = problem JOIN runs ON runs.id = run WHERE {0} ORDER BY trials.id");
+  Statement row = in_series(
+      series,
+      "SELECT problem, holdout, problems.json, key, kernel, params, kernel_hash, serves_any_length,"
+      " round, status, message, rel_error, lse_error, format_loss, samples_us, floor_us, plan_us,"
+      " core_mhz, memory_mhz, throttle_flags, run, method_version FROM trials"
+      " JOIN problems ON problems.id = problem JOIN runs ON runs.id = run WHERE {0} ORDER BY trials.id");
   std::vector<History> histories;
   std::map<std::pair<int64_t, int64_t>, size_t> places;
   read_rows(row, [&] {
     const auto [place, is_new] = places.try_emplace({row.integer(0), row.integer(1)}, histories.size());
-    if (is_new) histories.push_back({problem_from_json(parse_json(row.text(2))), row.integer(1) != 0, {}});
-    histories[place->second].trials.push_back({row.text(3), trial_from_row(row, 4), row.integer(20), static_cast<int>(row.integer(21))});
+    if (is_new)
+      histories.push_back(
+          {problem_from_json(parse_json(row.text(2))), static_cast<Purpose>(row.integer(1)), {}});
+    histories[place->second].trials.push_back(
+        {row.text(3), trial_from_row(row, 4), row.integer(20), static_cast<int>(row.integer(21))});
   });
   return histories;
 }

@@ -49,11 +49,21 @@ struct Progression {
   std::vector<Step> steps;  // oldest first
 };
 
+// Why a problem was measured. It is stored as this number, in the column `holdout`.
+enum class Purpose : uint8_t {
+  kShape,    // the suite has it
+  kHoldout,  // to judge or compare, and never to fit
+  kDraw,     // a route will serve loads like it
+  kTrace     // the user gave it as a load for any length
+};
+
 struct History {
   Problem problem;
-  bool holdout;
+  Purpose purpose;
   std::vector<KeyedTrial> trials;                   // oldest first
   std::map<std::string, std::string> wrong_builds;  // by kernel: where the build of its trials was wrong
+
+  bool is_shape() const { return purpose == Purpose::kShape; }
 };
 
 // What a run has found out about one problem since it last wrote.
@@ -109,7 +119,7 @@ class Store {
   Run begin_run(const Series& series, const std::string& command, uint64_t seed);
 
   // Commits before it returns.
-  void add(const Run& run, const Problem& problem, bool holdout, const Findings& findings);
+  void add(const Run& run, const Problem& problem, Purpose purpose, const Findings& findings);
 
   // Every trial, also those that no longer count; see store/current.hpp. Ordered by their first trials.
   std::vector<History> all_trials(const Series& series) const;

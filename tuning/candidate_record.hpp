@@ -13,6 +13,7 @@ struct CandidateRecord {
 
   const Trial* failure() const;  // null if there is none
   bool works() const { return !trials.empty() && failure() == nullptr && wrong_build.empty(); }
+  const std::string& build() const { return trials.front().kernel_hash; }  // needs a trial
   bool has_round(int round) const;
   bool is_finalist() const { return works() && has_round(kLastRound); }
 

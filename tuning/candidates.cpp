@@ -2,7 +2,6 @@
 
 #include <algorithm>
 
-#include "dispatch/router.hpp"
 #include "kernels/catalog.hpp"
 
 namespace mla {
@@ -14,8 +13,7 @@ std::vector<ParamValues> pins_for(const Suite& suite, const Task& task, const Ke
   for (const size_t workload : task.workloads) {
     if (suite.kernels[workload].empty()) pins.emplace_back();
     for (const KernelChoice& choice : suite.kernels[workload]) {
-      if (kernel_matches(choice.pattern, kernel.name))
-        std::ranges::move(choice.pins(), std::back_inserter(pins));
+      if (kernel.matches(choice.pattern)) std::ranges::move(choice.pins(), std::back_inserter(pins));
     }
   }
   return pins;
@@ -38,10 +36,12 @@ CandidateList gather_candidates(WorkerPool& pool, const Suite& suite, const Task
                                 const CandidateOptions& options) {
   const Problem& problem = task.problem;
   const mla_step step = problem.step();
+  const std::optional<Candidate> fallback =
+      options.with_default ? Defaults(pool.device()).of(problem) : std::nullopt;
   CandidateList offered;
   std::vector<std::pair<size_t, Candidate>> ranked;
   for (const KernelInfo& kernel : pool.kernels()) {
-    const auto matches = [&](const std::string& pattern) { return kernel_matches(pattern, kernel.name); };
+    const auto matches = [&](const std::string& pattern) { return kernel.matches(pattern); };
     if (kernel.backend != pool.device().info.backend ||
         !(options.patterns.empty() || std::ranges::any_of(options.patterns, matches)))
       continue;
@@ -54,14 +54,13 @@ CandidateList gather_candidates(WorkerPool& pool, const Suite& suite, const Task
     };
     for (const ParamValues& pinned : pins_for(suite, task, kernel)) {
       size_t rank = 0;
+      if (pinned.empty() && fallback && fallback->kernel == kernel.name) ranked.emplace_back(rank, *fallback);
       for (const Candidate& candidate : propose(pinned, options.exhaustive))
         ranked.emplace_back(rank++, candidate);
       for (const Rule rule : options.rules) {
         const RuleChoice choice =
             apply_rule(rule, pool.device().info.units, problem.batch, problem.kv_len, problem.geometry);
-        if (!pinned.empty() || !matches(choice.family) ||
-            find_kernel(built_in_kernels(), kernel.name) == nullptr)
-          continue;
+        if (!pinned.empty() || !matches(choice.family) || !is_built_in(kernel.name)) continue;
         for (const Candidate& candidate : propose(choice.pinned, false)) {
           ranked.emplace_back(rank++, candidate);
           offered.by_rule[rule].push_back(candidate);
@@ -75,19 +74,21 @@ CandidateList gather_candidates(WorkerPool& pool, const Suite& suite, const Task
   return offered;
 }
 
-std::optional<Candidate> default_candidate(const DeviceDescription& device, const Problem& problem) {
+std::optional<Candidate> Defaults::of(const Problem& problem) {
+  const auto [entry, is_new] = routers_.try_emplace(sort_key(problem.geometry));
+  std::optional<Router>& router = entry->second;
   try {
-    return *Router(device, problem.geometry, {}).choose(problem.step()).candidate;
+    if (is_new) router.emplace(device_, problem.geometry, Router::Options{});
   } catch (const Error& error) {
     if (error.status() != MLA_ERROR_UNSUPPORTED) throw;
-    return std::nullopt;
   }
+  return router ? std::optional(*router->choose(problem.step()).candidate) : std::nullopt;
 }
 
 CandidateList routed_candidates(WorkerPool& pool, const RoutingTable* table, const Problem& problem) {
   const Route* route = table == nullptr ? nullptr : runnable_route(pool, *table, problem);
   const std::optional<Candidate> candidate =
-      route != nullptr ? route->candidate : default_candidate(pool.device(), problem);
+      route != nullptr ? route->candidate : Defaults(pool.device()).of(problem);
   CandidateList offered;
   if (candidate) offered.add(*candidate);
   return offered;

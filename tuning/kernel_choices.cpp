@@ -13,7 +13,8 @@ void check_sweep(const KernelChoice& choice, const std::string& name, const Kern
   std::set<std::string> names;
   std::optional<Range> allowed;
   for (const KernelInfo& kernel : kernels) {
-    if (!kernel_matches(choice.pattern, kernel.name)) continue;
+    if (kernel.is_stand_in) return;
+    if (!kernel.matches(choice.pattern)) continue;
     for (const ParamInfo& param : kernel.params) {
       names.insert(param.name);
       if (param.name != name) continue;
@@ -38,7 +39,7 @@ void check_kernel_pattern(const std::string& pattern, const std::string& place,
                           const std::vector<KernelInfo>& kernels) {
   std::set<std::string> names;
   for (const KernelInfo& kernel : kernels) {
-    if (kernel_matches(pattern, kernel.name)) return;
+    if (kernel.matches(pattern)) return;
     names.insert({kernel.name, kernel.name.substr(0, kernel.name.find('_'))});
   }
   reject("{}: unknown kernel '{}'{}", place, pattern, suggestion(pattern, {names.begin(), names.end()}));

@@ -16,27 +16,19 @@ double best_screening_us(const std::vector<CandidateRecord>& records) {
 }
 
 // Half the places go by time. The rest go to the likeliest of those close behind, which are the ones that
-// neighbouring shapes can share. The fastest of all is a finalist whatever its handicap.
+// neighbouring shapes can share.
 std::vector<CandidateRecord*> pick_finalists(const Race& race, std::vector<CandidateRecord>& records) {
+  const double limit_us = best_screening_us(records) * (1 + race.rules.finalist_margin);
   std::vector<CandidateRecord*> close;
   for (CandidateRecord& record : records) {
-    if (record.works()) close.push_back(&record);
+    if (record.works() && record.screening_us() <= limit_us) close.push_back(&record);
   }
-  if (close.empty()) return {};
-  CandidateRecord* fastest = std::ranges::min(close, {}, &CandidateRecord::screening_us);
-  const auto weighed_us = [&](const CandidateRecord* record) {
-    return record->screening_us() * race.handicap(record->candidate);
-  };
-  const double limit_us =
-      weighed_us(std::ranges::min(close, {}, weighed_us)) * (1 + race.rules.finalist_margin);
-  std::erase_if(close, [&](const CandidateRecord* record) { return weighed_us(record) > limit_us; });
   std::vector<CandidateRecord*> finalists = close;
-  std::ranges::stable_sort(finalists, {}, weighed_us);
+  std::ranges::stable_sort(finalists, {}, &CandidateRecord::screening_us);
   finalists.resize(std::min(finalists.size(), (race.rules.most_finalists + 1) / 2));
   const auto admit = [&](CandidateRecord* record) {
     if (std::ranges::find(finalists, record) == finalists.end()) finalists.push_back(record);
   };
-  admit(fastest);
   for (CandidateRecord* record : close) {
     if (finalists.size() < race.rules.most_finalists) admit(record);
   }
@@ -74,12 +66,14 @@ RaceRules RaceRules::for_backend(int backend) {
     return {.most_finalists = 4,
             .finalist_margin = 0.15,
             .screening = {.least = 1, .most = 5, .budget_us = 50e3},
-            .finals = {.least = 1, .most = 7, .budget_us = 100e3}};
+            .finals = {.least = 1, .most = 7, .budget_us = 100e3},
+            .ranking = {.least = 1, .most = 5, .budget_us = 50e3}};
   }
   return {.most_finalists = 10,
           .finalist_margin = 0.04,
           .screening = {.least = 1, .most = 3, .budget_us = 4e3},
-          .finals = {.least = 2, .most = 5, .budget_us = 10e3}};
+          .finals = {.least = 2, .most = 5, .budget_us = 10e3},
+          .ranking = {.least = 2, .most = 3, .budget_us = 3e3}};
 }
 
 void Race::run(Bench& bench, std::vector<CandidateRecord>& records) const {
@@ -109,10 +103,15 @@ void Race::run(Bench& bench, std::vector<CandidateRecord>& records) const {
   for (CandidateRecord& record : records) {
     const double best_us = best_screening_us(records);
     if (!record.trials.empty() || (best_us < INFINITY && out_of_time())) continue;
-    Sampling sampling = rules.screening;
+    Sampling sampling = depth == Depth::kFull ? rules.screening : rules.ranking;
     sampling.give_up_us = kClearLoss * best_us;
-    measure(record, 0, {.validate = true, .new_data = false, .sampling = sampling});
+    measure(record, 0, {.validate = depth == Depth::kFull, .new_data = false, .sampling = sampling});
   }
+  for (CandidateRecord& record : records) {
+    if (depth == Depth::kConfirm && record.works() && !record.is_finalist())
+      measure(record, kLastRound, {.validate = false, .new_data = false, .sampling = rules.ranking});
+  }
+  if (depth != Depth::kFull) return;
 
   const auto run_finals = [&](const std::vector<CandidateRecord*>& finalists) {
     for (int round = 1; round <= kLastRound; ++round) {

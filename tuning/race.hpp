@@ -7,11 +7,18 @@
 
 namespace mla {
 
+enum class Depth : uint8_t {
+  kFull,
+  kScreen,  // one round, which only ranks
+  kConfirm  // that, and then the last round and the edge calls for all
+};
+
 struct RaceRules {
   size_t most_finalists;
   double finalist_margin;  // how much slower than the best a finalist may have screened
   Sampling screening;
   Sampling finals;
+  Sampling ranking;  // at a lesser depth
 
   static RaceRules for_backend(int backend);
 };
@@ -22,7 +29,7 @@ struct Race {
   // Once it says yes, only what a validated winner needs is still measured.
   std::function<bool()> out_of_time = [] { return false; };
   std::set<Candidate> seeded;  // finalists whatever their times
-  std::function<double(const Candidate&)> handicap = [](const Candidate&) { return 1.0; };
+  Depth depth = Depth::kFull;
   // The fastest of each group is a finalist too, since its time will be published.
   std::vector<std::vector<Candidate>> published;
   // Asked of every finalist, also of those from earlier runs. It gives the failure, if there is one.

@@ -83,6 +83,8 @@ std::set<int32_t> shared_lengths(const Choices& choices, size_t batches) {
   return sample;
 }
 
+Timed timed_of(const Route& route) { return {route.candidate, route.kernel_hash, route.native}; }
+
 // A hole that is near its nearest point counts that as its measurement.
 std::vector<Route> band_at(const Route& prototype, int32_t batch, const std::set<int32_t>& lengths,
                            const Choices& choices, const Neighbourhood& neighbourhood) {
@@ -90,12 +92,13 @@ std::vector<Route> band_at(const Route& prototype, int32_t batch, const std::set
   std::vector<Route> band;
   for (const auto& [length, cell] : cells_around(lengths)) {
     const Point nearest = neighbourhood.nearest_to({batch, length});
-    const auto& [candidate, kernel_hash] = choices.at(nearest);
-    if (band.empty() || band.back().candidate != candidate || band.back().kernel_hash != kernel_hash) {
+    const auto& [candidate, kernel_hash, native] = choices.at(nearest);
+    if (band.empty() || timed_of(band.back()) != choices.at(nearest)) {
       Route& route = band.emplace_back(prototype);
       route.kv_len = cell;
       route.candidate = candidate;
       route.kernel_hash = kernel_hash;
+      route.native = native;
     }
     band.back().kv_len.max = cell.max;
     if (is_near(nearest.batch, batch) && is_near(nearest.kv_len, length))
@@ -125,7 +128,7 @@ void add_regions(const Route& prototype, const Choices& choices, std::vector<Rou
     for (Route& route : band) route.batch = batch_cell;
     const std::span<Route> previous = std::span(routes).subspan(band_begin);
     const auto alike = [](const Route& a, const Route& b) {
-      return a.kv_len == b.kv_len && a.candidate == b.candidate && a.kernel_hash == b.kernel_hash;
+      return a.kv_len == b.kv_len && timed_of(a) == timed_of(b);
     };
     if (!std::ranges::equal(previous, band, alike)) {
       band_begin = routes.size();

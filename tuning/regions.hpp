@@ -12,6 +12,7 @@ namespace mla {
 struct Timed {
   Candidate candidate;
   std::string kernel_hash;
+  std::optional<Candidate> native;  // as in a route
 
   auto operator<=>(const Timed&) const = default;
 };

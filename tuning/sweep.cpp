@@ -5,8 +5,6 @@
 #include "harness/worker/interrupt.hpp"
 #include "kernels/catalog.hpp"
 #include "store/renewals.hpp"
-#include "tuning/race.hpp"
-#include "tuning/ragged_neighbours.hpp"
 
 namespace mla {
 namespace {
@@ -18,21 +16,33 @@ struct CalledOff {};
 bool is_passing_failure(const Trial* failure) {
   return failure != nullptr &&
          (failure->status == Status::kOutOfMemory || failure->status == Status::kUnstable ||
-          failure->message.starts_with(kKilledMessage));
+          failure->message.starts_with(kKilledMessage) || failure->message.starts_with(kLoadFailure));
 }
 
-// The closing table has each rule's time, and a board each built-in kernel's.
-std::vector<std::vector<Candidate>> published_groups(const CandidateList& offered, bool holdout) {
+// The closing table has each rule's time, a board each kernel's, and every route is held against the default.
+// A held-out shape needs only the kernels that are not built in.
+std::vector<std::vector<Candidate>> published_groups(const CandidateList& offered, const Outcome& outcome) {
   std::map<std::string, std::vector<Candidate>> by_kernel;
   for (const Candidate& candidate : offered.candidates) {
-    if (!holdout && find_kernel(built_in_kernels(), candidate.kernel) != nullptr)
+    if (outcome.purpose == Purpose::kShape || !is_built_in(candidate.kernel))
       by_kernel[candidate.kernel].push_back(candidate);
   }
   std::vector<std::vector<Candidate>> groups;
-  groups.reserve(by_kernel.size() + offered.by_rule.size());
+  if (outcome.fallback) groups.push_back({*outcome.fallback});
   for (const auto& [kernel, candidates] : by_kernel) groups.push_back(candidates);
   for (const auto& [rule, candidates] : offered.by_rule) groups.push_back(candidates);
   return groups;
+}
+
+// Nothing unless every candidate has declined.
+std::optional<std::string> reasons_for_declining(const std::vector<CandidateRecord>& records) {
+  std::set<std::string> reasons;
+  for (const CandidateRecord& record : records) {
+    const Trial* failure = record.failure();
+    if (failure == nullptr || failure->status != Status::kUnsupported) return std::nullopt;
+    reasons.insert(fmt::format("{} {}", record.candidate.kernel, failure->message));
+  }
+  return fmt::format("{}", fmt::join(reasons, "; "));
 }
 
 }  // namespace
@@ -50,14 +60,8 @@ std::optional<double> Outcome::rule_time_us(Rule rule) const {
 // One problem on one card.
 class Sweep::ProblemRace {
  public:
-  ProblemRace(Sweep& sweep, const Card& card, const Entry& entry, bool holdout,
-              std::function<void()> on_trial)
-      : sweep_(sweep),
-        pool_(*card.pool),
-        run_(card.run),
-        entry_(entry),
-        holdout_(holdout),
-        on_trial_(std::move(on_trial)) {}
+  ProblemRace(Sweep& sweep, const Card& card, const Entry& entry, std::function<void()> on_trial)
+      : sweep_(sweep), pool_(*card.pool), run_(card.run), entry_(entry), on_trial_(std::move(on_trial)) {}
 
   // What was found is stored however the race ends.
   Outcome run(double allowance_s) {
@@ -85,7 +89,10 @@ class Sweep::ProblemRace {
     for (const Candidate& candidate : entry_.seeded) {
       if (pool_.find(candidate.kernel) != nullptr) offered.add(candidate);
     }
-    Outcome outcome{.task = entry_.task, .by_rule = offered.by_rule};
+    Outcome outcome{.task = entry_.task,
+                    .purpose = entry_.purpose,
+                    .fallback = Defaults(pool_.device()).of(entry_.task.problem),
+                    .by_rule = offered.by_rule};
     if (offered.candidates.empty()) {
       record_refusals(offered, outcome);
       return outcome;
@@ -94,10 +101,16 @@ class Sweep::ProblemRace {
       outcome.records.emplace_back(recall(candidate)).wrong_build = wrong_build(candidate);
     if (allowance_s > 0) {
       race(allowance_s, offered, outcome);
-    } else if (best_of(outcome.records) == nullptr) {
+    } else if (!has_result(outcome)) {
       outcome.kind = Outcome::Kind::kOutOfBudget;
     }
     return outcome;
+  }
+
+  bool has_result(const Outcome& outcome) const {
+    return std::ranges::any_of(outcome.records, entry_.depth == Depth::kScreen
+                                                    ? &CandidateRecord::works
+                                                    : &CandidateRecord::is_finalist);
   }
 
   CandidateRecord recall(const Candidate& candidate) const {
@@ -106,7 +119,7 @@ class Sweep::ProblemRace {
     const KernelInfo* kernel = pool_.find(candidate.kernel);
     const std::string key = trial_key(entry_.task.problem, candidate, kernel == nullptr ? "" : kernel->hash,
                                       run_.series.device, run_.series.mode);
-    const auto found = sweep_.known_.find({key, holdout_});
+    const auto found = sweep_.known_.find({key, entry_.purpose});
     CandidateRecord record{candidate, found == sweep_.known_.end() ? std::vector<Trial>{} : found->second,
                            key};
     if (is_passing_failure(record.failure())) record.trials.clear();
@@ -117,7 +130,7 @@ class Sweep::ProblemRace {
     if (findings_.trials.empty() && findings_.edge_passes.empty() && !findings_.finished) return;
     const std::scoped_lock lock(sweep_.mutex_);
     const Clock::time_point start = Clock::now();
-    sweep_.store_.add(run_, entry_.task.problem, holdout_, std::exchange(findings_, {}));
+    sweep_.store_.add(run_, entry_.task.problem, entry_.purpose, std::exchange(findings_, {}));
     // A commit waits for the disk, which can take longer than a trial. So quick trials share one.
     constexpr int kWorkPerCommit = 20;
     sweep_.next_commit_ = Clock::now() + kWorkPerCommit * (Clock::now() - start);
@@ -175,24 +188,22 @@ class Sweep::ProblemRace {
   }
 
   void race(double allowance_s, const CandidateList& offered, Outcome& outcome) {
-    // A held-out shape gets no route, and its best time is what others are judged by.
-    const auto handicap_of = [&](const Candidate& candidate) {
-      return holdout_ ? 1 : handicap(entry_.task.problem, candidate);
-    };
-    WorkerBench bench(pool_, entry_.task.problem, sweep_.options_.bench);
+    BenchOptions options = sweep_.options_.bench;
+    if (entry_.depth != Depth::kFull) options.trusted = outcome.fallback;
+    WorkerBench bench(pool_, entry_.task.problem, options);
     const Race race{.rules = RaceRules::for_backend(pool_.device().info.backend),
                     .on_trial = [&](const Trial& trial) { add_trial(trial); },
                     .out_of_time = [&] { return seconds() > allowance_s; },
                     .seeded = {entry_.seeded.begin(), entry_.seeded.end()},
-                    .handicap = handicap_of,
-                    .published = published_groups(offered, holdout_),
+                    .depth = entry_.depth,
+                    .published = published_groups(offered, outcome),
                     .check_edges = [&](const Candidate& candidate) { return check_edges(bench, candidate); },
                     .wrong_build = [&](const Candidate& candidate) { return wrong_build(candidate); }};
     try {
       race.run(bench, outcome.records);
-      if (best_of(outcome.records) == nullptr) {
+      if (!has_result(outcome)) {
         outcome.kind = Outcome::Kind::kNoWorkingKernel;
-        outcome.remark = "every candidate failed";
+        outcome.remark = reasons_for_declining(outcome.records).value_or("every candidate failed");
       }
     } catch (const Error& error) {
       if (error.status() != MLA_ERROR_OUT_OF_MEMORY && error.status() != MLA_ERROR_UNSUPPORTED) throw;
@@ -206,7 +217,6 @@ class Sweep::ProblemRace {
   WorkerPool& pool_;
   const Run& run_;
   const Entry& entry_;
-  bool holdout_;
   std::function<void()> on_trial_;
   Clock::time_point start_ = Clock::now();
   Findings findings_;  // since the last commit
@@ -233,7 +243,7 @@ Sweep::Sweep(Store& store, std::vector<Card> cards, SweepOptions options)
     if (const auto card = card_of_run.find(history.trials.back().run); card != card_of_run.end())
       begun_on_[json_text(problem_json(history.problem))] = card->second;
     for (CandidateRecord& record : records_of(history))
-      known_[{record.key, history.holdout}] = std::move(record.trials);
+      known_[{record.key, history.purpose}] = std::move(record.trials);
   }
 }
 
@@ -251,7 +261,7 @@ ProblemQueue Sweep::queue_for(const std::vector<Entry>& entries) const {
   return queue;
 }
 
-void Sweep::work_through(ProblemQueue& queue, size_t card, const std::vector<Entry>& entries, bool holdout,
+void Sweep::work_through(ProblemQueue& queue, size_t card, const std::vector<Entry>& entries,
                          std::vector<Outcome>& outcomes) {
   std::unique_lock lock(mutex_);
   while (const std::optional<size_t> next = failed_ ? std::nullopt : queue.take(card)) {
@@ -260,7 +270,7 @@ void Sweep::work_through(ProblemQueue& queue, size_t card, const std::vector<Ent
     const Clock::time_point start = Clock::now();
     const double budget_left_s = options_.budget_s.value_or(INFINITY) - seconds_since(start_);
     const double allowance_s = budget_left_s * queue.share(item);
-    ProblemRace race(*this, cards_[card], entries[item], holdout, [&] {
+    ProblemRace race(*this, cards_[card], entries[item], [&] {
       const std::optional<double> estimate_s = queue.seconds_left();
       const double left_s =
           estimate_s ? std::max(std::min(*estimate_s, budget_left_s) - seconds_since(start), 0.0) : -1;
@@ -275,13 +285,13 @@ void Sweep::work_through(ProblemQueue& queue, size_t card, const std::vector<Ent
   }
 }
 
-std::vector<Outcome> Sweep::measure(const std::vector<Entry>& entries, bool holdout) {
+std::vector<Outcome> Sweep::measure(const std::vector<Entry>& entries) {
   ProblemQueue queue = queue_for(entries);
   std::vector<Outcome> outcomes(entries.size());
   failed_ = false;
   threads_.run([&](size_t card) {
     try {
-      work_through(queue, card, entries, holdout, outcomes);
+      work_through(queue, card, entries, outcomes);
     } catch (const CalledOff&) {
       return;
     } catch (...) {
@@ -290,6 +300,10 @@ std::vector<Outcome> Sweep::measure(const std::vector<Entry>& entries, bool hold
     }
   });
   return outcomes;
+}
+
+void Sweep::mark_finished(const Problem& problem) {
+  store_.add(cards_.front().run, problem, Purpose::kShape, {.finished = true});
 }
 
 void Sweep::finish_suite() {

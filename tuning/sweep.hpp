@@ -8,6 +8,7 @@
 #include "tuning/candidate_record.hpp"
 #include "tuning/candidates.hpp"
 #include "tuning/problem_queue.hpp"
+#include "tuning/race.hpp"
 #include "tuning/stored_fit.hpp"
 #include "tuning/thread_group.hpp"
 
@@ -17,6 +18,8 @@ struct Outcome {
   enum class Kind : uint8_t { kMeasured, kTooLarge, kOutOfBudget, kNoWorkingKernel };
 
   Task task;
+  Purpose purpose = Purpose::kShape;
+  std::optional<Candidate> fallback;  // what libmla runs here without a table
   Kind kind = Kind::kMeasured;
   std::string remark;  // why it was not measured
   std::vector<CandidateRecord> records;
@@ -24,6 +27,11 @@ struct Outcome {
   // What libmla runs here with the fitted table, which an earlier run may have timed. It has no trials unless
   // it is a finalist.
   CandidateRecord routed;
+
+  // Only where the suite asks for a route. All may decline what is measured besides.
+  bool lacks_kernel() const {
+    return kind == Kind::kNoWorkingKernel && (purpose == Purpose::kShape || task.problem.kv_capacity > 0);
+  }
 
   // Of a finalist, with the best values for the parameters that the rule leaves open.
   std::optional<double> rule_time_us(Rule rule) const;
@@ -53,12 +61,17 @@ class Sweep {
     std::function<CandidateList(WorkerPool&)> candidates;
     std::vector<Candidate> seeded;         // finalists whatever their times
     std::vector<CandidateRecord> earlier;  // from this sweep, to go on from
+    Purpose purpose = Purpose::kShape;
+    Depth depth = Depth::kFull;
   };
 
   // The cards are of one series. They work side by side, and each problem stays on one of them.
   Sweep(Store& store, std::vector<Card> cards, SweepOptions options);
 
-  std::vector<Outcome> measure(const std::vector<Entry>& entries, bool holdout);
+  std::vector<Outcome> measure(const std::vector<Entry>& entries);
+
+  // For a problem of the suite that only asks for others to be measured.
+  void mark_finished(const Problem& problem);
 
   // Lets a renewal's trials replace the earlier ones.
   void finish_suite();
@@ -67,6 +80,8 @@ class Sweep {
   // Whether the record's build has been found wrong since its race.
   bool is_outdated(const CandidateRecord& record) const;
 
+  const DeviceDescription& device() const { return series().device; }
+  const std::vector<KernelInfo>& kernels() const { return cards_.front().pool->kernels(); }
   size_t new_trials() const { return new_trials_; }
 
  private:
@@ -74,15 +89,15 @@ class Sweep {
 
   const Series& series() const { return cards_.front().run.series; }
   ProblemQueue queue_for(const std::vector<Entry>& entries) const;
-  void work_through(ProblemQueue& queue, size_t card, const std::vector<Entry>& entries, bool holdout,
+  void work_through(ProblemQueue& queue, size_t card, const std::vector<Entry>& entries,
                     std::vector<Outcome>& outcomes);
 
   Store& store_;
   std::vector<Card> cards_;
   SweepOptions options_;
   Clock::time_point start_ = Clock::now();
-  std::map<std::pair<std::string, bool>, std::vector<Trial>> known_;  // by key and holdout
-  std::map<std::string, size_t> begun_on_;                            // the card, by the problem's JSON
+  std::map<std::pair<std::string, Purpose>, std::vector<Trial>> known_;  // by key
+  std::map<std::string, size_t> begun_on_;                               // the card, by the problem's JSON
   std::mutex mutex_;  // over the store, the queue, the progress line and the next four
   std::map<KernelBuild, std::string> wrong_builds_;
   std::set<std::string> edge_passes_;

@@ -1,6 +1,7 @@
 #pragma once
 
-#include "tuning/quality.hpp"
+#include "tuning/load_trials.hpp"
+#include "tuning/regret.hpp"
 
 namespace mla {
 
@@ -17,18 +18,19 @@ struct TuneOptions {
 struct TuneResult {
   RoutingTable table;
   std::vector<Outcome> outcomes;  // the suite's problems, and then those that refining added
-  std::vector<Outcome> skewed;    // for the routes of any length
-  std::vector<Outcome> held_out;
+  std::vector<Outcome> inexact;   // the same at precision fast, for the Python kernels that need that
+  std::vector<Outcome> draws;
+  std::vector<RouteTrial> any_length;
+  std::vector<HeldOut> held_out;
   std::vector<Regret> regrets;
+
+  std::vector<const Outcome*> all_outcomes() const;
 
   // False after a wrong result, a crash and the like, or a problem with no working kernel.
   bool passed() const;
   // False if the budget ran out before some problem.
   bool finished() const;
 };
-
-// Whether a trial with this status is the kernel's fault.
-bool is_fault(Status status);
 
 // The whole job. Routes are fitted to the finished trials even when it is interrupted.
 TuneResult tune(Sweep& sweep, const Suite& suite, const TuneOptions& options);

@@ -135,6 +135,19 @@ mla_status mla_choose(const mla_attention* attention, const mla_step* step, mla_
       [&] { required(plan, "plan") = choose(required(attention, "attention"), required(step, "step")); });
 }
 
+mla_status mla_first_choice(const mla_attention* attention, const mla_step* step, mla_route* route,
+                            const char** build) {
+  return guarded([&] {
+    mla_route& result = required(route, "route");
+    const auto found =
+        required(attention, "attention").router.first_choice(checked_step(required(step, "step")));
+    required(build, "build") = found.kernel_hash;
+    result = found.route == nullptr
+                 ? no_route("the table does not decide this step")
+                 : route_to(found.route->candidate, found.match, match_reason(found.match));
+  });
+}
+
 mla_status mla_plan(const mla_attention* attention, const mla_step* step, const mla_sequences* sequences,
                     const mla_workspace* workspace, void* stream, mla_step_plan* plan) {
   return guarded([&] {

@@ -200,24 +200,33 @@ void Operands::poison_outputs() const {
   device_.fill(lse_.data(), 0xFF, lse_.bytes());
 }
 
-Observed Operands::observe(const std::vector<int32_t>& sampled) const {
+Observed Operands::observe(const std::vector<int32_t>& sampled, Extent extent) const {
   device_.synchronize();
-  Observed all{out_.read<uint16_t>(), lse_.read<float>(), 0, out_.guards_intact() && lse_.guards_intact()};
-  const uint16_t exponent = config_.geometry.q_dtype == MLA_DTYPE_BF16 ? 0x7F80 : 0x7C00;
-  all.not_finite =
-      std::ranges::count_if(all.out, [=](uint16_t code) { return (code & exponent) == exponent; }) +
-      std::ranges::count_if(all.lse, [](float lse) { return !(lse < INFINITY); });
-  if (sampled.empty()) return all;
-
-  Observed some{{}, {}, all.not_finite, all.guards_intact};
   const int64_t v_dim = config_.geometry.v_dim;
-  for (const int32_t sequence : sampled) {
-    const int64_t begin = int64_t{qo_indptr_.at(sequence)} * config_.geometry.heads;
-    const int64_t end = int64_t{qo_indptr_.at(sequence + 1)} * config_.geometry.heads;
-    some.out.insert(some.out.end(), all.out.begin() + begin * v_dim, all.out.begin() + end * v_dim);
-    some.lse.insert(some.lse.end(), all.lse.begin() + begin, all.lse.begin() + end);
-  }
-  return some;
+  const auto append = [&](Observed& observed, int64_t first_token, int64_t end_token) {
+    const int64_t begin = first_token * config_.geometry.heads;
+    const int64_t count = end_token * config_.geometry.heads - begin;
+    const size_t held = observed.lse.size();
+    observed.lse.resize(held + count);
+    observed.out.resize(observed.lse.size() * v_dim);
+    device_.copy(observed.lse.data() + held, lse_.data<float>() + begin, count * sizeof(float));
+    device_.copy(observed.out.data() + held * v_dim, out_.data<uint16_t>() + begin * v_dim,
+                 count * v_dim * sizeof(uint16_t));
+  };
+  Observed all;
+  Observed some;
+  const bool reads_all = sampled.empty() || extent == Extent::kWhole;
+  if (reads_all) append(all, 0, qo_indptr_.back());
+  for (const int32_t sequence : sampled) append(some, qo_indptr_.at(sequence), qo_indptr_.at(sequence + 1));
+
+  const Observed& read = reads_all ? all : some;
+  Observed& wanted = sampled.empty() ? all : some;
+  const uint16_t exponent = config_.geometry.q_dtype == MLA_DTYPE_BF16 ? 0x7F80 : 0x7C00;
+  wanted.not_finite =
+      std::ranges::count_if(read.out, [=](uint16_t code) { return (code & exponent) == exponent; }) +
+      std::ranges::count_if(read.lse, [](float lse) { return !(lse < INFINITY); });
+  wanted.guards_intact = out_.guards_intact() && lse_.guards_intact();
+  return std::move(wanted);
 }
 
 }  // namespace mla

@@ -13,6 +13,9 @@ enum class IndexForm : uint8_t { kBlockTable, kWideIndptr, kWholePages };
 inline constexpr Names<IndexForm, 3> kIndexForms{
     "index form", {"a block table", "int64 kv_indptr", "kv_indptr without kv_lens or qo_indptr"}};
 
+// Of the output, in which values that are not finite are counted.
+enum class Extent : uint8_t { kWhole, kSampled };
+
 // One call's inputs and outputs on a device.
 class Operands {
  public:
@@ -45,7 +48,7 @@ class Operands {
 
   void poison_outputs() const;
   // Returns the rows of the given sequences, or of all.
-  Observed observe(const std::vector<int32_t>& sampled = {}) const;
+  Observed observe(const std::vector<int32_t>& sampled = {}, Extent extent = Extent::kWhole) const;
 
  private:
   // Where K or V lies in a copy of the cache.
@@ -58,7 +61,8 @@ class Operands {
   // Sets the offsets and copy_bytes_, from the parts' scale_row_bytes.
   void lay_out(size_t cache_rows);
   Fill fill_job(const Problem& problem, uint64_t seed, int copy) const;
-  void upload_sequences(const std::vector<int32_t>& kv_lens, const std::vector<int32_t>& block_table, int64_t least_width);
+  void upload_sequences(const std::vector<int32_t>& kv_lens, const std::vector<int32_t>& block_table,
+                        int64_t least_width);
   size_t rows() const { return static_cast<size_t>(qo_indptr_.back()) * config_.geometry.heads; }
 
   Device& device_;

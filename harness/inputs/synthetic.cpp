@@ -78,14 +78,13 @@ PageTable shuffle_pages(const std::vector<int32_t>& kv_lens, int page_size, uint
   return table;
 }
 
-std::vector<int32_t> sample_sequences(const Problem& problem, uint64_t seed) {
+std::vector<int32_t> sample_sequences(const Problem& problem, uint64_t seed, size_t most) {
   constexpr double kMultiplyAddBudget = 5e8;
   constexpr size_t kLeast = 4;
-  constexpr size_t kMost = 64;
   const std::vector<int32_t> lengths = problem.kv_lens();
   const double affordable = kMultiplyAddBudget / problem.multiply_adds() * problem.batch;
-  const auto count =
-      std::min(static_cast<size_t>(std::clamp<double>(affordable, kLeast, kMost)), lengths.size());
+  const auto count = std::min(
+      {static_cast<size_t>(std::clamp<double>(affordable, kLeast, kMostSampled)), lengths.size(), most});
   std::set<int32_t> chosen{0, problem.batch - 1,
                            static_cast<int32_t>(std::ranges::max_element(lengths) - lengths.begin())};
   for (Random random(seed); chosen.size() < count;) chosen.insert(random.below(problem.batch));

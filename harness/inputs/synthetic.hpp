@@ -23,6 +23,7 @@ PageTable shuffle_pages(const std::vector<int32_t>& kv_lens, int page_size, uint
 
 // The sequences to check against the reference, in order: all of a small problem, and of a large one the
 // first, the last, the longest and a seeded few.
-std::vector<int32_t> sample_sequences(const Problem& problem, uint64_t seed);
+inline constexpr size_t kMostSampled = 64;
+std::vector<int32_t> sample_sequences(const Problem& problem, uint64_t seed, size_t most = kMostSampled);
 
 }  // namespace mla

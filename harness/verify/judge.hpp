@@ -15,7 +15,7 @@ struct Expected {
 
 struct Observed {
   std::vector<uint16_t> out;
-  std::vector<float> lse;
+  std::vector<float> lse;  // empty where a Python kernel gives none
   int64_t not_finite = 0;  // over all outputs, sampled or not
   bool guards_intact = true;
 };

@@ -41,6 +41,7 @@ Json kernel_json(const KernelInfo& kernel) {
           {"reason", kernel.unavailable},
           {"sized_by_capacity", kernel.sized_by_capacity},
           {"features", kernel.features},
+          {"python", kernel.in_python},
           {"hash", kernel.hash},
           {"params", params}};
 }
@@ -52,7 +53,8 @@ KernelInfo kernel_from_json(const Json& object) {
                     .precision = kPrecisions.parse(object.at("precision").get<std::string>()),
                     .sized_by_capacity = object.at("sized_by_capacity"),
                     .unavailable = object.at("reason"),
-                    .features = object.value("features", std::vector<std::string>())};
+                    .features = object.value("features", std::vector<std::string>()),
+                    .in_python = object.value("python", false)};
   for (const Json& param : object.at("params")) {
     kernel.params.push_back({param.at("name"), param.at("help"), param.at("min"), param.at("max")});
   }

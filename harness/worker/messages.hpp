@@ -25,6 +25,11 @@ struct KernelInfo {
   std::vector<ParamInfo> params;
   std::string unavailable;  // the reason; empty if it can run
   std::vector<std::string> features;
+  bool in_python = false;
+  // It stands for a Python file that failed to load. The names of its kernels are unknown.
+  bool is_stand_in = false;
+
+  bool matches(const std::string& pattern) const { return is_stand_in || kernel_matches(pattern, name); }
 };
 
 KernelInfo describe_kernel(const Kernel& kernel);  // leaves `unavailable` empty

@@ -1,5 +1,8 @@
 #include "harness/worker/pool.hpp"
 
+#include "base/files.hpp"
+#include "spec/spelling.hpp"
+
 namespace mla {
 namespace {
 
@@ -8,22 +11,56 @@ constexpr double kProposeTimeoutS = 20;
 
 }  // namespace
 
+bool is_python_file(const std::filesystem::path& plugin) { return lower_case(plugin.extension()) == ".py"; }
+
 WorkerPool::WorkerPool(PoolOptions options) : options_(std::move(options)) {
   const Launch launch = Launch::of_worker(options_.program);
   const Json opened = start(seats_.emplace_back(Seat{"", launch, nullptr, {}}));
   device_ = device_from_json(opened.at("device"));
+  graph_method_ = opened.value("graph_method", 1);
   // A replacement must not settle for another.
   if (options_.backend == "auto" || options_.backend == "gpu")
     options_.backend = kBackends.of(device_.info.backend);
   seat_kernels(opened);
   for (const std::string& plugin : options_.plugins) {
     try {
-      admit(plugin, launch);
+      is_python_file(plugin) ? admit_python(plugin) : static_cast<void>(admit(plugin, launch));
     } catch (const WorkerFailure& failure) {
       if (failure.status() == MLA_ERROR_INVALID_ARGUMENT) throw;
       reject("{}: not a usable plugin: {}", plugin, failure.what());
     }
   }
+  if (options_.peers) admit_python("");
+}
+
+// No file means the peers. A failure to load becomes that of every trial of a stand-in.
+void WorkerPool::admit_python(const std::string& file) {
+  const std::string content = file.empty() ? "" : read_file(file, size_t{64} << 20);
+  Seat& seat = seats_.emplace_back(Seat{file, options_.python, nullptr, {}, true, {}});
+  try {
+    const Json opened = start(seat);
+    seat_kernels(opened);
+    sources_.merge(opened.value("sources", decltype(sources_)()));
+  } catch (const WorkerFailure& failure) {
+    if (failure.status() == MLA_ERROR_INVALID_ARGUMENT) reject("{}", failure.what());
+    if (failure.status() == MLA_ERROR_IO)
+      fail(MLA_ERROR_DEVICE, "{}: {}; see --python", seat.launch.command.front(), failure.what());
+    const bool declined = failure.trial_status() == Status::kUnsupported;
+    seat.load_failure.emplace(declined ? Status::kLaunchError : failure.trial_status(), MLA_ERROR_DEVICE,
+                              fmt::format("{}{}", kLoadFailure, failure.what()));
+    const std::string name = file.empty() ? "peers" : std::filesystem::path(file).filename().string();
+    seat_by_kernel_[name] = seats_.size() - 1;
+    kernels_.push_back({.name = name,
+                        .hash = content_hash(content),
+                        .backend = static_cast<mla_backend>(device_.info.backend),
+                        .in_python = true,
+                        .is_stand_in = true});
+  }
+}
+
+const WorkerFailure* WorkerPool::load_failure(const std::string& kernel) const {
+  const std::optional<WorkerFailure>& failure = seats_[seat_by_kernel_.at(kernel)].load_failure;
+  return failure ? &*failure : nullptr;
 }
 
 std::vector<KernelInfo> WorkerPool::admit(const std::string& entry, const Launch& launch) {
@@ -70,6 +107,7 @@ WorkerPool::Seat& WorkerPool::seat_of(const std::string& kernel) {
 
 Kernel::Proposal WorkerPool::propose(const KernelInfo& kernel, const mla_geometry& geometry,
                                      const mla_step& step, const ParamValues& pinned, bool exhaustive) {
+  if (kernel.is_stand_in) return {{{kernel.name, {}}}, {}};
   Json request{{"do", "propose"}, {"step", step_json(step)}, {"exhaustive", exhaustive}};
   request.update(geometry_json(geometry));
   request.update(candidate_json({kernel.name, pinned}));
@@ -93,12 +131,29 @@ void WorkerPool::load(const std::string& kernel, const Json& request, double tim
   Seat& seat = seat_of(kernel);
   if (seat.loaded == request) return;
   seat.loaded = nullptr;
-  ask(kernel, request, timeout_s);
+  try {
+    ask(kernel, request, timeout_s);
+  } catch (const WorkerFailure& failure) {
+    if (failure.trial_status() != Status::kOutOfMemory || seats_.size() == 1) throw;
+    for (Seat& other : seats_) unload(other);  // Each holds operands of its own.
+    ask(kernel, request, timeout_s);
+  }
   seat.loaded = request;
+}
+
+// A worker that is unfit for more is stopped.
+void WorkerPool::unload(Seat& seat) {
+  seat.loaded = nullptr;
+  try {
+    if (seat.process) seat.process->ask({{"do", "unload"}}, kProposeTimeoutS);
+  } catch (const WorkerFailure&) {
+    seat.process.reset();
+  }
 }
 
 Json WorkerPool::ask(const std::string& kernel, const Json& request, double timeout_s) {
   Seat& seat = seat_of(kernel);
+  if (seat.load_failure) throw WorkerFailure(*seat.load_failure);
   try {
     if (!seat.process) start(seat);
   } catch (const WorkerFailure& failure) {
@@ -116,8 +171,8 @@ Json WorkerPool::ask(const std::string& kernel, const Json& request, double time
 
 void WorkerPool::replace_worker(const std::string& kernel) {
   Seat& seat = seat_of(kernel);
-  seat.process.reset();
-  seat.loaded = nullptr;
+  if (!seat.recovers) seat.process.reset();
+  unload(seat);
 }
 
 }  // namespace mla

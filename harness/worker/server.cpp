@@ -21,8 +21,9 @@ class Server : WorkerState {
     static const std::map<std::string, Json (Server::*)(const Json&)> handlers{
         {"open", &Server::open},           {"propose", &Server::propose}, {"load", &Server::load},
         {"load_case", &Server::load_case}, {"check", &Server::check},     {"edge", &Server::edge},
-        {"time", &Server::time},           {"floor", &Server::floor}};
+        {"time", &Server::time},           {"floor", &Server::floor},     {"unload", &Server::unload}};
     const std::string action = request.at("do");
+    if (guest) guest->begin_request(request);
     return more.contains(action) ? more.at(action)(*this, request) : (this->*handlers.at(action))(request);
   }
 
@@ -38,7 +39,9 @@ class Server : WorkerState {
       info.unavailable = kernel.unavailable(device->info()).value_or("");
       described.push_back(kernel_json(info));
     }
-    return {{"device", device_json(device->description())}, {"kernels", described}};
+    return {{"device", device_json(device->description())},
+            {"kernels", described},
+            {"graph_method", method_version(device->description(), Mode::kGraph)}};
   }
 
   Json propose(const Json& request) {
@@ -55,32 +58,51 @@ class Server : WorkerState {
     const Mode mode = kModes.parse(request.at("mode").get<std::string>());
     other_operands.reset();
     if (!operands || problem != problem_ || mode != mode_) {
-      operands.reset();
+      unload(request);
       operands.emplace(*device, problem, copies_needed(problem.cache_bytes(), device->info(), mode));
       problem_ = problem;
       mode_ = mode;
     }
     operands->generate(*probes, problem, request.at("seed"));
     request.at("sampled").get_to(sampled_);
+    extent_ = request.value("only_sampled", false) ? Extent::kSampled : Extent::kWhole;
     return Json::object();
+  }
+
+  // It fails if the device is in a state of error.
+  Json unload(const Json& /*request*/) {
+    device->synchronize();
+    operands.reset();
+    other_operands.reset();
+    if (guest) guest->free_memory();
+    return Json::object();
+  }
+
+  Json observe(const Execution& execution, const std::vector<int32_t>& sampled, Extent extent) const {
+    const bool has_lse = !guest || guest->deliver();
+    Observed observed = execution.observe(sampled, extent);
+    if (!has_lse) observed.lse.clear();
+    return observed_json(observed);
   }
 
   Json load_case(const Json& request) {
     problem_.reset();
     operands.emplace(*device, read_case(request.at("path").get<std::string>()));
     sampled_.clear();
+    extent_ = Extent::kWhole;
     return Json::object();
   }
 
-  Json run_once(const Json& request, const Operands& given, const std::vector<int32_t>& sampled) const {
+  Json run_once(const Json& request, const Operands& given, const std::vector<int32_t>& sampled,
+                Extent extent) const {
     const Execution execution(kernel_of(request), candidate_from_json(request).params, given);
     execution.plan();
     execution.poison();
     execution.run(0, request.at("coarse") ? QueryKind::kCoarse : QueryKind::kNormal);
-    return observed_json(execution.observe(sampled));
+    return observe(execution, sampled, extent);
   }
 
-  Json check(const Json& request) { return run_once(request, operands.value(), sampled_); }
+  Json check(const Json& request) { return run_once(request, operands.value(), sampled_, extent_); }
 
   // On operands of its own, so that the problem at hand stays loaded.
   Json edge(const Json& request) {
@@ -88,20 +110,25 @@ class Server : WorkerState {
     Operands own(*device, problem, 1);
     own.generate(*probes, problem, request.at("seed"));
     own.present(kIndexForms.parse(request.at("form").get<std::string>()), step_from_json(request.at("step")));
-    return run_once(request, own, request.at("sampled"));
+    return run_once(request, own, request.at("sampled"), Extent::kWhole);
   }
 
   // Returns what the timed calls wrote too, so that a kernel cannot be right only when it is checked.
   Json time(const Json& request) {
     const Json& sampling = request.at("sampling");
     const Execution execution(kernel_of(request), candidate_from_json(request).params, operands.value());
+    const Clock::time_point start = Clock::now();
     execution.plan();
+    const int most_calls = timer().calls_per_sample(mode_, operands->copies()) * sampling.at(1).get<int>();
+    for (int copy = 0; guest && copy < std::min(operands->copies(), most_calls); ++copy) execution.run(copy);
+    const double warm_up_us = 1e6 * seconds_since(start);
     const double plan_us = timer().time_once_per_step([&] { execution.plan(); });
     execution.poison();
     const Timing timing = timer().time(mode_, operands->copies(), [&](int copy) { execution.run(copy); },
                                        {sampling.at(0), sampling.at(1), sampling.at(2), sampling.at(3)});
     const Clocks clocks = device->clocks();
-    Json reply = observed_json(execution.observe(sampled_));
+    Json reply = observe(execution, sampled_, extent_);
+    reply["warm_up_us"] = warm_up_us;
     reply["samples_us"] = timing.samples_us;
     reply["calls_per_sample"] = timing.calls_per_sample;
     reply["plan_us"] = plan_us;
@@ -124,6 +151,7 @@ class Server : WorkerState {
   std::optional<Problem> problem_;
   Mode mode_ = Mode::kGraph;
   std::vector<int32_t> sampled_;
+  Extent extent_ = Extent::kWhole;
 };
 
 }  // namespace

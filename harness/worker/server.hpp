@@ -6,6 +6,13 @@
 
 namespace mla {
 
+// What a worker does for kernels that run in Python. They own their results, and may compile at a first call.
+struct Guest {
+  std::function<void(const Json& request)> begin_request;
+  std::function<bool()> deliver;  // into the operands' outputs; false if there is no log-sum-exp
+  std::function<void()> free_memory;
+};
+
 // What a worker holds from request to request.
 struct WorkerState {
   std::vector<Kernel> kernels;
@@ -15,6 +22,7 @@ struct WorkerState {
   // Only one of these two is held at a time, since either may fill the device.
   std::optional<Operands> operands;
   std::shared_ptr<void> other_operands;
+  std::optional<Guest> guest;
 
   const Kernel& kernel_of(const Json& request) const;
   Timer& timer();

@@ -15,7 +15,7 @@ extern "C" {
 #endif
 
 /* Rises with each addition. A library serves a program if its own is at least this. */
-#define MLA_API_VERSION 2
+#define MLA_API_VERSION 3
 
 MLA_EXPORT int32_t mla_api_version(void);
 MLA_EXPORT const char* mla_release(void); /* like "0.1.0" */
@@ -108,6 +108,11 @@ typedef struct mla_step_plan {
 
 /* Fills in the plan that mla_plan would, and enqueues nothing: for its route and its workspace. */
 MLA_EXPORT mla_status mla_choose(const mla_attention* attention, const mla_step* step, mla_step_plan* plan);
+
+/* The table's own route for the step, also where this library cannot run it and mla_choose gives another: for
+ * a caller that has kernels of its own. `build` is the hash that the kernel was timed under. */
+MLA_EXPORT mla_status mla_first_choice(const mla_attention* attention, const mla_step* step, mla_route* route,
+                                       const char** build);
 
 /* Chooses the kernel and enqueues the set-up of workspace->state. Call it for each step, or capture it in the
  * graph with the runs, so that the work stays balanced. `stream` is a cudaStream_t, and the CPU ignores it.

@@ -6,14 +6,15 @@
 #include <bit>
 #include <string>
 
-#include "base/error.hpp"
-#include "device/device.hpp"
+#include "dispatch/json.hpp"
 
 namespace mla {
 
 // Calls the runner's method `verb`. A negative result is an mla_status, whose message is in `error`.
 using PythonCallback = int64_t (*)(const char* verb, int64_t number, const char* text, char* error,
                                    size_t error_bytes);
+
+inline int64_t address(const void* pointer) { return std::bit_cast<int64_t>(pointer); }
 
 class PythonHost {
  public:
@@ -31,7 +32,7 @@ class PythonHost {
 
  private:
   PythonCallback callback_;
-  std::array<char, 2048> error_{};
+  std::array<char, 8192> error_{};
 };
 
 // `device` with PyTorch's memory and graphs. Tensors that an entry keeps then stay valid, and it may allocate
@@ -46,7 +47,11 @@ class HostedDevice final : public Device {
 
   Work capture(const Work& work) override {
     host_.ask("begin_capture");
-    work();  // After a failure the worker is replaced, so the capture need not be ended.
+    try {
+      work();
+    } catch (const Error& error) {  // Whatever the cause, only a new process gets out of the capture.
+      throw Error(MLA_ERROR_DEVICE, error.what());
+    }
     host_.ask("end_capture");
     return [this] { host_.ask("replay"); };
   }
@@ -68,5 +73,14 @@ class HostedDevice final : public Device {
   PythonHost& host_;
   std::unique_ptr<Device> device_;
 };
+
+// Answers a request `open` on both sides.
+inline std::unique_ptr<Device> open_hosted_device(PythonHost& host, Json request) {
+  const mla_backend backend = kBackends.parse(request.at("backend").get<std::string>());
+  auto device = std::make_unique<HostedDevice>(host, open_device(backend, request.at("index")));
+  request["stream"] = address(device->stream());
+  host.ask("open", 0, json_text(request));
+  return device;
+}
 
 }  // namespace mla

@@ -5,7 +5,7 @@ from typing import NamedTuple
 import torch
 from torch import Tensor
 
-from mla_tune import _abi
+from mla_tune import _abi, paged
 from mla_tune._layouts import INDEX_DTYPES, check
 from mla_tune.errors import InvalidArgumentError
 from mla_tune.routes import Geometry, Step
@@ -41,6 +41,18 @@ class Batch(NamedTuple):
     def table_capacity(self, page_size: int) -> int:
         """The tokens that a row of the block table holds, or the least capacity that libmla takes."""
         return max(self.page_ids.shape[-1] * page_size, 1)
+
+    def is_plain(self) -> bool:
+        """Whether Python kernels can read it as it is."""
+        return self.kv_indptr is None and self.page_ids.dtype == torch.int32
+
+    def as_sequences(self, step: Step, page_size: int) -> paged.Sequences:
+        table = self.page_ids
+        if self.kv_indptr is not None:
+            pages = torch.arange(-(-step.kv_capacity // page_size), device=table.device)
+            table = table if len(table) else table.new_zeros(1)
+            table = table[(self.kv_indptr[:-1, None] + pages).clamp_(max=len(table) - 1)]
+        return paged.Sequences(self._lengths(page_size).int(), table.int(), step.kv_capacity, step.max_kv_len)
 
     # The next two read the tensors, which would stall a GPU. On the CPU they turn a crash into an error.
 

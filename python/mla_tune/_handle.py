@@ -12,7 +12,7 @@ from mla_tune import _abi, _layouts, _streams
 from mla_tune._batch import Batch
 from mla_tune._layouts import Cache, address_and_strides, check
 from mla_tune.errors import InvalidArgumentError
-from mla_tune.routes import Geometry, Step, Table, read_route
+from mla_tune.routes import Geometry, Route, Step, Table, read_route
 
 _MODES = (None, *_abi.names_of("MLA_MODE_")[1:])  # None is MLA_MODE_ANY.
 
@@ -90,36 +90,52 @@ class Handle:
             self._latest = latest
         return latest[1]
 
-    def plan(self, step: Step, batch: Batch, workspace: Workspace) -> None:
+    def first_choice(self, step: Step) -> tuple[Route, str]:
+        """The table's route and its kernel's build, also where libmla cannot run it."""
+        route, build = _abi.mla_route(), ctypes.c_char_p()
+        _abi.mla_first_choice(self._pointer, step.struct(), route, build)
+        return read_route(route), (build.value or b"").decode()
+
+    def check_batch(self, step: Step, batch: Batch) -> _abi.mla_sequences:
         sequences = batch.struct(step.batch, self.device)
         if self.device.type == "cpu":
             batch.check_lengths(step, self.geometry.page_size)
+        return sequences
+
+    def plan(self, step: Step, batch: Batch, workspace: Workspace) -> None:
+        sequences = self.check_batch(step, batch)
         stream = _streams.stream_of(self.device)
         plan = _abi.mla_step_plan()
         _abi.mla_plan(self._pointer, step.struct(), sequences, workspace.struct(), stream, plan)
         self._latest = (step, plan)
 
-    def run(
-        self, step: Step, batch: Batch, workspace: Workspace, layer: Layer, out: Tensor | None = None
-    ) -> tuple[Tensor, Tensor]:
+    def describe(
+        self, step: Step, batch: Batch, layer: Layer, out: Tensor | None
+    ) -> tuple[_abi.mla_sequences, _abi.mla_tensors]:
+        """Checks a run's operands, and gives all but the outputs."""
         geometry = self.geometry
-        sequences = batch.struct(step.batch, self.device)
+        sequences = self.check_batch(step, batch)  # The lengths may have changed since the plan.
         tensors = _abi.mla_tensors(sm_scale=layer.sm_scale)
         self._describe_query(layer, step.batch * step.q_len if batch.qo_indptr is None else "tokens", tensors)
         layer.cache.describe(geometry, self.device, tensors)
-        rows, pages = layer.q.shape[:2], layer.cache.cache.shape[0]
         if self.device.type == "cpu":
-            batch.check_lengths(step, geometry.page_size)  # They may have changed since the plan.
-            batch.check_addresses(geometry, step.q_len, pages, rows[0])
+            batch.check_addresses(geometry, step.q_len, layer.cache.cache.shape[0], layer.q.shape[0])
+        if out is not None:
+            check("out", out, self.device, self._dtypes, (*layer.q.shape[:2], geometry.v_dim))
+        return sequences, tensors
+
+    def run(
+        self, step: Step, batch: Batch, workspace: Workspace, layer: Layer, out: Tensor | None = None
+    ) -> tuple[Tensor, Tensor]:
+        sequences, tensors = self.describe(step, batch, layer, out)
+        rows = layer.q.shape[:2]
         if out is None:
-            out = layer.q.new_empty((*rows, geometry.v_dim))
-        else:
-            check("out", out, self.device, self._dtypes, (*rows, geometry.v_dim))
+            out = layer.q.new_empty((*rows, self.geometry.v_dim))
         lse = layer.q.new_empty(rows, dtype=torch.float32)
         tensors.out = address_and_strides(out)
         tensors.lse = lse.data_ptr()
         tensors.rows = rows[0]
-        if pages == 0:  # Every sequence is empty, and the cache has no address to give libmla.
+        if layer.cache.cache.shape[0] == 0:  # Every sequence is empty, and the cache has no address.
             out.zero_()
             lse.fill_(-torch.inf)
         elif rows[0] > 0:

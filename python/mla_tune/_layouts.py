@@ -157,3 +157,15 @@ def _scale_layout(
         return (tensor_scale_address(name, scale, codes.device),)
     check(name, scale, codes.device, (torch.float32,), codes.shape[:-1], strided=True)
     return address_and_strides(scale[..., None])
+
+
+def in_usual_form(stored: Cache, geometry: Geometry) -> Cache:
+    """Callers may give bytes for fp8, or a KV head of 1 in MLA. A Python kernel gets one form."""
+    keys, key_scale, values, value_scale = stored
+    kv_format = _abi.FORMATS[geometry.kv_format]
+    keys = keys.view(CACHE_DTYPES[geometry.kv_format][0])
+    if values is not None:
+        return Cache(keys, key_scale, values.view(CACHE_DTYPES[kv_format.value_codec][0]), value_scale)
+    if key_scale is not None and kv_format.scaling == "block":
+        key_scale = without_kv_head(key_scale).view(torch.uint8)
+    return Cache(without_kv_head(keys), key_scale)

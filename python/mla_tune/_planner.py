@@ -8,8 +8,9 @@ from torch import Tensor
 from mla_tune import _streams
 from mla_tune._batch import Batch
 from mla_tune._handle import Handle, Layer, Workspace
+from mla_tune._python_routes import PythonRoutes
 from mla_tune.errors import InvalidArgumentError, MlaError
-from mla_tune.routes import Step
+from mla_tune.routes import Route, Step, read_route
 
 
 class Planner:
@@ -18,10 +19,10 @@ class Planner:
     `bounds` is an empty tensor that stands for a plan; its shape is [0, batch, q_len, kv_capacity].
     """
 
-    def __init__(self, handle: Handle, limits: Step) -> None:
+    def __init__(self, handle: Handle, limits: Step, python: PythonRoutes | None = None) -> None:
         self.lock = threading.Lock()
         self.step = limits  # of the latest plan, once there is one
-        self._handle, self._limits = handle, limits
+        self._handle, self._limits, self._python = handle, limits, python
         self._workspace = Workspace.allocate(handle.worst_workspace(limits), handle.device)
         # A replay plans again at a time that we do not see, so graphs have a state of their own.
         self._graph_workspace = self._workspace._replace(state=torch.empty_like(self._workspace.state))
@@ -37,10 +38,16 @@ class Planner:
                     f"{name} is {value}, and this Attention was made for at most {limit}"
                 )
         capture, workspace = self._take_workspace()
-        self._handle.plan(step, batch, workspace)
+        is_native = self._python is None or not self._python.plan(step, batch)
+        if is_native:
+            self._handle.plan(step, batch, workspace)
         thread = threading.current_thread()
         self._several_threads_plan |= self._thread not in (None, thread)
-        self.step, self._prepared, self._thread = step, (step, capture), thread
+        self.step, self._prepared, self._thread = step, (step, capture) if is_native else None, thread
+
+    def route(self) -> Route:
+        native = read_route(self._handle.choose(self.step).route)
+        return native if self._python is None else self._python.explained(native)
 
     def sign(self, bounds: Tensor) -> None:
         """Compiled code stores a plan's tensors outside the lock, perhaps over those of a later plan."""
@@ -60,6 +67,11 @@ class Planner:
         if step[:3] != bounds.shape[1:]:  # The compiler has moved this run past the next plan.
             step = Step(*bounds.shape[1:])
         capture, workspace = self._take_workspace()
+        if self._python is not None and step is self.step:
+            result = self._python.run(step, batch, layer, out)
+            if result is not None:
+                output, lse = result
+                return output, output.new_empty(output.shape[:2], dtype=torch.float32) if lse is None else lse
         if self._prepared != (step, capture):  # Each graph holds its own plan, which no later one can spoil.
             self._handle.plan(step, batch, workspace)
             self._prepared = (step, capture)

@@ -6,7 +6,7 @@ time than a short kernel takes.
 
 import itertools
 import weakref
-from collections.abc import Sequence
+from collections.abc import Iterable, Sequence
 from typing import NoReturn
 
 import torch
@@ -17,8 +17,10 @@ from mla_tune._batch import Batch
 from mla_tune._handle import Handle, Layer
 from mla_tune._layouts import Cache
 from mla_tune._planner import Planner
+from mla_tune._python_routes import PythonRoutes
 from mla_tune.errors import InvalidArgumentError, MlaError
-from mla_tune.routes import Geometry, Route, Step, TableSource, as_table, read_route
+from mla_tune.paged import PROMISES
+from mla_tune.routes import Geometry, Route, Step, TableSource, as_table
 
 # An op takes only tensors and numbers, so it finds its Attention by a number.
 _instances: "weakref.WeakValueDictionary[int, Attention]" = weakref.WeakValueDictionary()
@@ -30,7 +32,8 @@ class Attention:
 
     `table` is a Table or its path; by default the one built in for the device. `strict` raises NoRouteError
     where the table would not decide a step. With `batch_invariant`, a sequence's bits do not depend on its
-    batch mates. `mode` ("graph" or "cold") makes a table that was timed otherwise a miss.
+    batch mates. `mode` ("graph" or "cold") makes a table that was timed otherwise a miss. `promises` are words
+    of paged.PROMISES, and let routes run to the Python kernels that assume them.
     """
 
     def __init__(
@@ -45,6 +48,7 @@ class Attention:
         strict: bool = False,
         batch_invariant: bool = False,
         mode: str | None = None,
+        promises: Iterable[str] = (),
     ) -> None:
         self.geometry = geometry
         self.device = torch.empty(0, device=device).device  # as tensors spell it
@@ -53,7 +57,12 @@ class Attention:
         if not strict:  # A strict plan raises instead.
             self._handle.warn_of_foreign_table(stacklevel=2)
         self._kv_capacity = kv_capacity
-        self._planner = Planner(self._handle, Step(max_batch, max_q_len, kv_capacity))
+        promised = frozenset(promises)
+        for word in promised:
+            _abi.value_of("a promise", word, list(PROMISES))
+        # The built-in tables have only libmla's kernels.
+        python = None if table is None else PythonRoutes(self._handle, promised)
+        self._planner = Planner(self._handle, Step(max_batch, max_q_len, kv_capacity), python)
         # Compiled code is specialised on the numbers that it reads, so it sees a plan only as tensors.
         self._planned: tuple[Tensor, Batch] | None = None
         self._order = torch.zeros(1, dtype=torch.uint8, device=self.device)
@@ -67,7 +76,7 @@ class Attention:
     def route(self) -> Route:
         """What serves the latest plan, and why."""
         self._latest_plan()
-        return read_route(self._handle.choose(self._planner.step).route)
+        return self._planner.route()
 
     def plan(
         self,
@@ -182,7 +191,8 @@ def _run_op(
     batch = Batch(page_ids, kv_lens, kv_indptr, qo_indptr)
     layer = Layer(q, q_rope, Cache(cache, cache_scale, v_cache, v_scale), sm_scale)
     with planner.lock:
-        return planner.run(bounds, batch, layer)
+        output, lse = planner.run(bounds, batch, layer)
+    return output.contiguous(), lse.contiguous()  # A Python kernel's may be views.
 
 
 @_run_op.register_fake

@@ -17,7 +17,7 @@ PROMISES = {
     "padding": "unused slots and table entries hold finite numbers and real pages, and empty sequences' rows"
     " are not read",
     "replan": "plan is called after every change of the lengths or pages, also before a graph's replay",
-    "fixed_scales": "a cache's scales do not change, and a capture follows an eager call with the same ones",
+    "fixed_scales": "no scale changes, nor sm_scale, and a capture follows an eager call with the same ones",
 }
 
 
@@ -49,6 +49,7 @@ class Layer(NamedTuple):
     v_scale: Tensor | None
     sm_scale: float
     wants_lse: bool
+    out: Tensor | None = None  # where the caller wants the output; any other that is returned is copied there
 
 
 class Kernel:
@@ -57,6 +58,7 @@ class Kernel:
     features: ClassVar[str] = "mla q_bf16 bf16"  # in the words of `mla-tune kernels`
     precision: ClassVar[str] = "exact"
     assumes: ClassVar[tuple[str, ...]] = ()  # of PROMISES
+    sized_by_capacity: ClassVar[bool] = False  # Its work follows kv_capacity, and not the lengths.
 
     def __init__(self, shape: Shape, **params: Any) -> None:
         self.shape, self.params = shape, params

@@ -4,6 +4,7 @@ import ctypes
 import os
 import weakref
 from dataclasses import dataclass, field, make_dataclass
+from pathlib import Path
 from typing import Any, NamedTuple, NoReturn
 
 from mla_tune import _abi
@@ -111,7 +112,12 @@ class Table:
 
 def load_plugin(path: str | os.PathLike[str]) -> None:
     """Lets each Attention that is made from now on follow routes to the plugin's kernels."""
-    _abi.mla_load_plugin(os.fsencode(path))
+    if Path(path).suffix.lower() != ".py":
+        _abi.mla_load_plugin(os.fsencode(path))
+        return
+    from mla_tune._python_routes import keep_plugin  # It needs PyTorch.
+
+    keep_plugin(Path(path).absolute())
 
 
 TableSource = Table | str | os.PathLike[str] | None

@@ -91,7 +91,7 @@ class Gatherer {
       const std::vector<CandidateRecord> records = records_of(history);
       const Problem& problem = history.problem;
       add_failures(failures, problem, records);
-      if (history.holdout) continue;
+      if (!history.is_shape()) continue;
       const Route* route = table.find(problem.geometry, problem.step()).route;
       const CandidateRecord* routed = route == nullptr ? nullptr : find_finalist(records, route->candidate);
       shapes.push_back(shape_json(problem, records, routed != nullptr ? routed : best_of(records)));

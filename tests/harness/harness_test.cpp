@@ -75,6 +75,7 @@ class ScriptedGpu final : public Device, public Probes {
 
   void launch(double device_us, double host_us) { now_us_ += device_us + (capturing_ ? 0 : host_us); }
   std::string log;
+  int spacers = 0;
 
   Work capture(const Work& work) override {
     capturing_ = true;
@@ -88,7 +89,11 @@ class ScriptedGpu final : public Device, public Probes {
   }
   void unpin_cache() override { log += "unpin "; }
   void read(const Spans& /*spans*/, int /*way*/) override { log += "flush "; }
-  void delay(int /*microseconds*/) override { log += "delay "; }
+  void delay(int microseconds) override {
+    log += microseconds > 0 ? "delay " : "";
+    spacers += microseconds > 0 ? 0 : 1;
+    now_us_ += 2;
+  }
 
   void* allocate(size_t /*bytes*/) override { return nullptr; }
   void release(void* /*memory*/) noexcept override {}
@@ -125,10 +130,23 @@ TEST(Timing, GraphModeLeavesOutHostTimeAndCyclesOverCopies) {
   EXPECT_EQ(timer.time(Mode::kGraph, 3, [&](int) { gpu.launch(15, 2); }, {}).samples_us, std::vector{15.0});
 }
 
+TEST(Timing, AKernelStandsBeforeEachCallOfAGraphAndItsTimeIsTakenOut) {
+  ScriptedGpu gpu;
+  int spacers_before = 0;
+  // It gains from the call before it, as a programmatic launch does.
+  const auto overlapping = [&](int) {
+    gpu.launch(std::exchange(spacers_before, gpu.spacers) == gpu.spacers ? 8 : 10, 0);
+  };
+  EXPECT_EQ(Timer(gpu, gpu).time(Mode::kGraph, 3, overlapping, {}).samples_us, std::vector{10.0});
+}
+
 TEST(Timing, LinesThatAKernelPinnedAreReleasedBeforeEachOfItsSamples) {
   for (const Mode mode : {Mode::kGraph, Mode::kCold}) {
     ScriptedGpu gpu;
-    Timer(gpu, gpu).time(mode, 1, [&](int) { gpu.launch(10, 0); }, {.least = 2, .most = 2});
+    Timer timer(gpu, gpu);
+    timer.rehearse(mode, kLeastGraphCalls, [](int) {});
+    gpu.log.clear();
+    timer.time(mode, 1, [&](int) { gpu.launch(10, 0); }, {.least = 2, .most = 2});
     EXPECT_EQ(gpu.log, "unpin flush delay time unpin flush delay time ");
   }
 }
@@ -136,8 +154,9 @@ TEST(Timing, LinesThatAKernelPinnedAreReleasedBeforeEachOfItsSamples) {
 TEST(Timing, LinesThatAnEntryPinnedAreReleasedBeforeEachOfItsSamples) {
   ScriptedGpu gpu;
   Timer timer(gpu, gpu);
-  const Work replay = timer.rehearse(Mode::kGraph, [&] { gpu.launch(10, 50); });
-  EXPECT_EQ(timer.time_after_flush(Mode::kGraph, replay), 10);
+  const Rehearsed ready = timer.rehearse(Mode::kGraph, 1, [&](int) { gpu.launch(10, 50); });
+  gpu.log.clear();
+  EXPECT_EQ(ready.per_call_us(timer.time_after_flush(Mode::kGraph, ready.work)), 10);
   EXPECT_EQ(timer.time_until_idle([&] { gpu.launch(10, 50); }), 60);
   EXPECT_EQ(gpu.log, "unpin flush delay time unpin flush time ");
 }

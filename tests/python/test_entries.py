@@ -10,7 +10,10 @@ from typing import Any
 import pytest
 import torch
 
+from mla_tune.contest import Provider
 from reference import SM_SCALE, Paged, assert_matches, attend, ints, normal, offsets
+
+LENGTHS = ([128, 64], [64, 128], [128, 64, 64], [27, 128, 101], [128, 128], [128, 128], [70, 70])
 
 
 @pytest.fixture(autouse=True)
@@ -25,23 +28,27 @@ def contest_data(device: str, lengths: list[int]) -> Any:
     return q, {"bf16": cache}, offsets(device, [1] * len(lengths)), offsets(device, lengths), config
 
 
+def assert_right(custom_kernel: Any, device: str, lengths: list[int]) -> None:
+    data = q, kv_data, _, kv_indptr, _ = contest_data(device, lengths)
+    pages = (kv_indptr[:-1, None] + ints(device, range(128))) % sum(lengths)
+    out, lse = attend(q, Paged(kv_data["bf16"], pages, kv_indptr.diff()), [1] * len(lengths))
+    assert_matches((custom_kernel(data), lse), (out, lse))
+
+
 def test_an_exported_submission_follows_the_lengths(device: str, table: Path, tmp_path: Path) -> None:
     words = ["export", "--format", "submission", "--kv-format", "bf16", "--out", tmp_path / "tuned.py"]
     subprocess.run(
         [sys.executable, "-m", "mla_tune", *words, "--db", table.with_name("tuned.db")], check=True
     )
     custom_kernel = runpy.run_path(str(tmp_path / "tuned.py"))["custom_kernel"]
-    for lengths in ([128, 64], [64, 128], [128, 64, 64], [27, 128, 101], [128, 128], [128, 128], [70, 70]):
-        data = q, kv_data, _, kv_indptr, _ = contest_data(device, lengths)
-        pages = (kv_indptr[:-1, None] + ints(device, range(128))) % sum(lengths)
-        out, lse = attend(q, Paged(kv_data["bf16"], pages, kv_indptr.diff()), [1] * len(lengths))
-        assert_matches((custom_kernel(data), lse), (out, lse))
+    for lengths in LENGTHS:
+        assert_right(custom_kernel, device, lengths)
 
 
-def test_ready_made_entries_plan_for_each_set_of_lengths(device: str) -> None:
-    plan_key = importlib.import_module("_plan_keys").plan_key
-    keys = [plan_key(contest_data(device, lengths)) for lengths in ([128, 64], [64, 128], [128, 64])]
-    assert keys[0] == keys[2] != keys[1]
+def test_a_provider_as_an_entry_follows_the_lengths(device: str) -> None:
+    custom_kernel = Provider("sdpa", torch.empty(0, device=device).device)
+    for lengths in LENGTHS:
+        assert_right(custom_kernel, device, lengths)
 
 
 def test_the_contests_check_says_what_differs() -> None:

@@ -2,11 +2,12 @@
 #include <gtest/gtest.h>
 
 #include "base/random.hpp"
-#include "tuning/any_length.hpp"
+#include "dispatch/table_file.hpp"
 #include "tuning/fit.hpp"
 #include "tuning/quality.hpp"
 #include "tuning/race.hpp"
-#include "tuning/ragged_neighbours.hpp"
+#include "tuning/regret.hpp"
+#include "workloads/shapes/loads.hpp"
 
 namespace mla {
 namespace {
@@ -14,9 +15,10 @@ namespace {
 using Times = std::map<std::string, double>;
 
 const Series& series() {
-  static const Series gpu{
-      "test", {.info = {.backend = MLA_BACKEND_CUDA, .units = 132}, .name = "GPU"}, Mode::kGraph};
-  return gpu;
+  // Every build has a CPU's kernels, and so a default there.
+  static const Series cpu{
+      "test", {.info = {.backend = MLA_BACKEND_CPU, .units = 8}, .name = "CPU"}, Mode::kGraph};
+  return cpu;
 }
 
 class ScriptedBench final : public Bench {
@@ -51,13 +53,19 @@ Race gpu_race() {
   return {RaceRules::for_backend(MLA_BACKEND_CUDA), [](const Trial&) {}};
 }
 
-History raced(const Problem& problem, const Times& times, bool holdout = false) {
-  ScriptedBench bench(times);
+// The name "default" stands for what libmla would run without a table.
+History raced(const Problem& problem, Times times, Purpose purpose = Purpose::kShape,
+              Depth depth = Depth::kFull) {
+  ScriptedBench bench(std::move(times));
   std::vector<CandidateRecord> records = bench.records();
-  History history{problem, holdout, {}};
+  History history{problem, purpose, {}};
   Race race = gpu_race();
-  race.handicap = [&](const Candidate& candidate) { return handicap(problem, candidate); };
-  race.on_trial = [&](const Trial& trial) { history.trials.push_back({"", trial}); };
+  race.depth = depth;
+  for (const CandidateRecord& record : records) race.seeded.insert(record.candidate);
+  race.on_trial = [&](Trial trial) {
+    if (trial.candidate.kernel == "default") trial.candidate = Defaults(series().device).of(problem).value();
+    history.trials.push_back({"", trial});
+  };
   race.run(bench, records);
   return history;
 }
@@ -181,15 +189,39 @@ TEST(Fit, ScatteredPointsKeepTheirWinnersInFewRoutes) {
               history.trials.front().trial.candidate.kernel + " measured");
 }
 
-TEST(Fit, NeighboursWithinTwoPercentMerge) {
-  const auto middle_with = [](double a_us) {
-    const Times a_wins{{"a", 100}, {"b", 150}};
-    return routed(fit_routes(series(), {raced(at(1, 64), a_wins), raced(at(2, 64), {{"a", a_us}, {"b", 100}}),
-                                        raced(at(4, 64), a_wins)}),
-                  step(2, 64));
+TEST(Fit, TheDefaultKeepsARouteUnlessItIsBeatenBeyondNoise) {
+  const auto route_with = [](double a_us) {
+    return routed(fit_routes(series(), {raced(at(2, 64), {{"a", a_us}, {"default", 100}})}), step(2, 64));
   };
-  EXPECT_EQ(middle_with(101.9), "a measured");
-  EXPECT_EQ(middle_with(102.1), "b measured");
+  EXPECT_EQ(route_with(98), "persistent_cpu measured");
+  EXPECT_EQ(route_with(96), "a measured");
+}
+
+TEST(Fit, AShapeWeighsAsMuchAsItsDrawsTogether) {
+  const auto route_with = [](double a_us_on_one_draw) {
+    const Problem shape = at(8, 4096);
+    std::vector histories{raced(shape, {{"a", 100}, {"b", 120}})};
+    for (const Problem& draw : draws_around(shape)) {
+      const double a_us = histories.size() == 2 ? a_us_on_one_draw : 100;
+      histories.push_back(raced(draw, {{"a", a_us}, {"b", 100}}, Purpose::kDraw, Depth::kScreen));
+    }
+    return routed(fit_routes(series(), histories), shape.step());
+  };
+  // One draw in four outweighs 1.2 at 1.2^4, and "a" wins a tie of 3% by its name.
+  EXPECT_EQ(route_with(250), "a measured");
+  EXPECT_EQ(route_with(280), "b measured");
+}
+
+TEST(Fit, AnOutsideKernelsRouteNamesTheBestBuiltInOne) {
+  const Problem shape = at(2, 64);
+  const auto table = std::make_shared<const RoutingTable>(parse_table(
+      table_text(fit_routes(series(), {raced(shape, {{"a", 1}, {"b", 2}, {"default", 3}})})), "it"));
+  EXPECT_EQ(routed(*table, shape.step()), "a measured");
+  const Router router(series().device, shape.geometry, {.table = table});
+  EXPECT_EQ(router.first_choice(shape.step()).route->candidate.kernel, "a");
+  const Choice choice = router.choose(shape.step());
+  EXPECT_EQ(choice.kernel->name(), "persistent_cpu");
+  EXPECT_EQ(choice.match, Match::kMeasured);
 }
 
 TEST(Fit, OneKernelUnderTwoNamesGivesAStableTable) {
@@ -206,28 +238,73 @@ TEST(Fit, OneKernelUnderTwoNamesGivesAStableTable) {
   }
 }
 
-TEST(Fit, AnyLengthTakesTheSmallestWorstSlowdownAndNeverBmm) {
-  const RoutingTable table =
-      fit_routes(series(), {raced(at(1, 64), {{"bmm", 1}, {"short", 1.1}, {"even", 1.4}}),
-                            raced(at(1, 65536), {{"bmm", 10}, {"short", 90}, {"even", 10.3}})});
-  EXPECT_EQ(routed(table, step(1, 64)), "bmm measured");
-  EXPECT_EQ(routed(table, step(1, MLA_ANY_LENGTH)), "even measured");
+// The times of "a" on each load of the band from 2 to 8, where the default takes 100.
+std::vector<History> band_with(const std::array<double, kLoadKinds>& a_us) {
+  std::vector<History> histories;
+  for (const Problem& load : any_length_loads({.batch = 4, .kv_len = 65536, .kv_capacity = 65536}, false)) {
+    const Depth depth = histories.size() + 1 == kLoadKinds ? Depth::kConfirm : Depth::kScreen;
+    histories.push_back(
+        raced(load, {{"a", a_us.at(histories.size())}, {"default", 100}}, Purpose::kDraw, depth));
+  }
+  return histories;
 }
 
-TEST(Fit, AnyLengthNeedsShortLongAndSkewedBatches) {
-  const History short_one = raced(at(8, 1024), {{"few splits", 1}, {"balanced", 1.3}});
-  const History long_one = raced(at(8, 65536), {{"few splits", 10}, {"balanced", 11}});
-  const History ragged = raced(at(8, 65536, 1, true), {{"few splits", 10}, {"balanced", 11}});
-  const History skewed = raced(skewed_like(at(8, 1), 65536), {{"few splits", 50}, {"balanced", 2}}, true);
-  const auto any_length = [](const std::vector<History>& histories, int batch = 8) {
-    return routed(fit_routes(series(), histories), step(batch, MLA_ANY_LENGTH));
-  };
-  EXPECT_EQ(any_length({short_one, long_one, ragged}), "fallback");
-  EXPECT_EQ(any_length({long_one, skewed}), "fallback");
-  EXPECT_EQ(any_length({short_one, long_one, skewed}), "balanced measured");
-  EXPECT_EQ(any_length({short_one, long_one, skewed}, 16), "balanced nearest");
-  EXPECT_EQ(any_length({short_one, long_one, skewed}, 17), "fallback");
-  EXPECT_EQ(any_length({raced(at(8, 1024), {{"few splits", 1}}), skewed}), "fallback");
+std::string any_length_kernel(const std::vector<History>& histories, int batch = 4, int q_len = 1,
+                              int hint = 0) {
+  const RoutingTable table = fit_routes(series(), histories);
+  const Route* route = table.find(default_geometry(), step(batch, hint, q_len)).route;
+  return route == nullptr ? "" : route->candidate.kernel;
+}
+
+TEST(Fit, AnyLengthDropsWhatFallsBehindTheDefaultOnOneLoad) {
+  EXPECT_EQ(any_length_kernel(band_with({104, 50, 50, 50, 50, 50})), "a");
+  EXPECT_EQ(any_length_kernel(band_with({106, 50, 50, 50, 50, 50})), "persistent_cpu");
+  EXPECT_EQ(any_length_kernel(band_with({99, 99, 99, 99, 99, 99})), "persistent_cpu");
+}
+
+TEST(Fit, AnyLengthServesOnlyAFinishedBandAtItsOwnQLen) {
+  std::vector<History> band = band_with({50, 50, 50, 50, 50, 50});
+  for (const int batch : {2, 8}) EXPECT_EQ(any_length_kernel(band, batch), "a");
+  for (const int batch : {1, 9}) EXPECT_EQ(any_length_kernel(band, batch), "");
+  EXPECT_EQ(any_length_kernel(band, 4, 2), "");
+  EXPECT_EQ(any_length_kernel(band, 4, 1, 5000), "a");  // A hint loses nothing.
+  band.pop_back();
+  EXPECT_EQ(any_length_kernel(band), "");
+}
+
+TEST(Fit, ATracesLoadsWeighMost) {
+  std::vector<History> band = band_with({90, 90, 90, 90, 90, 90});
+  const Problem recorded{.batch = 2, .kv_len = 900, .each = {900, 7}, .kv_capacity = 65536};
+  band.push_back(raced(recorded, {{"a", 104}, {"default", 100}}, Purpose::kTrace, Depth::kScreen));
+  EXPECT_EQ(any_length_kernel(band), "persistent_cpu");
+  band.back().purpose = Purpose::kDraw;
+  EXPECT_EQ(any_length_kernel(band), "a");
+}
+
+TEST(Loads, StayWithinTheirRoutesAndCoverEveryKind) {
+  Random random(5);
+  for (int round = 0; round < 200; ++round) {
+    const int q_len = 1 + random.below(4);
+    const Problem shape = at(random.log_uniform(1, 512), random.log_uniform(8, 1e5), q_len, round % 2 == 0);
+    for (const Problem& draw : draws_around(shape)) {
+      ASSERT_LE(std::max(1.0 * draw.batch / shape.batch, 1.0 * draw.kv_len / shape.kv_len), kReach);
+      ASSERT_GE(std::ranges::min(draw.kv_lens()), q_len);
+    }
+    Problem request = shape;
+    request.kv_capacity = request.kv_len;
+    for (const Problem& load : any_length_loads(request, false)) {
+      ASSERT_EQ(band_of(load.batch), band_of(shape.batch));
+      ASSERT_LE(load.kv_len, load.step().kv_capacity);
+      ASSERT_EQ(load.step().max_kv_len, MLA_ANY_LENGTH);
+    }
+  }
+  const std::vector<Problem> loads =
+      any_length_loads({.batch = 32, .kv_len = 131072, .kv_capacity = 131072}, false);
+  const auto of_kind = [&](LoadKind kind) { return loads.at(static_cast<size_t>(kind)); };
+  EXPECT_GT(2 * of_kind(LoadKind::kSkewed).kv_len, of_kind(LoadKind::kSkewed).total_kv_len());
+  EXPECT_LE(of_kind(LoadKind::kShort).kv_len, 1024);
+  EXPECT_GE(std::ranges::min(of_kind(LoadKind::kLong).each), 16384);
+  EXPECT_EQ(of_kind(LoadKind::kPadded).each.back(), 0);
 }
 
 TEST(Fit, RaggedBatchesAreFoundByTheirMeanLength) {
@@ -237,32 +314,10 @@ TEST(Fit, RaggedBatchesAreFoundByTheirMeanLength) {
   EXPECT_EQ(routed(table, step(8, 1000, 1, 3000)), "plan measured");
 }
 
-TEST(Fit, EvenSplitsNeedAClearLeadOnRaggedLengths) {
-  const auto route_of = [](const Problem& problem, double balanced_us) {
-    const History history = raced(problem, {{"splitk_gpu", 100}, {"persistent_gpu", balanced_us}});
-    EXPECT_EQ(best_of(records_of(history))->candidate.kernel, "splitk_gpu");
-    return routed(fit_routes(series(), {history}), problem.step());
-  };
-  EXPECT_EQ(route_of(at(8, 1000, 1, true), 101), "persistent_gpu measured");
-  EXPECT_EQ(route_of(at(8, 1000, 1, true), 109), "persistent_gpu measured");
-  EXPECT_EQ(route_of(at(8, 1000, 1, true), 111), "splitk_gpu measured");
-  EXPECT_EQ(route_of(at(8, 1000), 101), "splitk_gpu measured");
-  EXPECT_EQ(route_of(at(1, 1000, 1, true), 101), "splitk_gpu measured");  // One sequence is no draw.
-}
-
-TEST(Fit, ARaggedShapeIsJudgedWithThoseNearby) {
-  const auto middle_with = [](bool ragged, int other_length) {
-    const Times a_wins{{"a", 100}, {"b", 110}};
-    const Problem middle = at(8, 4096, 1, ragged);
-    const RoutingTable table = fit_routes(
-        series(), {raced(at(4, other_length, 1, ragged), a_wins), raced(middle, {{"a", 103}, {"b", 100}})});
-    return routed(table, middle.step());
-  };
-  EXPECT_EQ(middle_with(true, 4096), "a measured");
-  EXPECT_EQ(middle_with(true, 16384), "a measured");
-  EXPECT_EQ(middle_with(true, 4095), "b measured");
-  EXPECT_EQ(middle_with(true, 16385), "b measured");
-  EXPECT_EQ(middle_with(false, 4096), "b measured");
+TEST(Fit, AUniformRouteServesNoRaggedBatch) {
+  const RoutingTable table = fit_routes(series(), {raced(at(8, 1000), {{"even", 1}})});
+  EXPECT_EQ(routed(table, step(8, 1000, 1, 6000)), "even measured");
+  EXPECT_EQ(routed(table, step(8, 1000, 1, 5999)), "fallback");
 }
 
 TEST(Fit, UniformRoutesGiveWayWhereOnlyRaggedShapesWereMeasured) {
@@ -276,8 +331,9 @@ TEST(Fit, UniformRoutesGiveWayWhereOnlyRaggedShapesWereMeasured) {
 TEST(Fit, NeverRoutesHeldOutShapesOrAWrongBuild) {
   History history = raced(at(1, 64), {{"a", 1}, {"b", 1.01}});
   history.wrong_builds["a"] = "elsewhere";
-  EXPECT_EQ(routed(fit_routes(series(), {history, raced(at(2, 64), {{"c", 1}}, true)}), step(2, 64)),
-            "b nearest");
+  EXPECT_EQ(
+      routed(fit_routes(series(), {history, raced(at(2, 64), {{"c", 1}}, Purpose::kHoldout)}), step(2, 64)),
+      "b nearest");
 }
 
 std::vector<Outcome> outcomes_of(const std::vector<History>& histories) {
@@ -304,71 +360,21 @@ TEST(Quality, HoldsOutRefinesAndCountsRegret) {
   ASSERT_EQ(borders.size(), 1);
   EXPECT_EQ(borders[0].problem, at(2, 1000));
 
-  std::vector<Outcome> held_out;
-  for (const auto& [kv_len, times] :
-       {std::pair(150, Times{{"a", 16}, {"b", 10}}), {200, {{"a", 10}, {"b", 12}}}}) {
-    ScriptedBench bench(times);
-    Outcome& outcome =
-        held_out.emplace_back(Outcome{.task = {at(2, kv_len), {0}}, .records = bench.records()});
-    Race race = gpu_race();
-    race.seeded = {{"a", {}}, {"b", {}}};
-    race.run(bench, outcome.records);
+  std::vector<HeldOut> held_out;
+  for (int index = 1; index <= 20; ++index) {
+    const Times times{{"a", index == 1 ? 16 : index == 2 ? 13 : 10}, {"b", 10}};
+    HeldOut& load =
+        held_out.emplace_back(HeldOut{outcomes_of({raced(at(2, 100 + index), times)}).front(), {}});
+    load.fallback = {"b", {}};
+    load.routed.candidate = routed_candidate(load, table).value();
+    load.hinted = records_of(raced(load.task.problem, {{"b", 10}}));
   }
-  const std::vector<Regret> results = regrets(held_out, measured, table);
-  ASSERT_EQ(results.size(), 2);
-  EXPECT_DOUBLE_EQ(results[0].worst, 1.6);
-  EXPECT_DOUBLE_EQ(results[0].geomean, std::sqrt(1.6));
-  EXPECT_DOUBLE_EQ(results[1].worst, 1.2);  // b everywhere
-}
-
-TEST(Quality, ANearbyWinnerIsRoutedOnlyAfterItsFinals) {
-  const Problem middle = at(8, 4096, 1, true);
-  const auto grid_with = [&](double a_us) {
-    const Times a_wins{{"a", 100}, {"b", 150}};
-    return std::vector{raced(at(4, 4096, 1, true), a_wins), raced(middle, {{"a", a_us}, {"b", 100}}),
-                       raced(at(16, 4096, 1, true), a_wins)};
-  };
-  const auto route_after_finals = [&](double a_us) {
-    std::vector<History> grid = grid_with(a_us);
-    std::vector<CandidateRecord> records = records_of(grid[1]);
-    Race race = gpu_race();
-    race.seeded = {{"a", {}}};
-    race.on_trial = [&](const Trial& trial) { grid[1].trials.push_back({"", trial}); };
-    ScriptedBench bench({{"a", a_us}});
-    race.run(bench, records);
-    EXPECT_TRUE(challengers_of(outcomes_of(grid)).empty());
-    return routed(fit_routes(series(), grid), middle.step());
-  };
-
-  using ByOutcome = std::map<size_t, std::vector<Candidate>>;
-  EXPECT_EQ(challengers_of(outcomes_of(grid_with(115))), (ByOutcome{{1, {{"a", {}}}}}));
-  EXPECT_EQ(routed(fit_routes(series(), grid_with(115)), middle.step()), "b measured");
-  EXPECT_EQ(route_after_finals(115), "a measured");
-
-  EXPECT_TRUE(challengers_of(outcomes_of(grid_with(125))).empty());
-  EXPECT_EQ(route_after_finals(125), "b measured");
-}
-
-TEST(Quality, EvenSplitsAreMeasuredPastTheEdgeOfAWave) {
-  const Times even_wins{{"splitk_gpu", 10}, {"persistent_gpu", 11}};
-  const Times balanced_wins{{"splitk_gpu", 12}, {"persistent_gpu", 10}};
-  std::vector<History> grid;
-  for (const int batch : {8, 32, 64, 90, 128, 256}) {
-    grid.push_back(raced(at(batch, 256), even_wins));
-    grid.push_back(raced(at(batch, 4096), balanced_wins));
-  }
-  grid.push_back(raced(at(128, 256, 2), even_wins));  // The largest batch of its grid has nothing beyond it.
-
-  std::vector<Problem> edges;
-  for (const Task& task : wave_edge_tasks(outcomes_of(grid), fit_routes(series(), grid)))
-    edges.push_back(task.problem);
-  EXPECT_EQ(edges, (std::vector{at(34, 256), at(67, 256), at(133, 256)}));
-
-  grid.push_back(raced(at(133, 256), balanced_wins));
-  const RoutingTable table = fit_routes(series(), grid);
-  EXPECT_EQ(routed(table, step(128, 256)), "splitk_gpu measured");
-  EXPECT_EQ(routed(table, step(135, 300)), "persistent_gpu nearest");
-  EXPECT_EQ(wave_edge_tasks(outcomes_of(grid), table).size(), 2);
+  const Regret regret = regrets(held_out, measured).at(0);
+  EXPECT_DOUBLE_EQ(regret.worst, 1.6);
+  EXPECT_DOUBLE_EQ(regret.percentile_95, 1.3);
+  EXPECT_DOUBLE_EQ(regret.geomean, std::pow(1.6 * 1.3, 1.0 / 20));
+  EXPECT_DOUBLE_EQ(regret.most_behind_default, 1.6);
+  EXPECT_EQ(regrets(held_out, measured).at(1).policy, "no table");
 }
 
 }  // namespace

@@ -1,6 +1,5 @@
-// libmla-entry.so, which makes a Python process a worker for one contest entry. The inputs, the timer and the
-// protocol are those of every other worker, and out of the entry's reach from Python.
-#include <bit>
+// The part of libmla-entry.so that makes a Python process a worker for one contest entry. The inputs, the
+// timer and the protocol are those of every other worker, and out of the entry's reach from Python.
 #include <list>
 
 #include "harness/worker/server.hpp"
@@ -9,8 +8,6 @@
 
 namespace mla {
 namespace {
-
-int64_t address(const void* pointer) { return std::bit_cast<int64_t>(pointer); }
 
 // The entry is given every format. Only those that it was found to read have copies and are renewed, so that
 // it cannot change to another unnoticed.
@@ -88,7 +85,7 @@ class PythonEntry final : public LoadedEntry {
       }
     }
     Json described = problem_json(problem);
-    described.update(Json{{"total_kv", problem.step().total_kv_len},
+    described.update(Json{{"total_kv", problem.total_kv_len()},
                           {"q", address(queries_.data())},
                           {"qo_indptr", address(main_->sequences().qo_indptr)},
                           {"kv_indptr", address(kv_indptr_.data())},
@@ -120,11 +117,8 @@ class PythonServer {
 
  private:
   Json open(const Json& request) {
-    const mla_backend backend = kBackends.parse(request.at("backend").get<std::string>());
-    device_ = std::make_unique<HostedDevice>(host_, open_device(backend, request.at("index")));
-    Json setting = request;
-    setting["stream"] = address(device_->stream());
-    host_.ask("open", 0, json_text(setting));
+    device_ = open_hosted_device(host_, request);
+    const auto backend = static_cast<mla_backend>(device_->info().backend);
     probes_ = make_probes(*device_);
     timer_.emplace(*device_, *probes_);
     const KernelInfo kernel{.name = kPythonKernel, .backend = backend, .precision = MLA_PRECISION_EXACT};

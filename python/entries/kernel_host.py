@@ -1,0 +1,193 @@
+"""The worker of a Python plugin, or of the providers. The harness sweeps their kernels as it does any."""
+
+import ctypes
+import gc
+import json
+import sys
+import traceback
+from pathlib import Path
+from typing import Any
+
+import torch
+from host import FoulError, Host
+from kernel_calls import Call, ContestCall, PagedCall
+from torch import Tensor
+
+from mla_tune import _abi, _plugins, providers
+from mla_tune._batch import Batch
+from mla_tune._layouts import CACHE_DTYPES, INDEX_DTYPES, Cache, in_usual_form, row_width
+from mla_tune._plugins import PythonKernel
+from mla_tune.errors import InvalidArgumentError
+from mla_tune.routes import Geometry, Step
+
+
+def kernel_json(kernel: PythonKernel, unavailable: str) -> dict[str, Any]:
+    def param(name: str, values: list[Any]) -> dict[str, Any]:
+        if kernel.is_by_value(name):
+            most = 1 if isinstance(values[0], bool) else _plugins.LARGEST_VALUE
+            return {"values": list(map(int, values)), "max": most, "help": ", ".join(map(repr, values))}
+        meanings = ", ".join(f"{index} is {value!r}" for index, value in enumerate(values))
+        return {"values": list(range(len(values))), "max": len(values) - 1, "help": meanings}
+
+    return {
+        "name": kernel.name,
+        "hash": kernel.build,
+        "unavailable": unavailable,
+        "features": kernel.features,
+        "precision": kernel.declared("precision"),
+        "sized_by_capacity": bool(kernel.declared("sized_by_capacity")) or not kernel.is_paged,
+        "params": [{"name": name} | param(name, values) for name, values in kernel.grid.items()],
+    }
+
+
+class KernelHost(Host):
+    def __init__(self) -> None:
+        super().__init__()
+        self.kernels: dict[str, PythonKernel] = {}
+        self.request: dict[str, Any] = {}
+        self.call: Call | None = None
+        self.ready: dict[int, Any] = {}  # a call's operands, by the address of their copy of the cache
+        self.latest: Any = None  # of those
+        self.outputs = (0, 0)  # the harness's addresses for the output and the log-sum-exp
+        self.returned: Any = None
+
+    def list_kernels(self, _number: int, _text: bytes) -> int:
+        """Gives the address of their JSON."""
+        sys.dont_write_bytecode = True  # An edit within the second would run the old code.
+        listed: dict[str, Any] = {"kernels": []}
+        if self.path:
+            sys.argv = [self.path]
+            kernels, files = _plugins.load_file(Path(self.path).absolute())
+            found = [(kernels, "")]
+            paged = [kernel.name for kernel in kernels if kernel.is_paged]
+            listed["sources"] = {kernels[0].build: {"files": files, "paged": paged}}
+        else:
+            found = [_plugins.load_provider(name, self.device) for name in providers.NAMES]
+        for kernels, reason in found:
+            self.kernels |= {kernel.name: kernel for kernel in kernels}
+            listed["kernels"] += [kernel_json(kernel, reason) for kernel in kernels]
+        gc.freeze()
+        self.listed = ctypes.create_string_buffer(json.dumps(listed).encode())
+        return ctypes.addressof(self.listed)
+
+    def begin_request(self, _number: int, text: bytes) -> None:
+        if self.stream is not None and torch.cuda.is_current_stream_capturing():
+            raise FoulError("an earlier call left a graph's capture unfinished")
+        self.request = json.loads(text)
+        self.call = self.latest = self.returned = self.graph = None
+        self.ready = {}
+        self._use_stream()
+
+    def plan(self, address: int, _text: bytes) -> None:
+        if self.call is None:
+            geometry, step, sequences = (ctypes.c_void_p * 3).from_address(address)
+            self.call = self._make_call(
+                _abi.mla_geometry.from_address(geometry),
+                _abi.mla_step.from_address(step),
+                _abi.mla_sequences.from_address(sequences),
+            )
+        self.call.plan()
+
+    def run(self, address: int, _text: bytes) -> None:
+        call: Any = self.call
+        tensors = _abi.mla_tensors.from_address(address)
+        if tensors.k.data not in self.ready:
+            self.ready[tensors.k.data] = call.operands(*self._inputs(call, tensors), tensors.sm_scale)
+            self.outputs = (tensors.out.data, tensors.lse)
+        self.latest = self.ready[tensors.k.data]
+        self.returned = call.run(self.latest)
+
+    def begin_capture(self, number: int, text: bytes) -> None:
+        """A failed capture would cost the process, so the usual cause is looked for first."""
+        if self.call is not None and self.latest is not None:
+            torch.cuda.set_sync_debug_mode("error")
+            try:
+                self.call.run(self.latest)
+            except RuntimeError as error:
+                if "synchroniz" not in str(error):
+                    raise
+                raise NotImplementedError(
+                    "it waits for the device, so a graph cannot hold it; --mode cold can time it"
+                ) from error
+            finally:
+                torch.cuda.set_sync_debug_mode("default")
+        super().begin_capture(number, text)
+
+    def deliver(self, _number: int, _text: bytes) -> int:
+        """Copies the latest result to where the harness reads it. Says whether it has a log-sum-exp."""
+        call: Any = self.call
+        name, geometry = self.request["kernel"], call.geometry
+        rows = (call.step.batch * call.step.q_len, geometry.heads)
+        out = self._view(self.outputs[0], call.q_dtype, *rows, geometry.v_dim)
+        lse = self._view(self.outputs[1], torch.float32, *rows)
+        output, given = self.returned if isinstance(self.returned, tuple) else (self.returned, None)
+        self._check_result(name, output, out.dtype, out.shape)
+        out.copy_(output)
+        if call.wants_lse:
+            if given is None:
+                raise FoulError(f'{name} returned no log-sum-exp; return it too, or assume "no_lse"')
+            self._check_result(f"for the log-sum-exp, {name}", given, lse.dtype, lse.shape)
+        lse.copy_(given) if call.wants_lse else lse.zero_()
+        call.excuse(out, lse)
+        return int(call.wants_lse)
+
+    def _make_call(self, geometry_struct: Any, step_struct: Any, sequences: Any) -> Call:
+        def value(name: str, field: Any) -> Any:
+            number = getattr(geometry_struct, name)
+            return field.values[number] if field.values else number
+
+        geometry = Geometry(**{name: value(name, field) for name, field in _abi.FIELDS.items()})
+        step = Step(*(getattr(step_struct, name) for name in Step._fields))
+        kernel = self.kernels[self.request["kernel"]]
+        arguments = kernel.arguments(self.request["params"])
+        batch = self._batch(step, sequences)
+        if batch.qo_indptr is not None and bool((batch.qo_indptr.diff() != step.q_len).any()):
+            raise NotImplementedError("needs as many new tokens in every sequence")
+        is_checked = self.request["do"] in ("check", "edge")
+        kind = PagedCall if kernel.is_paged else ContestCall
+        return kind(kernel, arguments, geometry, step, batch, is_checked)
+
+    def _batch(self, step: Step, sequences: Any) -> Batch:
+        def optional(address: int | None, count: int, dtype: torch.dtype = torch.int32) -> Tensor | None:
+            return self._view(address, dtype, count) if address else None
+
+        kv_indptr = optional(sequences.kv_indptr, step.batch + 1, INDEX_DTYPES[sequences.kv_indptr_type])
+        shape = (step.batch, sequences.table_width) if kv_indptr is None else (int(kv_indptr[-1]),)
+        pages = self._view(sequences.page_ids, INDEX_DTYPES[sequences.page_id_type], *shape)
+        return Batch(
+            pages,
+            optional(sequences.kv_lens, step.batch),
+            kv_indptr,
+            optional(sequences.qo_indptr, step.batch + 1),
+        )
+
+    def _inputs(self, call: Call, tensors: Any) -> tuple[Tensor, Cache]:
+        geometry, kv_format = call.geometry, _abi.FORMATS[call.geometry.kv_format]
+        rows = (call.pages, geometry.page_size, geometry.kv_heads)
+
+        def side(codes: Any, scales: Any, codec: str, dim: int) -> tuple[Tensor, Tensor | None]:
+            shape, dtype = {
+                "tensor": ((1,), torch.float32),
+                "token": (rows, torch.float32),
+                "block": ((*rows, scales.head_stride_bytes), torch.uint8),
+            }.get(kv_format.scaling, ((), torch.uint8))
+            stored = self._view(codes.data, CACHE_DTYPES[codec][0], *rows, row_width(codec, dim))
+            return stored, self._view(scales.data, dtype, *shape) if shape else None
+
+        parts = [*side(tensors.k, tensors.k_scale, geometry.kv_format, geometry.qk_dim)]
+        if geometry.op == "gqa":
+            parts += side(tensors.v, tensors.v_scale, kv_format.value_codec, geometry.v_dim)
+        tokens = call.step.batch * call.step.q_len
+        q = self._view(tensors.q.data, call.q_dtype, tokens, geometry.heads, geometry.qk_dim)
+        return q, in_usual_form(Cache._make([*parts, None, None][:4]), geometry)
+
+    def _describe(self, error: BaseException) -> tuple[str | None, str]:
+        # Triton raises this where a configuration is too large for the device.
+        if isinstance(error, NotImplementedError) or type(error).__name__ == "OutOfResources":
+            return "unsupported", str(error) or "declines the shape"
+        if isinstance(error, InvalidArgumentError) and not self.kernels:
+            return "bad_input", str(error)
+        described = traceback.TracebackException.from_exception(error)
+        own = (str(Path(__file__).parent), _plugins.__file__)
+        described.stack[:] = [frame for frame in described.stack if not frame.filename.startswith(own)]
+        return None, "".join(described.format()).strip()
