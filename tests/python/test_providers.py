@@ -85,10 +85,10 @@ def test_a_package_that_does_not_import_says_why(tmp_path, monkeypatch):
 @pytest.mark.parametrize(
     ("geometry", "q_len", "names"),
     [
-        (mla(), 1, "sdpa sdpa_bmm"),
-        (mla(kv_format="fp16", page_size=1), 8, "sdpa sdpa_bmm"),
+        (mla(), 1, "sdpa_bmm sdpa"),
+        (mla(kv_format="fp16", page_size=1), 8, "sdpa_bmm sdpa"),
         (mla(kv_format="fp8"), 2, "sdpa_bmm"),
-        (gqa(window=50, page_size=16), 3, "sdpa sdpa_bmm"),
+        (gqa(window=50, page_size=16), 3, "sdpa_bmm sdpa"),
         (gqa(kv_format="fp8_fnuz", soft_cap=2.0, window=400), 2, "sdpa_bmm"),
     ],
 )

@@ -66,7 +66,7 @@ def query_offsets(shape: Shape, device: torch.device | str) -> Tensor:
 
 def without_empty_rows(lse: Tensor, sequences: Sequences) -> Tensor:
     """Packages disagree on an empty sequence's log-sum-exp: +inf, NaN or a large negative number."""
-    by_sequence = lse.unflatten(0, (len(sequences.kv_lens), -1))
+    by_sequence = torch.unflatten(lse, 0, (len(sequences.kv_lens), -1))
     return torch.where(sequences.kv_lens[:, None, None] > 0, by_sequence, -torch.inf).flatten(0, 1)
 
 

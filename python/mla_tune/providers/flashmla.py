@@ -58,7 +58,7 @@ class _Scheduled(Kernel):
         self, function: Any, q: Tensor, sequences: Sequences, layer: Layer, *plan: Any, **scales: Tensor
     ) -> Result:
         out, lse = function(
-            q.unflatten(0, (self.shape.batch, self.shape.q_len)),
+            torch.unflatten(q, 0, (self.shape.batch, self.shape.q_len)),
             _operands.keys_and_values(self.shape.geometry, layer)[0],
             sequences.block_table,
             sequences.kv_lens,
@@ -69,9 +69,9 @@ class _Scheduled(Kernel):
             **scales,
         )
         rows: Tensor = out.flatten(0, 1)
-        return (
-            (rows, _operands.without_empty_rows(lse.mT.flatten(0, 1), sequences)) if layer.wants_lse else rows
-        )
+        if not layer.wants_lse:
+            return rows
+        return rows, _operands.without_empty_rows(lse.mT.flatten(0, 1), sequences)
 
 
 class flashmla_dense(_Scheduled):

@@ -7,7 +7,7 @@ from mla_tune.paged import Kernel, Layer, Sequences, Shape
 from mla_tune.providers import _operands
 from mla_tune.providers._operands import Result
 
-TUNE: dict[str, dict[str, list[int]]] = {"sdpa": {}, "sdpa_bmm": {}}
+TUNE: dict[str, dict[str, list[int]]] = {"sdpa_bmm": {}, "sdpa": {}}
 
 HAS_OUT_DTYPE = torch.__version__ >= "2.8"
 MASK_ALIGNMENT = 16  # SDPA copies a mask whose rows are not aligned.
@@ -22,7 +22,7 @@ def _gather(cache: Tensor, pages: Tensor, slots: Tensor) -> Tensor:
     codes, page_size = cache.view(torch.uint8) if cache.itemsize == 1 else cache, cache.shape[1]
     if cache.stride(0) == page_size * cache.stride(1):  # One index is several times faster than two.
         tokens = codes.flatten(0, 1).index_select(0, slots.add(pages, alpha=page_size).flatten())
-        return tokens.unflatten(0, pages.shape).view(cache.dtype).transpose(1, 2)
+        return torch.unflatten(tokens, 0, pages.shape).view(cache.dtype).transpose(1, 2)
     return codes[pages, slots].view(cache.dtype).transpose(1, 2)
 
 
@@ -30,9 +30,8 @@ def _scores(q: Tensor, keys: Tensor) -> Tensor:
     """In fp32: scores that are rounded to 16 bits are not exact."""
     if q.dtype == torch.float32 or not HAS_OUT_DTYPE:
         return q.float() @ keys.float().mT
-    return torch.bmm(q.flatten(0, 1), keys.flatten(0, 1).mT, out_dtype=torch.float32).unflatten(
-        0, q.shape[:2]
-    )
+    scores = torch.bmm(q.flatten(0, 1), keys.flatten(0, 1).mT, out_dtype=torch.float32)
+    return torch.unflatten(scores, 0, q.shape[:2])
 
 
 class sdpa(Kernel):
@@ -71,7 +70,7 @@ class sdpa(Kernel):
 
         distances = (kv_lens - positions)[:, None, None] + self._from_end
         seen = (distances >= 0) & (distances < geometry.window) if geometry.window else distances >= 0
-        q = layer.q.unflatten(0, (self.shape.batch, -1)).unflatten(2, (geometry.kv_heads, -1))
+        q = layer.q.reshape(self.shape.batch, self.shape.q_len, geometry.kv_heads, -1, geometry.qk_dim)
         out, lse = self._attend(q.transpose(1, 2).flatten(2, 3).to(self._dtype), keys, values, seen, layer)
         out = self._by_token(torch.where(kv_lens[..., None, None] > 0, out, 0).to(layer.q.dtype))
         return out if lse is None else (out, self._by_token(lse))
@@ -89,7 +88,7 @@ class sdpa(Kernel):
 
     def _by_token(self, rows: Tensor) -> Tensor:
         """From [batch, kv_heads, rows, ...] to [tokens, heads, ...]."""
-        return rows.unflatten(2, (self.shape.q_len, -1)).transpose(1, 2).flatten(2, 3).flatten(0, 1)
+        return torch.unflatten(rows, 2, (self.shape.q_len, -1)).transpose(1, 2).flatten(2, 3).flatten(0, 1)
 
     def _masked_scores(self, q: Tensor, keys: Tensor, seen: Tensor, layer: Layer) -> Tensor:
         factor = layer.sm_scale if layer.cache_scale is None else layer.sm_scale * layer.cache_scale.view(1)
