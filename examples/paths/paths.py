@@ -105,11 +105,19 @@ def planned(batch: int, kv_len: int, sm_scale: float, device: torch.device) -> A
     except ImportError as error:
         raise NotImplementedError("needs FlashInfer") from error
     wrapper = flashinfer.mla.BatchMLAPagedAttentionWrapper(workspace(device))
-    steps = torch.arange(batch + 1, dtype=torch.int32, device=device)
+    steps = torch.arange(batch + 1, dtype=torch.int32)
     tokens = torch.arange(batch * kv_len, dtype=torch.int32, device=device)
-    lengths = steps.new_full((batch,), kv_len)
-    types = (torch.bfloat16, torch.bfloat16)
-    wrapper.plan(steps, steps * kv_len, tokens, lengths, 16, 512, 64, 1, False, sm_scale, *types)
+    wrapper.plan(
+        metadata=flashinfer.mla.MLAPlanMetadata.csr(steps, steps * kv_len, tokens, steps.diff() * kv_len),
+        num_heads=16,
+        head_dim_ckv=512,
+        head_dim_kpe=64,
+        page_size=1,
+        causal=False,
+        sm_scale=sm_scale,
+        q_data_type=torch.bfloat16,
+        kv_data_type=torch.bfloat16,
+    )
     return wrapper
 
 
@@ -123,6 +131,5 @@ def path_persistent(data: Data) -> Tensor:
     require_board_layer(data)
     q, kv_data, _, _, config = data
     wrapper = planned(len(q), config["kv_seq_len"], config["sm_scale"], q.device)
-    cache = kv_data["bf16"]
-    out: Tensor = wrapper.run(q[..., :512], q[..., 512:], cache[..., :512], cache[..., 512:])
+    out: Tensor = wrapper.run(query=q, kv_cache=kv_data["bf16"])
     return out
