@@ -88,7 +88,7 @@ sanitized() {
 run_check() {
   case $name in
     timer) limited "$build/mla-cuda-timer-tests" ;;
-    submit) run_pytest "$root"/tests/cli/test_{submit,python_entries}.py -k cuda ;;
+    submit) run_pytest "$root"/tests/cli/test_{submit,python_entries,python_kernels}.py -k cuda ;;
     conformance) in_shards 3 "$build/mla-tests" --gtest_filter="*/$backend" ;;
     api) limited "$build/mla-api-tests" --gtest_filter="*/$backend" ;;
     python) run_pytest "$root/tests/python" -m gpu --ignore-glob='*/test_transformers*' ;;

@@ -209,13 +209,13 @@ std::map<std::string, std::string> view_definitions() {
             " FROM {} JOIN runs ON runs.id = run JOIN geometries ON geometries.id = geometry",
             name, first, own_columns, later, tables));
   };
-  return {
-      view(
-          "timings",
-          "run, round, sm_scale, batch, kv_len, status, median_us, floor_us, rel_error, plan_us, format_loss,"
-          " holdout, message, samples_us",
-          "trials JOIN problems ON problems.id = problem"),
-      view("routes", "batch_min, batch_max, kv_len_min, kv_len_max, any_length", "regions")};
+  constexpr const char* kTrialColumns =
+      "run, round, sm_scale, batch, kv_len, status, median_us, floor_us, rel_error, plan_us, format_loss,"
+      " holdout, message, samples_us, coalesce(json_extract(problems.json, '$.kv_capacity'), 0) AS "
+      "kv_capacity";
+  return {view("timings", kTrialColumns, "trials JOIN problems ON problems.id = problem AND holdout < 2"),
+          view("draws", kTrialColumns, "trials JOIN problems ON problems.id = problem AND holdout >= 2"),
+          view("routes", "batch_min, batch_max, kv_len_min, kv_len_max, any_length", "regions")};
 }
 
 void update_views(const Connection& connection) {

@@ -49,8 +49,9 @@ class HostedDevice final : public Device {
     host_.ask("begin_capture");
     try {
       work();
-    } catch (const Error& error) {  // Whatever the cause, only a new process gets out of the capture.
-      throw Error(MLA_ERROR_DEVICE, error.what());
+    } catch (const Error&) {
+      host_.ask("abandon_capture");  // If that fails too, its error has the worker replaced.
+      throw;
     }
     host_.ask("end_capture");
     return [this] { host_.ask("replay"); };

@@ -86,6 +86,9 @@ class Host:
     def end_capture(self, _number: int, _text: bytes) -> None:
         self.graph.capture_end()
 
+    def abandon_capture(self, _number: int, _text: bytes) -> None:
+        """An entry's worker is replaced after any failure."""
+
     def replay(self, _number: int, _text: bytes) -> None:
         self.graph.replay()
 

@@ -47,7 +47,7 @@ class KernelHost(Host):
         self.request: dict[str, Any] = {}
         self.call: Call | None = None
         self.ready: dict[int, Any] = {}  # a call's operands, by the address of their copy of the cache
-        self.latest: Any = None  # of those
+        self.is_spoilt = False
         self.outputs = (0, 0)  # the harness's addresses for the output and the log-sum-exp
         self.returned: Any = None
 
@@ -71,10 +71,10 @@ class KernelHost(Host):
         return ctypes.addressof(self.listed)
 
     def begin_request(self, _number: int, text: bytes) -> None:
-        if self.stream is not None and torch.cuda.is_current_stream_capturing():
-            raise FoulError("an earlier call left a graph's capture unfinished")
+        if self.is_spoilt:
+            raise FoulError("an earlier call spoilt a graph's capture")
         self.request = json.loads(text)
-        self.call = self.latest = self.returned = self.graph = None
+        self.call = self.returned = self.graph = None
         self.ready = {}
         self._use_stream()
 
@@ -94,24 +94,21 @@ class KernelHost(Host):
         if tensors.k.data not in self.ready:
             self.ready[tensors.k.data] = call.operands(*self._inputs(call, tensors), tensors.sm_scale)
             self.outputs = (tensors.out.data, tensors.lse)
-        self.latest = self.ready[tensors.k.data]
-        self.returned = call.run(self.latest)
+        self.returned = call.run(self.ready[tensors.k.data])
 
     def begin_capture(self, number: int, text: bytes) -> None:
-        """A failed capture would cost the process, so the usual cause is looked for first."""
-        if self.call is not None and self.latest is not None:
-            torch.cuda.set_sync_debug_mode("error")
-            try:
-                self.call.run(self.latest)
-            except RuntimeError as error:
-                if "synchroniz" not in str(error):
-                    raise
-                raise NotImplementedError(
-                    "it waits for the device, so a graph cannot hold it; --mode cold can time it"
-                ) from error
-            finally:
-                torch.cuda.set_sync_debug_mode("default")
+        """A wait for the device would spoil the capture, and cost the process. This way it only raises."""
         super().begin_capture(number, text)
+        self.is_spoilt = True
+        torch.cuda.set_sync_debug_mode("error")
+
+    def end_capture(self, number: int, text: bytes) -> None:
+        torch.cuda.set_sync_debug_mode("default")
+        super().end_capture(number, text)
+        self.is_spoilt = False
+
+    def abandon_capture(self, number: int, text: bytes) -> None:
+        self.end_capture(number, text)
 
     def deliver(self, _number: int, _text: bytes) -> int:
         """Copies the latest result to where the harness reads it. Says whether it has a log-sum-exp."""
@@ -185,6 +182,11 @@ class KernelHost(Host):
         # Triton raises this where a configuration is too large for the device.
         if isinstance(error, NotImplementedError) or type(error).__name__ == "OutOfResources":
             return "unsupported", str(error) or "declines the shape"
+        if "synchronizing CUDA operation" in str(error):
+            return (
+                "unsupported",
+                "it waits for the device, so a graph cannot hold it; --mode cold can time it",
+            )
         if isinstance(error, InvalidArgumentError) and not self.kernels:
             return "bad_input", str(error)
         described = traceback.TracebackException.from_exception(error)

@@ -6,7 +6,7 @@ import sys
 import pytest
 
 from conftest import ROOT
-from submitting import needs_plain_build
+from submitting import has_gpu, needs_plain_build
 
 pytestmark = needs_plain_build
 
@@ -176,3 +176,21 @@ def test_a_bad_list_of_kernels_is_bad_input(tool, text, cause):
     words = ["--plugin", tool.write(text, "paths.py"), "--python", sys.executable]
     assert cause in tool.tune(ONE_SHAPE, *words, code=2).stderr
     assert not tool.database.exists()
+
+
+@pytest.mark.skipif(not has_gpu(), reason="needs a GPU")
+def test_on_cuda_only_a_wait_within_the_graph_is_unsupported(tool):
+    text = """import torch
+from shared import attend
+TUNE = {"path_waits": {}, "path_looks_first": {}}
+def path_waits(data):
+    data[3].tolist()
+    return attend(data)
+def path_looks_first(data):
+    return attend(data) if torch.cuda.is_current_stream_capturing() else path_waits(data)
+"""
+    tool.write(ATTEND, "shared.py")
+    words = ["--plugin", tool.write(text, "paths.py"), "--python", sys.executable, "--kernel", "path_*"]
+    result = tool.json("--shapes", tool.write(ONE_SHAPE), "--backend", "cuda", *words)
+    assert result["problems"][0]["kernel"] == "path_looks_first"
+    assert "--mode cold" in failures(result)["path_waits"]["message"]

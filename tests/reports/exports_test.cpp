@@ -52,7 +52,7 @@ class Exports : public test::InTemporaryFolder {
              .round = trial % 2 * kLastRound,
              .samples_us = {1 + random.unit()}});
       }
-      store.add(run, problem, false, findings);
+      store.add(run, problem, Purpose::kShape, findings);
     }
     return refit(store, run).table;
   }
@@ -123,7 +123,7 @@ TEST_F(Exports, AFitNeedsNoLockAndAStaleOneIsDropped) {
   Store store(folder_ / "routes.db", Store::Access::kWrite);
   const mla::Run run = store.begin_run(series_, "", 1);
   const int64_t revision = store.revision(series_);
-  store.add(run, {}, false, {.trials = {{.status = Status::kCrashed}}});
+  store.add(run, {}, Purpose::kShape, {.trials = {{.status = Status::kCrashed}}});
   store.store_routes(run, {{.device = series_.device}, {}}, revision);
   Statement stored(store.connection(), "SELECT count(*) FROM regions");
   stored.step();
@@ -147,7 +147,7 @@ TEST_F(Exports, DamagedTablesAreRefusedWithTheCause) {
   for (const auto& [damaged, cause] : std::vector<std::pair<std::string, std::string>>{
            {text.substr(0, text.size() / 2), "cut short"},
            {with("\"tile\":32", "\"tile\":64"), "edited"},
-           {with("\"version\": 1", "\"version\": 3"), "newer"},
+           {with("\"version\": 1", "\"version\": 4"), "newer"},
            {with("\"batch_max\":2,", "\"batch_max\":200,"), "overlaps"},
            {with("\"q_len\":1,", "\"q_len\":1.5,"), "whole number"},
            {with("\"routes\"", "\"roads\""), "missing"},
