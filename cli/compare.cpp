@@ -22,7 +22,7 @@ struct CompareArguments : DeviceArguments {
   std::vector<std::string> outs;
 
   bool paired = false;
-  std::string shapes;
+  SuiteArguments suite;
   std::string table;
   std::string base_table;
   std::vector<std::string> kernels;
@@ -42,8 +42,9 @@ struct CompareArguments : DeviceArguments {
     options.add("--new-label", new_label, "Take this label on the new side");
     options.add("--device", device_name, "Take the runs of the device whose name contains this");
     add_mode(options, mode, "Take this timing mode's runs; with --paired, time in it");
-    options.flag("--paired", paired, "Time two builds now, turn about, for a noisy machine");
-    options.add("--shapes", shapes, "With --paired: the shape file; by default the shipped `ci`");
+    options.flag("--paired", paired,
+                 "Time two builds now, turn about, for a noisy machine; by default on `ci`");
+    add_suite_options(options, suite);
     options.add("--table", table, "With --paired: time this table's routes; by default libmla's");
     options.add("--base-table", base_table, "With --paired: another table for the base side");
     options.add_number("--rounds", rounds, 2, 1024, "With --paired: the most rounds that a problem gets");
@@ -53,11 +54,11 @@ struct CompareArguments : DeviceArguments {
 };
 
 Comparison compare_stored(const CompareArguments& arguments) {
-  if (!(arguments.shapes + arguments.table + arguments.base_table).empty() || !arguments.kernels.empty() ||
-      !arguments.plugins.empty())
+  if (arguments.suite.is_given() || !(arguments.table + arguments.base_table).empty() ||
+      !arguments.kernels.empty() || !arguments.plugins.empty())
     reject(
-        "--shapes, --table, --base-table, --kernel and --plugin say what to time; add --paired, or drop "
-        "them");
+        "--shapes and the other options for shapes, --table, --base-table, --kernel and --plugin say what to "
+        "time; add --paired, or drop them");
   if (arguments.fresh.empty() && arguments.base_label.empty())
     reject("compare needs two sides; give a second file, or --base-label and --new-label");
   const auto filter = [&](const std::string& label) {
@@ -82,8 +83,10 @@ Comparison compare_builds(const CompareArguments& arguments) {
   if (arguments.fresh.empty()) reject("--paired needs two builds; give the new one after the base");
   if (!(arguments.label + arguments.base_label + arguments.new_label + arguments.device_name).empty())
     reject("labels and --device choose among stored runs, and --paired stores none; drop them");
-  const Suite suite =
-      read_suite(locate_shapes(arguments.shapes.empty() ? "shapes/ci.yaml" : arguments.shapes));
+  SuiteArguments wanted = arguments.suite;
+  if (!wanted.has_source() && !(wanted.has("batch") && wanted.has("kv_len")))
+    wanted.shapes = "shapes/ci.yaml";
+  const Suite suite = load_suite(wanted);
   const BenchOptions bench = bench_options(arguments.mode.empty() ? "graph" : arguments.mode);
   const PoolOptions pool = pool_options(arguments);
   const std::string& base_table = arguments.base_table.empty() ? arguments.table : arguments.base_table;
@@ -123,8 +126,8 @@ std::string render(const Comparison& comparison, const std::string& format) {
 
 ExitCode run_compare(const CompareArguments& arguments, const Invocation& invocation) {
   for (const std::string& out : arguments.outs) {
-    check_output(out,
-                 {arguments.base, arguments.fresh, arguments.table, arguments.base_table, arguments.shapes});
+    check_output(out, {arguments.base, arguments.fresh, arguments.table, arguments.base_table,
+                       arguments.suite.shapes, arguments.suite.model});
   }
   Comparison comparison = arguments.paired ? compare_builds(arguments) : compare_stored(arguments);
   comparison.options.accept_inconclusive = arguments.accept_inconclusive;

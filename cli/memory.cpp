@@ -24,7 +24,8 @@ struct MemoryArguments : DeviceArguments {
   int layers = 0;
 
   void declare(Options& options) {
-    add_suite_options(options, suite);
+    add_layer_options(options, suite);
+    add_field_option(options, suite, "q_len");
     add_one_device(options, *this);
     options.add("--device", device_name, "A GPU that need not be here, such as H100 or MI355X");
     options.add("--memory-gib", memory_gib, "The device's memory, if it is another size").within(1e-3, 1e6);
@@ -70,7 +71,7 @@ MemoryBudget budget_for(const MemoryArguments& arguments, const Suite& suite) {
 }
 
 ExitCode run_memory(const MemoryArguments& arguments, const Invocation& invocation) {
-  Suite suite = load_suite(arguments.suite);
+  Suite suite = load_layers(arguments.suite, arguments.batch, arguments.context);
   for (Stack& stack : suite.stacks) {
     if (arguments.layers > 0) stack = stack.with_layers(arguments.layers);
   }

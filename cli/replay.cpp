@@ -5,11 +5,11 @@
 
 #include "base/files.hpp"
 #include "cli/commands.hpp"
+#include "cli/local_table.hpp"
 #include "cli/progress_line.hpp"
 #include "harness/worker/interrupt.hpp"
 #include "serving/memory/estimate.hpp"
 #include "serving/replay/summary.hpp"
-#include "tuning/stored_fit.hpp"
 
 namespace mla::cli {
 namespace {
@@ -67,7 +67,7 @@ struct ReplayArguments : DeviceArguments {
   double bandwidth_gbps = 0;
 
   void declare(Options& options) {
-    add_suite_options(options, suite);
+    add_layer_options(options, suite);
     trace.declare(options);
     add_one_device(options, *this);
     options.add("--db", database, "Take the latest routes for this device from here").showing_default();
@@ -147,7 +147,9 @@ Trace load_trace(const TraceArguments& arguments) {
 }
 
 Stack stack_to_replay(const ReplayArguments& arguments) {
-  const Suite suite = load_suite(arguments.suite);
+  if (!arguments.suite.is_given())
+    reject("--shapes is required; give --shapes FILE, or --model config.json, or --heads");
+  const Suite suite = load_layers(arguments.suite, "1", "1");  // The trace has the sizes.
   const Stack& stack = suite.stacks.front();
   if (suite.stacks.size() > 1) {
     note(fmt::format(
@@ -164,27 +166,8 @@ std::string find_table(const ReplayArguments& arguments, const DeviceDescription
                        ReplayOptions& options) {
   options.table = given_table(arguments.table);
   if (options.table) return arguments.table;
-  std::error_code ignored;
-  std::optional<RoutingTable> stored;
-  if (arguments.database != kDefaultDatabase || std::filesystem::exists(arguments.database, ignored)) {
-    const Store store(arguments.database, Store::Access::kRead);
-    std::vector<RunRecord> latest = latest_runs(store);
-    const auto is_own = [&](const RunRecord& record) {
-      return record.run.series.device.fingerprint() == device.fingerprint();
-    };
-    const bool has_own = std::ranges::any_of(latest, is_own);
-    std::erase_if(latest, [&](const RunRecord& record) {
-      return has_own ? !is_own(record) : !record.run.series.device.stands_for(device);
-    });
-    if (const auto chosen = choose_series(latest, {.label = arguments.label}, arguments.database))
-      stored = current_table(store, chosen->run.series);
-  }
-  if (stored && !stored->routes().empty()) {
-    options.table = std::make_shared<RoutingTable>(std::move(*stored));
-    return fmt::format("{}, label {}", arguments.database, options.table->origin().label);
-  }
-  if (!arguments.label.empty())
-    reject("{}: it has no routes for the label '{}' on {}", arguments.database, arguments.label, device.name);
+  options.table = local_table(arguments.database, arguments.label, device);
+  if (options.table) return fmt::format("{}, label {}", arguments.database, options.table->origin().label);
   if (shipped_table_for(device)) return "built in";
   note(fmt::format(
       "{} has no routes for this device, so libmla's fallback stands in for the table; tune first",

@@ -7,11 +7,6 @@
 namespace mla::cli {
 namespace {
 
-std::string option_for(std::string field) {
-  std::ranges::replace(field, '_', '-');
-  return "--" + field;
-}
-
 struct RouteArguments : TableArguments {
   std::string batch;
   std::string kv_len;

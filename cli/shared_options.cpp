@@ -1,39 +1,47 @@
 #include "cli/shared_options.hpp"
 
 #include <algorithm>
-#include <ranges>
 
 #include "cli/support.hpp"
+#include "spec/fields.hpp"
 #include "workloads/models/model_config.hpp"
 #include "workloads/shapes/model_suite.hpp"
 
 namespace mla::cli {
 namespace {
 
-std::vector<int32_t> chosen_formats(const SuiteArguments& arguments) {
-  std::vector<int32_t> formats;
-  for (const std::string& list : arguments.kv_formats) {
-    for (const auto name : std::views::split(list, ',')) {
-      const int32_t format = kKvFormats.parse(canonical_value({name.begin(), name.end()}));
-      if (std::ranges::find(formats, format) == formats.end()) formats.push_back(format);
-    }
+std::vector<std::string> given_options(const SuiteArguments& arguments) {
+  std::vector<std::string> names;
+  for (const Field& field : all_fields()) {
+    if (arguments.has(field.name)) names.push_back(option_for(field.name));
   }
-  return formats;
+  return names;
 }
 
-Suite suite_of_model(const SuiteArguments& arguments, const std::vector<int32_t>& formats,
-                     std::optional<int32_t> q_dtype) {
-  const Stack model = read_model_config(arguments.model, {arguments.model_family, !formats.empty()})
+// One empty value stands for a field that was not given.
+std::vector<std::optional<int32_t>> storage_choices(const SuiteArguments& arguments, const char* field) {
+  const std::vector<int32_t> values = option_values(arguments.fields, field);
+  if (values.empty()) return {std::nullopt};
+  return {values.begin(), values.end()};
+}
+
+Suite suite_of_model(const SuiteArguments& arguments) {
+  if (arguments.has("heads")) reject("--model sets the heads; divide them with --tp, or drop --model");
+  const Stack model = read_model_config(arguments.model, {arguments.model_family, arguments.has("kv_format")})
                           .divided(std::max(arguments.tp, 1));
-  Storage storage{.q_dtype = q_dtype};
-  if (arguments.page_size > 0) storage.page_size = arguments.page_size;
+  const Storage usual;
   std::vector<Stack> stacks;
-  if (formats.empty()) stacks.push_back(model.stored_as(storage));
-  for (const int32_t format : formats) {
-    storage.kv_format = format;
-    stacks.push_back(model.stored_as(storage));
+  for (const auto& q_dtype : storage_choices(arguments, "q_dtype")) {
+    for (const auto& format : storage_choices(arguments, "kv_format")) {
+      for (const auto& page_size : storage_choices(arguments, "page_size")) {
+        for (const auto& precision : storage_choices(arguments, "precision")) {
+          stacks.push_back(model.stored_as(
+              {format, q_dtype, page_size.value_or(usual.page_size), precision.value_or(usual.precision)}));
+        }
+      }
+    }
   }
-  return model_suite(arguments.model, stacks);
+  return model_suite(arguments.model, stacks, arguments.fields);
 }
 
 }  // namespace
@@ -77,48 +85,61 @@ void add_table_options(Options& options, TableArguments& arguments) {
   add_backend(options, arguments.backend, "Take this backend's routes");
 }
 
-void add_suite_options(Options& options, SuiteArguments& arguments, const std::string& shapes_name) {
+void add_layer_options(Options& options, SuiteArguments& arguments, const std::string& shapes_name) {
   options.add(shapes_name, arguments.shapes, "A shape file, or the name of a shipped one");
   options.add("--model", arguments.model, "Instead, a Hugging Face config.json or its folder");
   options.add("--model-family", arguments.model_family,
               "Read the model as one of this model_type, such as llama or deepseek_v3");
   options.add("--tp", arguments.tp, "The GPUs that share the model's heads; by default 1")
       .within(1, kMaxHeads);
-  options.add(
-      "--kv-format", arguments.kv_formats,
-      "The model's cache formats, such as bf16,fp8; by default its config's. It narrows a shape file");
-  options.add("--q-dtype", arguments.q_dtype,
-              "The model's Q type, bf16 or fp16; by default its config's. It narrows a shape file");
-  options
-      .add("--page-size", arguments.page_size,
-           "The model's page size; by default 64. It narrows a shape file")
-      .within(1, MLA_MAX_KV_LEN);
+  for (const Field& field : geometry_fields()) {
+    if (field.role == Field::Role::kStorage || &field == &field_named("heads"))
+      add_field_option(options, arguments, field.name);
+  }
+}
+
+void add_field_option(Options& options, SuiteArguments& arguments, const std::string& name) {
+  const Field& field = field_named(name);
+  const std::string values = field.values.empty() ? "a list like 1,4 or a range like 1-8"
+                                                  : fmt::format("any of {}", fmt::join(field.values, ","));
+  options.add(option_for(name), arguments.fields[name],
+              fmt::format("{}: {}. It narrows a shape file", field.help, values));
+}
+
+void add_suite_options(Options& options, SuiteArguments& arguments, const std::string& shapes_name) {
+  add_layer_options(options, arguments, shapes_name);
+  for (const char* name : {"batch", "kv_len", "q_len"}) add_field_option(options, arguments, name);
+}
+
+bool SuiteArguments::is_given() const {
+  return has_source() || !model_family.empty() || tp > 0 || !given_options(*this).empty();
 }
 
 Suite load_suite(const SuiteArguments& arguments) {
-  if (arguments.shapes.empty() && arguments.model.empty())
-    reject("--shapes is required; give --shapes FILE, or --model config.json");
+  if (!arguments.has_source() && !(arguments.has("batch") && arguments.has("kv_len")))
+    reject("--shapes is required; give --shapes FILE, or --model config.json, or both --batch and --kv-len");
   if (!arguments.shapes.empty() && (!arguments.model.empty() || arguments.tp > 0))
     reject("--model and --tp take the place of a shape file; in one, write `model:` and `tp:`");
-  if (!arguments.shapes.empty() && !arguments.model_family.empty())
+  if (arguments.model.empty() && !arguments.model_family.empty())
     reject("--model-family goes with --model; in a shape file, write `model_family:`");
-  std::optional<int32_t> q_dtype;
-  if (!arguments.q_dtype.empty()) q_dtype = kDtypes.parse(canonical_value(arguments.q_dtype));
-  const std::vector<int32_t> formats = chosen_formats(arguments);
-  if (!arguments.model.empty()) return suite_of_model(arguments, formats, q_dtype);
+  if (!arguments.model.empty()) return suite_of_model(arguments);
+  if (arguments.tp > 0) reject("--tp divides the heads of a --model; give one GPU's with --heads");
+  if (arguments.shapes.empty()) return suite_of_options(arguments.fields);
 
   Suite suite = read_suite(locate_shapes(arguments.shapes));
-  const auto unwanted = [&](const mla_geometry& geometry) {
-    return (!formats.empty() && std::ranges::find(formats, geometry.kv_format) == formats.end()) ||
-           (q_dtype && q_dtype != geometry.q_dtype) ||
-           (arguments.page_size > 0 && arguments.page_size != geometry.page_size);
-  };
-  std::erase_if(suite.tasks, [&](const Task& task) { return unwanted(task.problem.geometry); });
-  std::erase_if(suite.stacks, [&](const Stack& stack) { return unwanted(stack.kinds.front().geometry); });
-  if (suite.tasks.empty())
-    reject("{}: no workload has that --kv-format, --q-dtype and --page-size; see `mla-tune shapes`",
-           arguments.shapes);
+  narrow_suite(suite, arguments.fields);
+  if (suite.tasks.empty()) {
+    reject("{}: no workload has that {}; see `mla-tune shapes`", arguments.shapes,
+           fmt::join(given_options(arguments), " and "));
+  }
   return suite;
+}
+
+Suite load_layers(SuiteArguments arguments, const std::string& batch, const std::string& kv_len) {
+  if (arguments.has_source() || batch.empty() || kv_len.empty()) return load_suite(arguments);
+  arguments.fields["batch"] = {batch};
+  arguments.fields["kv_len"] = {kv_len};
+  return load_suite(arguments);
 }
 
 }  // namespace mla::cli

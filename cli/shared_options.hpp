@@ -4,7 +4,7 @@
 #include "cli/command_line.hpp"
 #include "leaderboard/python_launch.hpp"
 #include "store/series.hpp"
-#include "workloads/shapes/suite.hpp"
+#include "workloads/shapes/field_options.hpp"
 
 namespace mla::cli {
 
@@ -18,15 +18,17 @@ struct DeviceArguments {
   std::string python = default_python();
 };
 
-// Where a command's suite comes from: a shape file, or a model with a grid of ours.
+// Where a command's suite comes from: a shape file, a model with a grid of ours, or fields alone.
 struct SuiteArguments {
   std::string shapes;
   std::string model;
   std::string model_family;
-  std::string q_dtype;
-  int tp = 0;  // here and below, 0 is for not given
-  int page_size = 0;
-  std::vector<std::string> kv_formats;
+  int tp = 0;  // 0 is for not given
+  FieldOptions fields;
+
+  bool has(const std::string& field) const { return fields.contains(field) && !fields.at(field).empty(); }
+  bool has_source() const { return !shapes.empty() || !model.empty(); }
+  bool is_given() const;
 };
 
 // Where a routing table comes from: a file, or the series of a database that the filter chooses.
@@ -50,5 +52,12 @@ void add_table_options(Options& options, TableArguments& arguments);
 void add_suite_options(Options& options, SuiteArguments& arguments,
                        const std::string& shapes_name = "--shapes");
 Suite load_suite(const SuiteArguments& arguments);
+
+// For a command that has sizes of its own: the same without batch, kv_len and q_len. It gives the first two
+// for where there is neither a file nor a model.
+void add_layer_options(Options& options, SuiteArguments& arguments,
+                       const std::string& shapes_name = "--shapes");
+void add_field_option(Options& options, SuiteArguments& arguments, const std::string& name);
+Suite load_layers(SuiteArguments arguments, const std::string& batch, const std::string& kv_len);
 
 }  // namespace mla::cli

@@ -139,6 +139,12 @@ std::vector<ParamValues> KernelChoice::pins() const {
   return all;
 }
 
+Suite suite_of_workload(const YamlValue& workload, const Fields& fields) {
+  SuiteBuilder builder;
+  builder.add_workload(workload, fields);
+  return std::move(builder.suite);
+}
+
 Suite read_suite(const std::filesystem::path& path) {
   const YamlValue file = YamlValue::load(path);
   if (is_contest_task(file)) return contest_suite(file, path.stem().string());

@@ -113,15 +113,10 @@ class Expansion {
     }
   }
 
-  // Far above any device, and far enough below 2^63 for all sums of sizes.
   void check_size(const Problem& problem) const {
-    constexpr double kMostCacheBytes = 0x1p50;
     if (problem.kv_capacity > 0 && problem.kv_capacity < problem.kv_len)
       fields_.at("kv_capacity").refuse("kv_capacity is below kv_len {}; raise it", problem.kv_len);
-    const double slots = 1.0 * problem.batch * round_up<int64_t>(problem.kv_len, problem.geometry.page_size);
-    if (slots * static_cast<double>(token_bytes(problem.geometry)) > kMostCacheBytes)
-      workload_.refuse("{} could need a cache of more than 1 PiB; lower batch, kv_len or page_size",
-                       problem.text());
+    workload_.located([&] { check_cache_size(problem); });
   }
 
   std::vector<Stack> vary_layers(const StackSource& source) {
@@ -228,6 +223,13 @@ class Expansion {
 };
 
 }  // namespace
+
+void check_cache_size(const Problem& problem) {
+  constexpr double kMostCacheBytes = 0x1p50;
+  const double slots = 1.0 * problem.batch * round_up<int64_t>(problem.kv_len, problem.geometry.page_size);
+  if (slots * static_cast<double>(token_bytes(problem.geometry)) > kMostCacheBytes)
+    reject("{} could need a cache of more than 1 PiB; lower batch, kv_len or page_size", problem.text());
+}
 
 Fields workload_fields(const YamlValue& workload, const std::vector<std::string>& also_known) {
   std::vector<std::string> known{"head_dim", "kernels", "model", "tp", "layers", "model_family"};

@@ -13,7 +13,9 @@ constexpr int kMostMerges = 64;
 
 }  // namespace
 
-std::string YamlValue::place() const { return fmt::format("{}:{}", file_->name, line_ + 1); }
+std::string YamlValue::place() const {
+  return line_ == kNoLine ? file_->name : fmt::format("{}:{}", file_->name, line_ + 1);
+}
 
 // An alias or a range is short to write and may be long to read, so reading is what is counted.
 void YamlValue::count_read(size_t values) const {

@@ -20,6 +20,11 @@ class YamlValue {
  public:
   static YamlValue load(const std::filesystem::path& path);
 
+  // A value that was built from the command line, whose place is its option.
+  static YamlValue of_option(const std::string& option, const std::string& key, const YAML::Node& node) {
+    return {node, std::make_shared<File>(File{option}), key, kNoLine};
+  }
+
   // "shapes/a.yaml:12"
   std::string place() const;
 
@@ -60,6 +65,8 @@ class YamlValue {
   std::vector<int32_t> counts(int32_t least, int32_t most) const;
 
  private:
+  static constexpr int kNoLine = -1;  // as yaml-cpp marks a node that it did not parse
+
   struct File {
     std::string name;
     size_t values_read = 0;
