@@ -8,6 +8,8 @@ namespace {
 struct LeaderboardArguments {
   std::string database = kDefaultDatabase;
   BoardFilter filter;
+  std::string format = "table";
+  bool history = false;
 
   void declare(Options& options) {
     options.add("--db", database, "The database").showing_default();
@@ -18,6 +20,10 @@ struct LeaderboardArguments {
     options.add("--precision", filter.precision, "Only this precision").one_of({"exact", "fast"});
     add_mode(options, filter.series.mode, "Only this timing mode");
     options.add("--label", filter.series.label, "Whose tuning the built-in rows show; by default the latest");
+    options.add("--format", format, "The form of the boards")
+        .one_of({"table", "markdown", "json"})
+        .showing_default();
+    options.flag("--history", history, "Also list each entry's earlier versions");
   }
 };
 
@@ -27,7 +33,11 @@ ExitCode run_leaderboard(const LeaderboardArguments& arguments, const Invocation
   filter.kv_format = canonical_value(filter.kv_format);
   if (!filter.kv_format.empty() && filter.kv_format != kMixedFormat) kKvFormats.parse(filter.kv_format);
   const Leaderboard leaderboard = build_leaderboard(Store(arguments.database, Store::Access::kRead), filter);
-  invocation.json ? print_json(leaderboard_json(leaderboard)) : print(leaderboard_text(leaderboard));
+  if (invocation.json || arguments.format == "json") {
+    print_json(leaderboard_json(leaderboard));
+  } else {
+    print(leaderboard_text(leaderboard, {arguments.format == "markdown", arguments.history}));
+  }
   if (leaderboard.boards.empty() && leaderboard.rejected.empty())
     note("nothing to rank; `mla-tune submit FILE --shapes FILE` adds an entry");
   return kDone;

@@ -55,6 +55,7 @@ struct Category {
   std::string kv_format;
   int precision;
   Mode mode;
+  int method_version;
 
   auto operator<=>(const Category&) const = default;
 
@@ -64,8 +65,8 @@ struct Category {
   }
 };
 
-Category category_of(const EntryRecord& entry, Mode mode) {
-  Category category{"", MLA_PRECISION_EXACT, mode};
+Category category_of(const SuiteRun& run, const EntryRecord& entry) {
+  Category category{"", MLA_PRECISION_EXACT, run.series.mode, run.method_version};
   for (const EntryResult& result : entry.results) {
     const std::string format = cell_of(result).kv_format;
     category.kv_format = category.kv_format.empty() || category.kv_format == format ? format : kMixedFormat;
@@ -87,6 +88,33 @@ struct DraftRow {
   }
 };
 
+DraftRow draft_of(const EntryRecord& entry) {
+  DraftRow draft{entry.kind, entry.remark, {}};
+  for (const EntryResult& result : entry.results) draft.offer(key_of(result.problem), result);
+  return draft;
+}
+
+RowOrigin origin_of(const SuiteRun& run, const EntryRecord& entry = {}) {
+  return {entry.author, run.started_at, entry.hash, run.source_commit};
+}
+
+EarlierVersion version_of(const SuiteRun& run, const EntryRecord& entry) {
+  EarlierVersion version{origin_of(run, entry), kStatuses.of(entry.status), kModes.of(run.series.mode),
+                         run.method_version};
+  if (entry.results.empty()) return version;
+  std::vector<double> times;
+  for (const auto& [shape, cell] : draft_of(entry).cells) times.push_back(cell.time_us);
+  version.geomean_us = geomean(times);
+  const Category category = category_of(run, entry);
+  version.kv_format = category.kv_format;
+  version.precision = kPrecisions.of(category.precision);
+  return version;
+}
+
+bool are_timed_alike(const SuiteRun& first, const SuiteRun& second) {
+  return first.series.mode == second.series.mode && first.method_version == second.method_version;
+}
+
 // By series, so that each is read once, however many boards show it.
 using Tunings = std::map<decltype(Series().key()), Fit>;
 
@@ -99,14 +127,14 @@ class Contest {
 
   void add_to(Leaderboard& leaderboard) {
     sift_entries();
-    std::map<Category, std::vector<const EntryRecord*>> categories;
+    std::map<Category, std::vector<Submitted>> categories;
     for (const SuiteRun* run : runs_) {
       if (!run->entries.empty()) continue;
       for (const Problem& problem : run->problems)
-        categories[{kKvFormats.of(problem.geometry.kv_format), problem.geometry.precision, run->series.mode}];
+        categories[{kKvFormats.of(problem.geometry.kv_format), problem.geometry.precision, run->series.mode,
+                    run->method_version}];
     }
-    for (const auto& [run, entry] : accepted_)
-      categories[category_of(*entry, run->series.mode)].push_back(entry);
+    for (const auto& [run, entry] : accepted_) categories[category_of(*run, *entry)].emplace_back(run, entry);
     for (const auto& [category, entries] : categories) {
       if (!is_wanted(category)) continue;
       Board board = board_of(category, entries);
@@ -115,7 +143,7 @@ class Contest {
     for (const auto& [run, entry] : rejected_) {
       leaderboard.rejected.push_back({run->series.device.name, run->suite, entry->name,
                                       kStatuses.of(entry->status), entry->failed_on, entry->remark,
-                                      run->started_at});
+                                      run->started_at, entry->author});
     }
   }
 
@@ -139,7 +167,7 @@ class Contest {
         });
         std::erase_if(accepted_, [&](const Submitted& old) {
           return old.first != run && old.second->name == entry.name &&
-                 (ok ? old.first->series.mode == run->series.mode : old.second->hash == entry.hash);
+                 (ok ? are_timed_alike(*old.first, *run) : old.second->hash == entry.hash);
         });
         (ok ? accepted_ : rejected_).emplace_back(run, &entry);
       }
@@ -155,14 +183,37 @@ class Contest {
     return shapes_of(named.empty() ? latest_.problems : named);
   }
 
-  Board board_of(const Category& category, const std::vector<const EntryRecord*>& entries) const {
+  // A plugin has a record for each format, of which the board's own counts.
+  std::vector<EarlierVersion> versions_before(const SuiteRun* standing, const std::string& name,
+                                              const Category& category) const {
+    std::vector<EarlierVersion> versions;
+    for (auto run = runs_.begin(); *run != standing; ++run) {
+      std::optional<EarlierVersion> nearest;
+      for (const EntryRecord& entry : (*run)->entries) {
+        if (entry.name == name && (!nearest || nearest->kv_format != category.kv_format))
+          nearest = version_of(**run, entry);
+      }
+      if (nearest) versions.push_back(*nearest);
+    }
+    return versions;
+  }
+
+  Board board_of(const Category& category, const std::vector<Submitted>& entries) const {
     const std::vector<Problem> shapes = shapes_for(category);
     const DeviceDescription& device = latest_.series.device;
-    Board board{device.name,        kBackends.of(device.info.backend),  latest_.suite,
-                category.kv_format, kPrecisions.of(category.precision), kModes.of(category.mode),
+    Board board{device.name,
+                kBackends.of(device.info.backend),
+                latest_.suite,
+                category.kv_format,
+                kPrecisions.of(category.precision),
+                kModes.of(category.mode),
+                category.method_version,
+                category.method_version != method_version(device, category.mode),
                 shape_names(shapes)};
-    const auto add_row = [&](const std::string& name, const DraftRow& draft) {
-      BoardRow row{name, draft.kind, draft.remark};
+    const auto add_row = [&](const std::string& name, const DraftRow& draft, const RowOrigin& origin,
+                             const std::vector<EarlierVersion>& earlier) {
+      BoardRow row{
+          .name = name, .kind = draft.kind, .remark = draft.remark, .origin = origin, .earlier = earlier};
       for (const Problem& shape : shapes) {
         const auto found = draft.cells.find(key_of(shape));
         if (found == draft.cells.end()) return;
@@ -179,16 +230,16 @@ class Contest {
     for (const SuiteRun* tune : tunes) {
       const Series& series = tune->series;
       if (!board.rows.empty() || !tune->entries.empty() || series.mode != category.mode ||
+          tune->method_version != category.method_version ||
           series.device.fingerprint() != device.fingerprint() ||
           !filter_admits(filter_.series.label, series.label) || !tried.insert(series.label).second)
         continue;
-      for (const auto& [name, draft] : tuned_drafts(*tune, category)) add_row(name, draft);
+      for (const auto& [name, draft] : tuned_drafts(*tune, category))
+        add_row(name, draft, origin_of(*tune), {});
     }
-    for (const EntryRecord* entry : entries) {
-      DraftRow draft{entry->kind, entry->remark, {}};
-      for (const EntryResult& result : entry->results) draft.offer(key_of(result.problem), result);
-      add_row(entry->name, draft);
-    }
+    for (const auto& [run, entry] : entries)
+      add_row(entry->name, draft_of(*entry), origin_of(*run, *entry),
+              versions_before(run, entry->name, category));
     rank_rows(board.rows);
     return board;
   }
@@ -203,7 +254,9 @@ class Contest {
     std::map<std::string, DraftRow> drafts;
     for (const History& history : histories) {
       const Problem& problem = history.problem;
-      if (!history.is_shape() || !category.admits(problem.geometry)) continue;
+      if (!history.is_shape() || !category.admits(problem.geometry) ||
+          history.trials.back().method_version != category.method_version)
+        continue;
       const Route* route = table.find(problem.geometry, problem.step()).route;
       const std::string shape = key_of(problem);
       for (const CandidateRecord& record : records_of(history)) {

@@ -16,6 +16,25 @@ struct BoardCell {
   std::string candidate;  // the kernel and its parameters
 };
 
+// A built-in row has no author and no hash.
+struct RowOrigin {
+  std::string author;
+  std::string date;    // ISO 8601, in UTC
+  std::string hash;    // of the entry's content
+  std::string commit;  // of the folder that it was submitted from
+};
+
+// A submission of the same name to the same contest, which may have been for another board.
+struct EarlierVersion {
+  RowOrigin origin;
+  std::string status;
+  std::string mode;
+  int method_version;
+  std::optional<double> geomean_us;  // These three are empty for a rejection.
+  std::string kv_format;
+  std::string precision;
+};
+
 struct BoardRow {
   std::string name;
   std::string kind;  // python, plugin, source, built-in or table
@@ -27,6 +46,8 @@ struct BoardRow {
   double noise = 0;        // of the geomean
   double floor_share = 0;  // the floor's geomean over the row's; 1 is as fast as reading the bytes
   double rel_error = 0;    // the worst
+  RowOrigin origin;
+  std::vector<EarlierVersion> earlier;  // oldest first
 };
 
 struct Board {
@@ -36,6 +57,8 @@ struct Board {
   std::string kv_format;  // or kMixedFormat
   std::string precision;
   std::string mode;
+  int method_version;
+  bool outdated;  // The device and mode have another method by now.
   std::vector<std::string> shapes;
   std::vector<BoardRow> rows;  // fastest first
 };
@@ -48,6 +71,7 @@ struct Rejection {
   std::string shape;  // empty if it never came to one
   std::string reason;
   std::string submitted_at;
+  std::string author;
 };
 
 struct Leaderboard {
@@ -73,7 +97,12 @@ Leaderboard build_leaderboard(const Store& store, const BoardFilter& filter = {}
 // Fills in each row's figures from its cells, sorts the rows and ranks them.
 void rank_rows(std::vector<BoardRow>& rows);
 
-std::string leaderboard_text(const Leaderboard& leaderboard);
+struct BoardStyle {
+  bool markdown = false;
+  bool history = false;
+};
+
+std::string leaderboard_text(const Leaderboard& leaderboard, const BoardStyle& style = {});
 Json board_row_json(const Board& board, const BoardRow& row);
 Json leaderboard_json(const Leaderboard& leaderboard);
 

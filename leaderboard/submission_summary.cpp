@@ -10,7 +10,7 @@ namespace {
 bool is_row_of(const Attempt& attempt, const Board& board, const BoardRow& row) {
   const EntryRecord& entry = attempt.records.front();
   return attempt.accepted() && row.name == entry.name && row.kind == entry.kind &&
-         board.mode == kModes.of(attempt.mode);
+         board.mode == kModes.of(attempt.mode) && !board.outdated;
 }
 
 }  // namespace

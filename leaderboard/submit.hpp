@@ -20,7 +20,8 @@ Entry find_entry(const std::string& given);
 
 struct SubmitOptions {
   AttemptOptions attempt;
-  std::string name;                   // instead of the entry's own
+  std::string name;  // instead of the entry's own
+  std::string author;
   std::vector<EntryRecord> accepted;  // earlier, whose names a default name must not take
   std::string python;
   std::vector<std::string> kernel_patterns;

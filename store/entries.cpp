@@ -22,6 +22,7 @@ EntryRecord entry_from_row(const Statement& row) {
   EntryRecord entry{row.text(0), row.text(1), row.text(2),
                     row.text(3), row.text(4), kStatuses.parse(row.text(5)),
                     row.text(6)};
+  entry.author = row.text(8);
   for (const Json& result : parse_json(row.text(7))) {
     entry.results.push_back({problem_from_json(result.at("problem")),
                              candidate_from_json(result.at("candidate")), result.at("rounds_us"),
@@ -44,11 +45,12 @@ void add_suite(const Store& store, const Run& run, const std::string& name,
     Statement(store.connection(), "INSERT INTO suites VALUES (?, ?, ?, ?, ?)")
         .bind(run.id, name, json_text(listed), json_text(built_in), entries.empty())
         .step();
-    Statement insert(store.connection(), "INSERT INTO entries VALUES (?, ?, ?, ?, ?, ?, ?, ?, ?, '')");
+    Statement insert(store.connection(), "INSERT INTO entries VALUES (?, ?, ?, ?, ?, ?, ?, ?, ?, ?)");
     for (const EntryRecord& entry : entries) {
       insert
           .bind(run.id, entry.name, entry.kind, entry.source, entry.hash, entry.remark,
-                kStatuses.of(entry.status), entry.failed_on, json_text(results_json(entry.results)))
+                kStatuses.of(entry.status), entry.failed_on, json_text(results_json(entry.results)),
+                entry.author)
           .step();
     }
   });
@@ -64,16 +66,19 @@ std::vector<EntryRecord> accepted_entries(const Store& store) {
 
 std::vector<SuiteRun> suite_runs(const Store& store) {
   Statement row(store.connection(),
-                "SELECT run, label, device_json, mode, started_at, name, problems, built_in"
+                "SELECT run, label, device_json, mode, started_at, name, problems, built_in,"
+                " method_version, source_commit"
                 " FROM suites JOIN runs ON runs.id = run ORDER BY started_at, run");
   Statement entry(store.connection(),
-                  "SELECT name, kind, source, hash, remark, status, failed_on, results"
+                  "SELECT name, kind, source, hash, remark, status, failed_on, results, author"
                   " FROM entries WHERE run = ? ORDER BY rowid");
   std::vector<SuiteRun> runs;
   read_rows(row, [&] {
     SuiteRun run{
         .series = {row.text(1), device_from_json(parse_json(row.text(2))), kModes.parse(row.text(3))},
         .started_at = row.text(4),
+        .method_version = static_cast<int>(row.integer(8)),
+        .source_commit = row.text(9),
         .suite = row.text(5),
         .built_in = parse_json(row.text(7))};
     for (const Json& problem : parse_json(row.text(6))) run.problems.push_back(problem_from_json(problem));

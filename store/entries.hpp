@@ -24,12 +24,15 @@ struct EntryRecord {
   Status status = Status::kOk;
   std::string failed_on;  // the shape; empty if it never came to one
   std::vector<EntryResult> results;
+  std::string author;
 };
 
 // A run that was given a shape file.
 struct SuiteRun {
   Series series;
   std::string started_at;
+  int method_version = 1;
+  std::string source_commit;
   std::string suite;
   std::vector<Problem> problems;
   std::vector<std::string> built_in;  // the kernels of the build that ran it

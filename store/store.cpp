@@ -6,6 +6,7 @@
 
 #include "base/files.hpp"
 #include "spec/spelling.hpp"
+#include "store/git.hpp"
 #include "store/schema.hpp"
 
 namespace mla {
@@ -90,10 +91,11 @@ Run Store::begin_run(const Series& series, const std::string& command, uint64_t 
   Statement(
       connection_,
       "INSERT INTO runs (label, mode, device, backend, fingerprint, device_json, host, command, tool_version,"
-      " method_version, seed) VALUES (?, ?, ?, ?, ?, ?, ?, ?, ?, ?, ?)")
+      " method_version, seed, source_commit) VALUES (?, ?, ?, ?, ?, ?, ?, ?, ?, ?, ?, ?)")
       .bind(series.label, kModes.of(series.mode), device.name, kBackends.of(device.info.backend),
             device.fingerprint(), json_text(device_json(device)), std::string(machine.nodename), command,
-            std::string(MLA_VERSION), method_version(device, series.mode), std::to_string(seed))
+            std::string(MLA_VERSION), method_version(device, series.mode), std::to_string(seed),
+            source_commit())
       .step();
   return {connection_.last_row_id(), series};
 }
@@ -164,10 +166,10 @@ std::vector<History> Store::all_trials(const Series& series) const {
 }
 
 std::vector<RunRecord> Store::runs() const {
-  Statement row(
-      connection_,
-      "SELECT runs.id, label, device_json, mode, started_at, host, command, method_version, seed,"
-      " count(*) FROM runs JOIN trials ON run = runs.id GROUP BY runs.id ORDER BY started_at, runs.id");
+  Statement row(connection_,
+                "SELECT runs.id, label, device_json, mode, started_at, host, command, method_version, seed,"
+                " count(*), source_commit FROM runs JOIN trials ON run = runs.id"
+                " GROUP BY runs.id ORDER BY started_at, runs.id");
   std::vector<RunRecord> records;
   read_rows(row, [&] {
     const Series series{row.text(1), device_from_json(parse_json(row.text(2))), kModes.parse(row.text(3))};
@@ -177,7 +179,8 @@ std::vector<RunRecord> Store::runs() const {
                        .command = row.text(6),
                        .method_version = static_cast<int>(row.integer(7)),
                        .identity = content_hash(row.text(4) + row.text(5) + row.text(8)).substr(0, 16),
-                       .trials = row.integer(9)});
+                       .trials = row.integer(9),
+                       .source_commit = row.text(10)});
   });
   return records;
 }

@@ -28,6 +28,7 @@ struct RunRecord {
   int method_version;
   std::string identity;  // tells it from every other run, also in copied and merged databases
   int64_t trials;
+  std::string source_commit;  // of the folder that it was started in; may be empty
 };
 
 struct KeyedTrial {

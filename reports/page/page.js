@@ -11,6 +11,8 @@ const winnerOf = shape => data.candidates[shape.winner];
 const shapeName = shape => `${problemOf(shape).batch} × ${tokens(problemOf(shape).kv_len)}`;
 const gigabytes = (shape, time) => problemOf(shape).bytes / time / 1e3;
 const moment = text => text.replace("T", " ").slice(0, 16);
+const EARLIER = "by an earlier timing method";
+const shortCommit = commit => commit.replace(/^(.{7})\w*/, "$1").replace("-dirty", "+");
 const candidateText = ({kernel, params}) =>
   [kernel, ...Object.entries(params).map(([name, value]) => `${name}=${value}`)].join(" ");
 const triples = flat => Array.from({length: flat.length / 3}, (_, index) => flat.slice(3 * index, 3 * index + 3));
@@ -26,7 +28,7 @@ function shapeTip(shape) {
   if (!hasWinner(shape)) return `${shapeName(shape)}\nNo kernel finished; see Failures`;
   return `${shapeName(shape)}: ${figure(shape.time_us)} µs, ${figure(gigabytes(shape, shape.time_us))} GB/s
 ${percent(shape.floor_us / shape.time_us)} of the floor's speed, error ${shape.rel_error.toFixed(4)}
-${candidateText(winnerOf(shape))}`;
+${candidateText(winnerOf(shape))}${shape.outdated ? `\nTimed ${EARLIER}` : ""}`;
 }
 
 function drawFigures() {
@@ -124,26 +126,36 @@ function pastTimes(width) {
   if (!steps.length) return empty("No run finished this shape.");
   const times = steps.map(step => step.time);
   const labelled = distinct(steps.map(step => step.run.label)).length > 1;
-  const names = steps.map(({run}) => (labelled ? [...run.label].slice(0, 14).join("") : moment(run.started_at).slice(5)));
+  const committed = distinct(steps.map(step => step.run.commit)).length > 1;
+  const names = steps.map(({run}) => {
+    if (committed && run.commit) return `${shortCommit(run.commit)} ${run.started_at.slice(5, 10)}`;
+    return labelled ? [...run.label].slice(0, 14).join("") : moment(run.started_at).slice(5);
+  });
+  const traces = distinct(steps.map(step => step.run.method_version)).map(version => ({colour: GREY,
+    points: steps.flatMap(({run, time}, index) => (run.method_version === version ? [[index, time]] : []))}));
+  const origin = run => `${run.label}, ${moment(run.started_at)} UTC${run.commit && `, commit ${run.commit}`}` +
+    (run.outdated ? `\nTimed ${EARLIER}` : "");
   return [
     chart({width, x: listAxis("runs, oldest first", names), y: linearAxis("µs", 0.95 * least(times), 1.05 * most(times)),
-      traces: [{colour: GREY, points: times.map((time, index) => [index, time])}],
+      traces,
       dots: steps.map(({run, time, candidate}, index) => ({x: index, y: time, colour: colourOf(candidate.kernel),
-        tip: () => `${figure(time)} µs\n${run.label}, ${moment(run.started_at)} UTC\n${candidateText(candidate)}`}))}),
-    kernelLegend(steps.map(step => step.candidate))];
+        hollow: run.outdated, tip: () => `${figure(time)} µs\n${origin(run)}\n${candidateText(candidate)}`}))}),
+    kernelLegend(steps.map(step => step.candidate)),
+    steps.some(step => step.run.outdated) && html("div", {class: "legend"}, `Hollow: timed ${EARLIER}`)];
 }
 
 function runs() {
   const latest = new Map();
   const rows = comparableRuns().map(run => {
-    const times = triples(run.times);
-    const ratios = times.filter(([problem]) => latest.has(problem)).map(([problem, , time]) => time / latest.get(problem));
-    for (const [problem, , time] of times) latest.set(problem, time);
+    const times = triples(run.times).map(([problem, , time]) => [`${problem} ${run.method_version}`, time]);
+    const ratios = times.filter(([key]) => latest.has(key)).map(([key, time]) => time / latest.get(key));
+    for (const [key, time] of times) latest.set(key, time);
     return {...run, shapes: times.length, change: ratios.length ? 100 * (geomean(ratios) - 1) : undefined};
   });
   return table([
     {name: "Started, UTC", cell: row => moment(row.started_at)},
-    {name: "Label", kind: "text", cell: row => row.label},
+    {name: "Commit", cell: row => row.commit || "–"},
+    {name: "Label", kind: "text", cell: row => [row.label, row.outdated && html("small", {}, EARLIER)]},
     {name: "Shapes", kind: "number", cell: row => grouped.format(row.shapes)},
     {name: "Trials", kind: "number", cell: row => grouped.format(row.trials)},
     {name: "Change", kind: "number",
@@ -151,7 +163,7 @@ function runs() {
   ], rows.reverse());
 }
 
-function board({suite, device, kv_format, precision, mode, entries}) {
+function board({suite, device, kv_format, precision, mode, outdated, entries}) {
   const shapeColumn = ({shape}, index) => {
     const best = least(entries.map(entry => entry.shapes[index].median_us));
     return {name: shape, kind: "number", cell: ({shapes: {[index]: cell}}) => html("span", {
@@ -163,13 +175,15 @@ function board({suite, device, kv_format, precision, mode, entries}) {
     {name: "Rank", kind: "number", cell: entry => `${entry.tied ? "=" : ""}${entry.rank}`},
     {name: "Entry", kind: "text", cell: entry => [entry.name, entry.remark && html("small", {}, entry.remark)]},
     {name: "Kind", cell: entry => entry.kind},
+    {name: "Author", kind: "text", cell: entry => entry.author},
+    {name: "Date", cell: entry => entry.date.slice(0, 10)},
     {name: "Geomean", kind: "number", cell: entry => html("b", {}, figure(entry.geomean_us))},
     {name: "Of floor", kind: "number", cell: entry => percent(entry.floor_share)},
     {name: "Error", kind: "number", cell: entry => entry.rel_error.toFixed(4)},
     ...entries[0].shapes.slice(0, 64).map(shapeColumn),
   ], entries);
   const hidden = entries[0].shapes.length - 64;
-  return [html("h3", {}, `${suite} on ${device}: ${kv_format}, ${precision}, mode ${mode}`), ranking,
+  return [html("h3", {}, `${suite} on ${device}: ${kv_format}, ${precision}, mode ${mode}${outdated ? `, ${EARLIER}` : ""}`), ranking,
     hidden > 0 && html("p", {}, `The geomean covers ${hidden} more shapes, which mla-tune leaderboard lists.`)];
 }
 
@@ -232,8 +246,10 @@ function chooseWorkload(workload) {
 
 function chooseSeries(series) {
   chosen.series = series;
+  const outdated = series.shapes.filter(shape => shape.outdated).length;
   byId("origin").textContent = `${series.device} (${series.backend}, ${series.driver}), mode ${series.mode}, ` +
-    `measured ${moment(series.measured_at)} UTC`;
+    `measured ${moment(series.measured_at)} UTC` +
+    (outdated ? `; ${outdated} of ${series.shapes.length} shapes ${EARLIER}` : "");
   const workloads = distinct(series.shapes.map(shape => problemOf(shape).workload))
     .sort(new Intl.Collator("en", {numeric: true}).compare);
   const workload = workloads.includes(chosen.workload) ? chosen.workload : workloads[0];

@@ -63,9 +63,13 @@ class Gatherer {
     return candidates_.place_of(candidate, [&] { return candidate_json(candidate); });
   }
 
-  // Times compare only within one.
+  // Times compare only within one, and one version of the timing method.
   static std::string setting_of(const Series& series) {
     return series.device.fingerprint() + ", mode " + kModes.of(series.mode);
+  }
+
+  static bool is_outdated(int version, const Series& series) {
+    return version != method_version(series.device, series.mode);
   }
 
   void add_series(Json& data) {
@@ -95,6 +99,7 @@ class Gatherer {
       const Route* route = table.find(problem.geometry, problem.step()).route;
       const CandidateRecord* routed = route == nullptr ? nullptr : find_finalist(records, route->candidate);
       shapes.push_back(shape_json(problem, records, routed != nullptr ? routed : best_of(records)));
+      if (is_outdated(history.trials.back().method_version, series)) shapes.back()["outdated"] = true;
     }
     return {{"label", series.label},
             {"device", series.device.name},
@@ -153,6 +158,9 @@ class Gatherer {
       list.push_back({{"label", record.run.series.label},
                       {"setting", setting_of(record.run.series)},
                       {"started_at", record.started_at},
+                      {"commit", record.source_commit},
+                      {"method_version", record.method_version},
+                      {"outdated", is_outdated(record.method_version, record.run.series)},
                       {"trials", record.trials},
                       {"times", Json::array()}});
     }

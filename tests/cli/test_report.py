@@ -64,7 +64,7 @@ def test_the_page_holds_the_results_as_data_and_loads_nothing(tuned):
         assert data["candidates"][shape["winner"]] == {"kernel": route["kernel"], "params": route["params"]}
 
 
-def test_a_browser_draws_every_section_and_keeps_text_text(tuned):
+def drawn(tool, name):
     browser = shutil.which("chromium")
     if browser is None:
         pytest.skip("Chromium is not installed")
@@ -72,10 +72,14 @@ def test_a_browser_draws_every_section_and_keeps_text_text(tuned):
     words = [
         browser,
         *options,
-        f"--user-data-dir={tuned.folder}/profile",
-        (tuned.folder / "report.html").as_uri(),
+        f"--user-data-dir={tool.folder}/profile",
+        (tool.folder / name).as_uri(),
     ]
-    page = Page(subprocess.run(words, capture_output=True, text=True, check=True, timeout=200).stdout)
+    return Page(subprocess.run(words, capture_output=True, text=True, check=True, timeout=200).stdout)
+
+
+def test_a_browser_draws_every_section_and_keeps_text_text(tuned):
+    page = drawn(tuned, "report.html")
     assert page.count("winners", "button") == 2
     assert page.count("splits", "circle") == 2 + 1  # and a ring around the winner
     assert page.count("bandwidth", "circle") == 4 + 1
@@ -83,6 +87,20 @@ def test_a_browser_draws_every_section_and_keeps_text_text(tuned):
     assert HOSTILE in page.texts["runs"]
     assert "DROP TABLE trials; --\x1b[2J" + HOSTILE in page.texts["failures"]
     assert "img" not in [tag for _, tag, _ in page.tags]
+
+
+def test_the_history_names_commits_and_breaks_between_timing_methods(tuned, tool):
+    tool.database.parent.mkdir()
+    shutil.copy(tuned.database, tool.database)
+    tool.query(
+        "UPDATE runs SET method_version = 0, source_commit = '0123456789ab-dirty' WHERE label = 'before'"
+    )
+    tool.run("report", "--out", "report.html")
+    page = drawn(tool, "report.html")
+    assert (page.count("history", "circle"), page.count("history", "polyline")) == (2, 2)
+    assert all(part in page.texts["history"] for part in ("0123456+", "earlier timing method"))
+    assert all(part in page.texts["runs"] for part in ("0123456789ab-dirty", "earlier timing method"))
+    assert "%" not in page.texts["runs"]
 
 
 def test_bad_arguments_are_refused_and_change_nothing(tuned):
