@@ -1,5 +1,9 @@
 #include "base/escapes.hpp"
 
+#include <algorithm>
+#include <cctype>
+
+#include "base/error.hpp"
 #include "base/text_table.hpp"
 
 namespace mla {
@@ -47,6 +51,17 @@ std::string markdown_text(const std::string& text) {
                            {"#", "#&#8288;"},
                            {"://", ":&#8288;//"},
                            {"www.", "www&#8288;."}});
+}
+
+std::string shell_command(std::vector<std::string> words) {
+  const auto is_plain = [](unsigned char letter) {
+    return std::isalnum(letter) != 0 || std::string_view("_-./=,:+").find(letter) != std::string_view::npos;
+  };
+  for (std::string& word : words) {
+    if (word.empty() || !std::ranges::all_of(word, is_plain))
+      word = "'" + swapped(word, {{"'", R"('\'')"}}) + "'";
+  }
+  return fmt::format("{}", fmt::join(words, " "));
 }
 
 std::string script_json(const Json& value) {

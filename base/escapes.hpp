@@ -14,6 +14,9 @@ std::string xml_text(const std::string& text);
 // For one line or table cell of GitHub's Markdown.
 std::string markdown_text(const std::string& text);
 
+// For a POSIX shell, which reads it as these words.
+std::string shell_command(std::vector<std::string> words);
+
 // For the inside of a <script> element, which any "<" could end.
 std::string script_json(const Json& value);
 

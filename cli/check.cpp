@@ -1,7 +1,8 @@
 #include "base/text_table.hpp"
+#include "cli/candidate_options.hpp"
 #include "cli/commands.hpp"
+#include "harness/verify/reference.hpp"
 #include "harness/worker/interrupt.hpp"
-#include "tuning/kernel_choices.hpp"
 
 namespace mla::cli {
 namespace {
@@ -9,6 +10,7 @@ namespace {
 struct CheckArguments : DeviceArguments {
   std::vector<std::string> cases;
   std::vector<std::string> kernels;
+  std::vector<std::string> params;
   std::string timeout = "60s";
   bool exhaustive = false;
 
@@ -17,6 +19,7 @@ struct CheckArguments : DeviceArguments {
     options.add("--timeout", timeout, "The deadline of one candidate").showing_default();
     options.flag("--exhaustive", exhaustive, "Try every kernel's whole space of parameters");
     add_kernel_filter(options, kernels);
+    add_params(options, params);
     add_device_options(options, *this);
   }
 };
@@ -31,24 +34,42 @@ struct CaseResult {
   bool passed() const { return !trials.empty() && failures() == 0; }
 };
 
-CaseResult check_file(WorkerPool& pool, const std::string& path, const CheckArguments& arguments,
-                      double timeout_s) {
-  const Case data = read_case(path);
-  CaseResult result;
-  for (const KernelInfo& kernel : pool.kernels()) {
-    const auto matches = [&](const std::string& pattern) { return kernel_matches(pattern, kernel.name); };
-    if (!kernel.unavailable.empty() || kernel.precision != MLA_PRECISION_EXACT ||
-        !(arguments.kernels.empty() || std::ranges::any_of(arguments.kernels, matches))) {
-      continue;
+struct Checker {
+  WorkerPool& pool;
+  std::vector<KernelInfo> kernels;
+  ParamValues params;
+  bool exhaustive;
+  double timeout_s;
+
+  CaseResult try_all(const mla_geometry& geometry, const mla_step& step,
+                     const std::function<Trial(const Candidate&)>& run) const {
+    CaseResult result;
+    for (const KernelInfo& kernel : kernels) {
+      if (!kernel.unavailable.empty()) {
+        if (kernels.size() == 1) result.refusals.push_back(kernel.name + " " + kernel.unavailable);
+        continue;
+      }
+      const Kernel::Proposal proposal = pool.propose(kernel, geometry, step, params, exhaustive);
+      if (proposal.candidates.empty()) result.refusals.push_back(kernel.name + " " + proposal.refusal);
+      std::ranges::transform(proposal.candidates, std::back_inserter(result.trials), run);
     }
-    const Kernel::Proposal proposal =
-        pool.propose(kernel, data.geometry, data.step(), {}, arguments.exhaustive);
-    if (proposal.candidates.empty()) result.refusals.push_back(kernel.name + " " + proposal.refusal);
-    for (const Candidate& candidate : proposal.candidates)
-      result.trials.push_back(check_case(pool, path, data, candidate, timeout_s));
+    return result;
   }
-  return result;
-}
+
+  CaseResult check_file(const std::string& path) const {
+    const AnyCase content = read_any_case(path);
+    if (const Case* data = std::get_if<Case>(&content)) {
+      return try_all(data->geometry, data->step(), [&](const Candidate& candidate) {
+        return check_case(pool, path, *data, candidate, timeout_s);
+      });
+    }
+    const auto& call = std::get<GeneratedCall>(content);
+    const Expected expected = expected_of(call.problem, call.seed, call.sampled, call.kind);
+    return try_all(call.problem.geometry, call.step(), [&](const Candidate& candidate) {
+      return check_case(pool, call, expected, candidate, timeout_s);
+    });
+  }
+};
 
 std::string result_text(const std::string& path, const CaseResult& result) {
   if (result.trials.empty()) {
@@ -83,17 +104,19 @@ Json result_json(const std::string& path, const CaseResult& result) {
 
 ExitCode run_check(const CheckArguments& arguments, const Invocation& invocation) {
   const double timeout_s = seconds_from_text("--timeout", arguments.timeout);
-  for (const std::string& path : arguments.cases) read_case(path);  // A bad file is refused before any work.
+  const ParamValues params = parse_params(arguments.params);
+  for (const std::string& path : arguments.cases)
+    read_any_case(path);  // A bad file is refused before any work.
   catch_interrupts();
   WorkerPool pool(untimed_pool_options(arguments));
-  for (const std::string& pattern : arguments.kernels)
-    check_kernel_pattern(pattern, "--kernel", pool.kernels());
+  const Checker checker{pool, named_kernels(pool.kernels(), arguments.kernels, params), params,
+                        arguments.exhaustive, timeout_s};
   note("checking on " + pool.device().name);
 
   bool all_passed = true;
   Json results = Json::array();
   for (const std::string& path : arguments.cases) {
-    const CaseResult result = check_file(pool, path, arguments, timeout_s);
+    const CaseResult result = checker.check_file(path);
     all_passed = all_passed && result.passed();
     invocation.json ? results.push_back(result_json(path, result)) : print(result_text(path, result));
   }

@@ -1,14 +1,24 @@
 #include "leaderboard/submit.hpp"
 
+#include <pwd.h>
+#include <unistd.h>
+
 #include "cli/commands.hpp"
 #include "cli/progress_line.hpp"
 #include "harness/worker/interrupt.hpp"
 #include "leaderboard/boards.hpp"
 #include "leaderboard/shapes.hpp"
 #include "leaderboard/submission_summary.hpp"
+#include "store/git.hpp"
 
 namespace mla::cli {
 namespace {
+
+std::string default_author() {
+  if (std::string name = git_user_name(); !name.empty()) return name;
+  const passwd* user = getpwuid(getuid());
+  return user == nullptr ? "" : user->pw_name;
+}
 
 struct SubmitArguments : DeviceArguments {
   std::string entry;
@@ -28,6 +38,7 @@ struct SubmitArguments : DeviceArguments {
         .required();
     add_suite_options(options, suite);
     options.add("--name", given.name, "Its name on the board, where it replaces an entry of that name");
+    options.add("--author", given.author, "Shown on the board; by default git's user.name, or the login");
     options.add("--python", given.python, "The Python, with PyTorch, that runs a .py entry")
         .showing_default();
     options.add("--db", database, "The database, created as needed").showing_default();
@@ -53,6 +64,8 @@ ExitCode run_submit(const SubmitArguments& arguments, const Invocation& invocati
   check_destination(arguments.database, arguments.label);
   SubmitOptions options = arguments.given;
   options.note = note;
+  if (options.author.empty()) options.author = default_author();
+  options.attempt.wrong_cases = wrong_cases_beside(arguments.database, pool_options(arguments));
   options.attempt.mode = kModes.parse(arguments.mode);
   if (!arguments.timeout.empty())
     options.attempt.timeout_s = seconds_from_text("--timeout", arguments.timeout);

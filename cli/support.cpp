@@ -85,6 +85,10 @@ BenchOptions bench_options(const std::string& mode) {
   return {.mode = kModes.parse(mode), .seed = mix(entropy(), entropy())};
 }
 
+std::shared_ptr<WrongCases> wrong_cases_beside(const std::string& database, const PoolOptions& pool) {
+  return std::make_shared<WrongCases>(fs::path(database).parent_path() / "wrong", pool);
+}
+
 std::shared_ptr<const RoutingTable> given_table(const std::string& file) {
   return file.empty() ? nullptr : std::make_shared<RoutingTable>(read_table(file));
 }

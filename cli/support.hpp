@@ -25,6 +25,9 @@ std::filesystem::path locate_shapes(const std::string& name);
 // With a new seed each time.
 BenchOptions bench_options(const std::string& mode);
 
+// In the folder `wrong` beside the database.
+std::shared_ptr<WrongCases> wrong_cases_beside(const std::string& database, const PoolOptions& pool);
+
 // Null where no file is given.
 std::shared_ptr<const RoutingTable> given_table(const std::string& file);
 

@@ -170,6 +170,7 @@ ExitCode run_tune(const TuneArguments& arguments, const Invocation& invocation) 
   const std::optional<Shard> shard = apply_shard(arguments.shard, suite);
   check_destination(arguments.database, arguments.label);
   SweepOptions sweep_options{.bench = bench_options(arguments.mode)};
+  sweep_options.bench.wrong_cases = wrong_cases_beside(arguments.database, pool_options(arguments));
   if (!arguments.budget.empty()) sweep_options.budget_s = seconds_from_text("--budget", arguments.budget);
   if (!arguments.timeout.empty())
     sweep_options.bench.timeout_s = seconds_from_text("--timeout", arguments.timeout);

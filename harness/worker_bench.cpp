@@ -1,6 +1,7 @@
 #include "harness/worker_bench.hpp"
 
 #include "harness/inputs/synthetic.hpp"
+#include "harness/verify/explain.hpp"
 #include "harness/verify/reference.hpp"
 #include "kernels/formats/format.hpp"
 
@@ -52,7 +53,7 @@ bool record(Trial& trial, const Verdict& verdict) {
 }  // namespace
 
 WorkerBench::WorkerBench(WorkerPool& pool, Problem problem, BenchOptions options)
-    : pool_(pool), problem_(std::move(problem)), options_(options) {}
+    : pool_(pool), problem_(std::move(problem)), options_(std::move(options)) {}
 
 uint64_t WorkerBench::seed_of(bool new_data) const { return mix(options_.seed, new_data ? 1 : 0); }
 
@@ -124,6 +125,18 @@ void WorkerBench::learn_trusted_result() {
   }
 }
 
+bool WorkerBench::judge_call(Trial& trial, const GeneratedCall& call, const Observed& observed,
+                             const Expected& wanted) {
+  const bool exact = pool_.find(trial.candidate.kernel)->precision == MLA_PRECISION_EXACT;
+  const Gate& gate = gate_for(!exact, call.kind);
+  const Verdict verdict = judge(problem_.geometry, observed, wanted, gate);
+  if (record(trial, verdict)) return true;
+  trial.message = explain(call, {observed, wanted, gate, verdict});
+  if (options_.wrong_cases)
+    trial.message += options_.wrong_cases->save(call, trial.candidate, pool_.device());
+  return false;
+}
+
 bool WorkerBench::judge_reply(Trial& trial, const Json& reply, bool new_data, QueryKind kind) {
   const bool exact = pool_.find(trial.candidate.kernel)->precision == MLA_PRECISION_EXACT;
   const Gate& gate = gate_for(!exact, kind);
@@ -131,7 +144,9 @@ bool WorkerBench::judge_reply(Trial& trial, const Json& reply, bool new_data, Qu
   if (trusted_result_ && !new_data && kind == QueryKind::kNormal &&
       judge(problem_.geometry, observed, *trusted_result_, gate).passed())
     return true;
-  return record(trial, judge(problem_.geometry, observed, expected(new_data, kind), gate));
+  GeneratedCall call{problem_, seed_of(new_data), sampled(new_data), kind};
+  if (reply.contains("samples_us")) call.timed_in = options_.mode;
+  return judge_call(trial, call, observed, expected(new_data, kind));
 }
 
 void WorkerBench::run(Trial& trial, const Effort& effort) {
@@ -191,7 +206,8 @@ bool WorkerBench::run_edge(Trial& trial, const EdgeCall& call) {
   try {
     const Json reply = ask_to(pool_, "edge", trial.candidate, details, timeout_s_for(trial.candidate.kernel));
     if (expected.lse.empty()) expected = expected_of(call.problem, options_.seed, sampled, kind);
-    if (!record(trial, judge(problem_.geometry, observed_from_json(reply), expected, gate_for(!exact, kind))))
+    if (!judge_call(trial, {call.problem, options_.seed, sampled, kind, {}, call.step, call.form},
+                    observed_from_json(reply), expected))
       trial.message = fmt::format("on {}, {}", call.text(), trial.message);
     return true;
   } catch (const WorkerFailure& failure) {
@@ -218,7 +234,18 @@ Trial check_case(WorkerPool& pool, const std::filesystem::path& path, const Case
   return contain(pool, candidate, [&](Trial& trial) {
     pool.load(candidate.kernel, {{"do", "load_case"}, {"path", path.string()}}, timeout_s);
     const Json reply = ask_to(pool, "check", candidate, {{"coarse", false}}, timeout_s);
-    record(trial, judge(data.geometry, observed_from_json(reply), data.expected, kExactGate));
+    const Observed observed = observed_from_json(reply);
+    const Gate& gate =
+        gate_for(pool.find(candidate.kernel)->precision == MLA_PRECISION_FAST, QueryKind::kNormal);
+    const Verdict verdict = judge(data.geometry, observed, data.expected, gate);
+    if (!record(trial, verdict)) trial.message = explain(data, {observed, data.expected, gate, verdict});
+  });
+}
+
+Trial check_case(WorkerPool& pool, const GeneratedCall& call, const Expected& expected,
+                 const Candidate& candidate, double timeout_s) {
+  return contain(pool, candidate, [&](Trial& trial) {
+    record(trial, replay_call(pool, call, expected, candidate, timeout_s));
   });
 }
 

@@ -4,6 +4,7 @@
 #include "harness/edges.hpp"
 #include "harness/verify/judge.hpp"
 #include "harness/worker/pool.hpp"
+#include "harness/wrong_cases.hpp"
 
 namespace mla {
 
@@ -14,6 +15,7 @@ struct BenchOptions {
   // For loads that only rank candidates. A result that agrees with this built-in kernel's passes, and any
   // other goes before the reference. There is then no floor.
   std::optional<Candidate> trusted;
+  std::shared_ptr<WrongCases> wrong_cases;  // null saves none
 };
 
 // Runs candidates in workers and judges them here, where no outside code is ever loaded. Nothing is set up
@@ -37,6 +39,7 @@ class WorkerBench final : public Bench {
   double timeout_s_for(const std::string& kernel) const;
   void load(const std::string& kernel, bool new_data);
   const Expected& expected(bool new_data, QueryKind kind);
+  bool judge_call(Trial& trial, const GeneratedCall& call, const Observed& observed, const Expected& wanted);
   bool judge_reply(Trial& trial, const Json& reply, bool new_data, QueryKind kind);
   void run(Trial& trial, const Effort& effort);
   bool run_edge(Trial& trial, const EdgeCall& call);
@@ -53,6 +56,8 @@ class WorkerBench final : public Bench {
 
 // Runs one candidate on a case file, in a worker, against the file's expected result.
 Trial check_case(WorkerPool& pool, const std::filesystem::path& path, const Case& data,
+                 const Candidate& candidate, double timeout_s);
+Trial check_case(WorkerPool& pool, const GeneratedCall& call, const Expected& expected,
                  const Candidate& candidate, double timeout_s);
 
 }  // namespace mla

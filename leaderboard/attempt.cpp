@@ -116,14 +116,19 @@ class Attempter {
   }
 
   WorkerBench bench_for(const Problem& problem) {
-    return {pool_, problem, {mode_of(pace_), mix(entropy_(), entropy_()), options_.timeout_s}};
+    return {pool_,
+            problem,
+            {.mode = mode_of(pace_),
+             .seed = mix(entropy_(), entropy_()),
+             .timeout_s = options_.timeout_s,
+             .wrong_cases = options_.wrong_cases}};
   }
 
   void start_checker(EntryProblem& item, const Candidate& candidate) {
     const double default_s =
         bench_for(item.problem).default_timeout_s() + (is_python() ? kCompileAllowanceS : 0);
-    item.checker = std::make_unique<EntryChecker>(pool_, candidate, item.problem,
-                                                  options_.timeout_s.value_or(default_s));
+    item.checker = std::make_unique<EntryChecker>(
+        pool_, candidate, item.problem, options_.timeout_s.value_or(default_s), options_.wrong_cases.get());
   }
 
   void validate(EntryProblem& item) {

@@ -2,6 +2,7 @@
 #pragma once
 
 #include "harness/worker/pool.hpp"
+#include "harness/wrong_cases.hpp"
 #include "store/current.hpp"
 #include "store/entries.hpp"
 #include "tuning/kernel_choices.hpp"
@@ -12,6 +13,7 @@ struct AttemptOptions {
   Mode mode = Mode::kGraph;
   std::optional<double> timeout_s;  // for one request; by default it grows with the problem
   bool exhaustive = false;
+  std::shared_ptr<WrongCases> wrong_cases;  // null saves none
   std::function<void(const std::string& what, size_t done, size_t total)> progress = [](auto&&...) {};
 };
 

@@ -6,6 +6,7 @@
 
 #include "harness/bench.hpp"
 #include "harness/inputs/synthetic.hpp"
+#include "harness/verify/explain.hpp"
 #include "harness/verify/reference.hpp"
 
 namespace mla {
@@ -56,8 +57,13 @@ void check_for_leak(const std::vector<int64_t>& held_bytes) {
 
 }  // namespace
 
-EntryChecker::EntryChecker(WorkerPool& pool, Candidate candidate, Problem problem, double timeout_s)
-    : pool_(pool), candidate_(std::move(candidate)), problem_(std::move(problem)), timeout_s_(timeout_s) {
+EntryChecker::EntryChecker(WorkerPool& pool, Candidate candidate, Problem problem, double timeout_s,
+                           WrongCases* wrong_cases)
+    : pool_(pool),
+      candidate_(std::move(candidate)),
+      problem_(std::move(problem)),
+      timeout_s_(timeout_s),
+      wrong_cases_(wrong_cases) {
   problem_.geometry.precision = pool.find(candidate_.kernel)->precision;
 }
 
@@ -90,10 +96,24 @@ EntryChecker::Sample EntryChecker::run_sample(const SampleRequest& wanted) {
   }
 }
 
+// `check` runs kernels, which a contest entry is not, so such an entry gets no case file.
+void EntryChecker::reject_sample(const SampleRequest& wanted, const Problem& problem,
+                                 const Observed& observed, const Gate& gate, const Verdict& verdict) {
+  GeneratedCall call{problem, wanted.seed, wanted.sampled, wanted.kind};
+  if (wanted.pace != Pace::kUntilIdle) call.timed_in = mode_of(wanted.pace);
+  std::string reason = wanted.kind == QueryKind::kCoarse ? "with a Q that fp8 holds exactly, " : "";
+  reason +=
+      explain(call, {observed, expected_of(problem, call.seed, call.sampled, call.kind), gate, verdict});
+  if (wrong_cases_ != nullptr && !is_python() && !is_probing_pace_)
+    reason += wrong_cases_->save(call, candidate_, pool_.device());
+  reject_entry(Status::kIncorrect, reason);
+}
+
 EntryChecker::Sample EntryChecker::sample_and_judge(const SampleRequest& wanted) {
   Sample sample = run_sample(wanted);
   const Gate& gate = gate_for(is_fast() || is_python(), wanted.kind);
   std::optional<Verdict> best;
+  Problem nearest;
   for (const int32_t format : formats_) {
     Problem problem = problem_;
     problem.geometry.kv_format = format;
@@ -102,7 +122,7 @@ EntryChecker::Sample EntryChecker::sample_and_judge(const SampleRequest& wanted)
     // A contest entry returns no log-sum-exp.
     if (is_python()) sample.observed.lse.clear();
     const Verdict verdict = judge(problem.geometry, sample.observed, expected, gate);
-    if (!best || verdict.rel_error < best->rel_error) best = verdict;
+    if (!best || verdict.rel_error < best->rel_error) std::tie(best, nearest) = std::tie(verdict, problem);
   }
   const Verdict& verdict = best.value();
   // The gates of `fast` are for data without a sink, so an entry that starts out inexact is judged anew.
@@ -111,11 +131,7 @@ EntryChecker::Sample EntryChecker::sample_and_judge(const SampleRequest& wanted)
     problem_.geometry.precision = MLA_PRECISION_FAST;
     return sample_and_judge(wanted);
   }
-  if (!verdict.passed()) {
-    reject_entry(
-        Status::kIncorrect,
-        (wanted.kind == QueryKind::kCoarse ? "with a Q that fp8 holds exactly, " : "") + verdict.fault);
-  }
+  if (!verdict.passed()) reject_sample(wanted, nearest, sample.observed, gate, verdict);
   rel_error_ = std::max(rel_error_, verdict.rel_error);
   if (verdict.rel_error > kExactGate.rel_error) problem_.geometry.precision = MLA_PRECISION_FAST;
   return sample;
@@ -159,17 +175,20 @@ EntryChecker::Sample EntryChecker::spot_check(Pace pace) {
 std::optional<std::string> EntryChecker::objection_to(Pace pace) {
   const Problem problem = problem_;
   const double rel_error = rel_error_;
+  std::optional<std::string> objection;
+  is_probing_pace_ = true;
   try {
     sample_and_judge(new_sample(pace, QueryKind::kNormal, false));
     spot_check(pace);
-    return std::nullopt;
   } catch (const WorkerFailure& failure) {
     if (failure.trial_status() == Status::kTimedOut) throw;
     pool_.replace_worker(candidate_.kernel);
     problem_ = problem;
     rel_error_ = rel_error;
-    return failure.what();
+    objection = failure.what();
   }
+  is_probing_pace_ = false;
+  return objection;
 }
 
 std::vector<std::vector<double>> EntryChecker::time(Pace pace, double floor_us) {

@@ -6,6 +6,7 @@
 
 #include "harness/verify/judge.hpp"
 #include "harness/worker/pool.hpp"
+#include "harness/wrong_cases.hpp"
 #include "leaderboard/sample_request.hpp"
 
 namespace mla {
@@ -13,7 +14,8 @@ namespace mla {
 // One candidate of an entry on one problem.
 class EntryChecker {
  public:
-  EntryChecker(WorkerPool& pool, Candidate candidate, Problem problem, double timeout_s);
+  EntryChecker(WorkerPool& pool, Candidate candidate, Problem problem, double timeout_s,
+               WrongCases* wrong_cases);
 
   // Finds which caches a Python entry reads, by changing each in turn.
   void find_formats();
@@ -47,6 +49,8 @@ class EntryChecker {
   SampleRequest new_sample(Pace pace, QueryKind kind, bool thorough);
   Sample run_sample(const SampleRequest& wanted);
   Sample sample_and_judge(const SampleRequest& wanted);
+  [[noreturn]] void reject_sample(const SampleRequest& wanted, const Problem& problem,
+                                  const Observed& observed, const Gate& gate, const Verdict& verdict);
   Sample spot_check(Pace pace);
   void check_coarse(Pace pace);
 
@@ -54,11 +58,13 @@ class EntryChecker {
   Candidate candidate_;
   Problem problem_;
   double timeout_s_;
+  WrongCases* wrong_cases_;  // may be null
   std::random_device entropy_;
   uint64_t load_seed_ = secret();
   Json loaded_problem_ = problem_json(problem_);
   std::vector<int32_t> formats_{problem_.geometry.kv_format};
   double rel_error_ = 0;
+  bool is_probing_pace_ = false;  // A wrong result then rejects only the pace.
 };
 
 }  // namespace mla

@@ -120,6 +120,7 @@ void check_suite_suits(const Entry& entry, const Suite& suite) {
 Submission submit(WorkerPool& pool, const Entry& entry, const Suite& suite, const SubmitOptions& options) {
   const Launch launch = launch_for(entry, options);
   EntryRecord record{options.name.empty() ? entry.name : options.name, entry.kind, entry.path, entry.hash};
+  record.author = options.author;
   Submission submission;
   std::vector<KernelInfo> kernels;
   try {
@@ -131,7 +132,9 @@ Submission submit(WorkerPool& pool, const Entry& entry, const Suite& suite, cons
       options.note(fmt::format("{}: {}", compiled.how, compiled.plugin.string()));
       submission.plugin = compiled.plugin;
     }
-    kernels = pool.admit(submission.plugin.empty() ? entry.path : submission.plugin, launch);
+    const fs::path& loaded = submission.plugin.empty() ? entry.path : submission.plugin;
+    kernels = pool.admit(loaded, launch);
+    if (options.attempt.wrong_cases) options.attempt.wrong_cases->add_plugin(loaded);
   } catch (const WorkerFailure& failure) {
     if (entry.ready_made || failure.status() == MLA_ERROR_IO)
       fail(MLA_ERROR_DEVICE, "{} cannot run {}: {}; see --python", options.python, entry.name,

@@ -7,6 +7,7 @@
 
 #include "base/files.hpp"
 #include "base/json.hpp"
+#include "harness/inputs/generated_call.hpp"
 #include "kernels/common/paging.hpp"
 #include "spec/fields.hpp"
 #include "spec/geometry.hpp"
@@ -72,17 +73,30 @@ class CaseReader {
     if (header_bytes > kHeaderLimitBytes || header_bytes > content.size() - kLengthBytes) {
       reject("not a safetensors file, or cut short within its header");
     }
+    data_ = content.substr(kLengthBytes + header_bytes);
     try {
       const Json header = parse_json(content.substr(kLengthBytes, header_bytes));
       for (const auto& [name, entry] : header.items()) {
         if (name == "__metadata__") {
           entry.get_to(metadata_);
         } else {
-          tensors_[name] = parse_tensor(name, entry, content.substr(kLengthBytes + header_bytes));
+          tensors_[name] = parse_tensor(name, entry, data_);
         }
       }
     } catch (const Json::exception& error) {
       reject("its safetensors header is malformed ({})", error.what());
+    }
+  }
+
+  AnyCase read_any() {
+    if (!metadata_.contains(kGeneratedKey)) return read();
+    if (content_hash(data_) != text(kTensorsHashKey))
+      reject("its tensors have changed since it was saved; to check them, remove the metadata '{}'",
+             kGeneratedKey);
+    try {
+      return generated_call_from_json(parse_json(text(kGeneratedKey)));
+    } catch (const Json::exception& error) {
+      reject("the metadata '{}' is malformed ({})", kGeneratedKey, error.what());
     }
   }
 
@@ -150,6 +164,7 @@ class CaseReader {
       if (field.role == Field::Role::kOption && (field.always_stored || metadata_.contains(field.name)))
         field.set(case_.geometry, number(field));
     }
+    if (metadata_.contains("precision")) case_.geometry.precision = kPrecisions.parse(text("precision"));
     check_geometry_is_valid(case_.geometry);
     case_.sm_scale = static_cast<float>(number(field_named("sm_scale")));
     pages_ = k.shape[0];
@@ -204,11 +219,22 @@ class CaseReader {
     return rows;
   }
 
+  std::string_view data_;
   std::map<std::string, std::string> metadata_;
   std::map<std::string, StoredTensor> tensors_;
   Case case_;
   int64_t pages_ = 0;
 };
+
+template <typename Result>
+Result read_case_file(const std::filesystem::path& path, Result (CaseReader::*read)()) {
+  const std::string content = read_file(path, kLimitBytes);
+  try {
+    return (CaseReader(content).*read)();
+  } catch (const Error& error) {
+    reject("{}: {}", path.string(), error.what());
+  }
+}
 
 }  // namespace
 
@@ -224,13 +250,10 @@ mla_step Case::step() const {
           .total_kv_len = std::accumulate(kv_lens.begin(), kv_lens.end(), int64_t{0})};
 }
 
-Case read_case(const std::filesystem::path& path) {
-  const std::string content = read_file(path, kLimitBytes);
-  try {
-    return CaseReader(content).read();
-  } catch (const Error& error) {
-    reject("{}: {}", path.string(), error.what());
-  }
+Case read_case(const std::filesystem::path& path) { return read_case_file(path, &CaseReader::read); }
+
+AnyCase read_any_case(const std::filesystem::path& path) {
+  return read_case_file(path, &CaseReader::read_any);
 }
 
 }  // namespace mla

@@ -101,6 +101,10 @@ struct Generator {
     return geometry.op == MLA_OP_MLA ? lesser(geometry.v_dim, geometry.qk_dim - kBlock) / kBlock : 0;
   }
 
+  MLA_PORTABLE bool is_planted(const RowPlace& place) const {
+    return is_sink(place) || target_of(place.kv_len, place.position, row_seed(1, place)).query >= 0;
+  }
+
  private:
   struct Target {
     int query = -1;

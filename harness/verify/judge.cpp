@@ -55,6 +55,7 @@ Verdict judge(const mla_geometry& geometry, const Observed& observed, const Expe
       verdict.fault =
           fmt::format("head {} of checked token {} {}", row % geometry.heads, row / geometry.heads, fault);
     }
+    if (!fault.empty()) verdict.wrong_rows.emplace_back(row, fault);
   }
   if (observed.not_finite != 0)
     verdict.fault = fmt::format("{} outputs are unwritten or not finite", observed.not_finite);

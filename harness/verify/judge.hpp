@@ -42,6 +42,7 @@ struct Verdict {
   std::string fault;  // empty for a pass
   double rel_error = 0;
   double lse_error = 0;
+  std::vector<std::pair<size_t, std::string>> wrong_rows = {};  // each with its fault
 
   bool passed() const { return fault.empty(); }
 };

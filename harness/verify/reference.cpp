@@ -192,56 +192,59 @@ void attend_in_fp64(const mla_geometry& geometry, double sm_scale, const Referen
   }
 }
 
-Expected expected_of(const Case& data) {
+ReferenceSequence reference_sequence(const Case& data, int index) {
   const mla_geometry& geometry = data.geometry;
   const int64_t token_values = int64_t{geometry.heads} * geometry.qk_dim;
-  Expected expected;
-  for (size_t index = 0; index < data.kv_lens.size(); ++index) {
-    ReferenceSequence sequence{
-        data.kv_lens[index], data.qo_indptr[index + 1] - data.qo_indptr[index], {}, {}};
-    for (int64_t i = data.qo_indptr[index] * token_values; i < data.qo_indptr[index + 1] * token_values;
-         ++i) {
-      sequence.queries.push_back(decode_half(geometry.q_dtype, data.q[i]));
+  ReferenceSequence sequence{data.kv_lens[index], data.qo_indptr[index + 1] - data.qo_indptr[index], {}, {}};
+  for (int64_t i = data.qo_indptr[index] * token_values; i < data.qo_indptr[index + 1] * token_values; ++i)
+    sequence.queries.push_back(decode_half(geometry.q_dtype, data.q[i]));
+  sequence.read = [&data, &geometry, index](Side side, int position, int kv_head, double* row) {
+    const int64_t page = data.block_table[index * data.table_width() + position / geometry.page_size];
+    const int64_t slot = page * geometry.page_size + position % geometry.page_size;
+    const int64_t stored_row = slot * geometry.kv_heads + kv_head;
+    const RowFormat format = row_format(geometry, side);
+    const StoredRows& stored = side == Side::kKey ? data.k : data.v;
+    float scale = 1;
+    if (format.scaling == Scaling::kPerTensor) std::memcpy(&scale, stored.scales.data(), sizeof scale);
+    decode_row(format, stored.codes.data() + stored_row * format.bytes(),
+               stored.scales.data() + stored_row * stored.scale_row_bytes, scale, row);
+  };
+  return sequence;
+}
+
+ReferenceSequence reference_sequence(const Generator& generator, int index, int kv_len, QueryKind kind) {
+  const mla_geometry& geometry = generator.geometry;
+  ReferenceSequence sequence{kv_len, generator.q_len, {}, {}};
+  for (int row = 0; row < generator.q_len * geometry.heads; ++row) {
+    for (int block = 0; block < geometry.qk_dim / kBlock; ++block) {
+      std::array<float, kBlock> values{};
+      generator.query_block(index, row / geometry.heads, row % geometry.heads, block, values.data());
+      if (kind == QueryKind::kCoarse) Generator::coarsen(values.data());
+      for (const float value : values)
+        sequence.queries.push_back(decode_half(geometry.q_dtype, encode_half(geometry.q_dtype, value)));
     }
-    sequence.read = [&](Side side, int position, int kv_head, double* row) {
-      const int64_t page = data.block_table[index * data.table_width() + position / geometry.page_size];
-      const int64_t slot = page * geometry.page_size + position % geometry.page_size;
-      const int64_t stored_row = slot * geometry.kv_heads + kv_head;
-      const RowFormat format = row_format(geometry, side);
-      const StoredRows& stored = side == Side::kKey ? data.k : data.v;
-      float scale = 1;
-      if (format.scaling == Scaling::kPerTensor) std::memcpy(&scale, stored.scales.data(), sizeof scale);
-      decode_row(format, stored.codes.data() + stored_row * format.bytes(),
-                 stored.scales.data() + stored_row * stored.scale_row_bytes, scale, row);
-    };
-    attend_in_fp64(geometry, data.sm_scale, sequence, expected);
   }
+  sequence.read = [=](Side side, int position, int kv_head, double* row) {
+    generate_row(generator, side, {index, kv_len, position, kv_head}, row);
+  };
+  return sequence;
+}
+
+Expected expected_of(const Case& data) {
+  Expected expected;
+  for (int index = 0; index < std::ssize(data.kv_lens); ++index)
+    attend_in_fp64(data.geometry, data.sm_scale, reference_sequence(data, index), expected);
   return expected;
 }
 
 Expected expected_of(const Problem& problem, uint64_t seed, const std::vector<int32_t>& sequences,
                      QueryKind kind) {
-  const mla_geometry& geometry = problem.geometry;
   const Generator generator = make_generator(problem, seed);
   const std::vector<int32_t> kv_lens = problem.kv_lens();
-  const int blocks = geometry.qk_dim / kBlock;
   Expected expected;
   for (const int32_t index : sequences) {
-    ReferenceSequence sequence{kv_lens[index], problem.q_len, {}, {}};
-    for (int row = 0; row < problem.q_len * geometry.heads; ++row) {
-      for (int block = 0; block < blocks; ++block) {
-        std::array<float, kBlock> values{};
-        generator.query_block(index, row / geometry.heads, row % geometry.heads, block, values.data());
-        if (kind == QueryKind::kCoarse) Generator::coarsen(values.data());
-        for (const float value : values) {
-          sequence.queries.push_back(decode_half(geometry.q_dtype, encode_half(geometry.q_dtype, value)));
-        }
-      }
-    }
-    sequence.read = [&](Side side, int position, int kv_head, double* row) {
-      generate_row(generator, side, {index, kv_lens[index], position, kv_head}, row);
-    };
-    attend_in_fp64(geometry, static_cast<float>(problem.sm_scale), sequence, expected);
+    attend_in_fp64(problem.geometry, static_cast<float>(problem.sm_scale),
+                   reference_sequence(generator, index, kv_lens[index], kind), expected);
   }
   return expected;
 }

@@ -15,6 +15,10 @@ struct ReferenceSequence {
   std::function<void(Side side, int position, int kv_head, double* row)> read;
 };
 
+// The first refers to `data`.
+ReferenceSequence reference_sequence(const Case& data, int index);
+ReferenceSequence reference_sequence(const Generator& generator, int index, int kv_len, QueryKind kind);
+
 // Appends the sequence's rows.
 void attend_in_fp64(const mla_geometry& geometry, double sm_scale, const ReferenceSequence& sequence,
                     Expected& expected);

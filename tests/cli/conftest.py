@@ -75,3 +75,14 @@ def tool(tmp_path):
     folder = tmp_path / "my résultats"
     folder.mkdir()
     return Tool(folder)
+
+
+@pytest.fixture(scope="session")
+def mistaken(tmp_path_factory):
+    """The plugin of entries/mistaken.c, at a path that a shell must be given in quotes."""
+    plugin = tmp_path_factory.mktemp("plugin") / "Ada's $kernel.so"
+    source = Path(__file__).with_name("entries") / "mistaken.c"
+    subprocess.run(
+        ["cc", "-O2", "-shared", "-fPIC", f"-I{ROOT}/include", source, "-lm", "-o", plugin], check=True
+    )
+    return plugin
