@@ -117,7 +117,7 @@ ExitCode run_command(const std::vector<Command>& commands, std::vector<std::stri
       "Example: mla-tune --shapes shapes/quick.yaml\n"
       "Without a command it tunes; see `mla-tune tune --help`.");
   app.require_subcommand(1);
-  Invocation invocation{.command_line = fmt::format("mla-tune {}", fmt::join(words, " "))};
+  Invocation invocation{.command_line = fmt::format("mla-tune {}", fmt::join(words, " ")), .words = words};
   std::vector<std::string> names;
   for (const Command& command : commands) {
     names.push_back(command.name);

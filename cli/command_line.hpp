@@ -59,6 +59,7 @@ class Options {
 struct Invocation {
   bool json = false;
   std::string command_line;
+  std::vector<std::string> words;  // after the program's name
 };
 
 struct Command {

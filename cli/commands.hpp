@@ -10,6 +10,7 @@ Command shapes_command();
 Command devices_command();
 Command kernels_command();
 Command check_command();
+Command profile_command();
 Command route_command();
 Command export_command();
 Command replay_command();

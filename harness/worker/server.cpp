@@ -10,6 +10,7 @@
 #include "harness/backends.hpp"
 #include "harness/execution.hpp"
 #include "harness/worker/process.hpp"
+#include "harness/worker/profiling.hpp"
 #include "kernels/catalog.hpp"
 
 namespace mla {
@@ -21,7 +22,8 @@ class Server : WorkerState {
     static const std::map<std::string, Json (Server::*)(const Json&)> handlers{
         {"open", &Server::open},           {"propose", &Server::propose}, {"load", &Server::load},
         {"load_case", &Server::load_case}, {"check", &Server::check},     {"edge", &Server::edge},
-        {"time", &Server::time},           {"floor", &Server::floor},     {"unload", &Server::unload}};
+        {"time", &Server::time},           {"floor", &Server::floor},     {"unload", &Server::unload},
+        {"profile", &Server::profile}};
     const std::string action = request.at("do");
     if (guest) guest->begin_request(request);
     return more.contains(action) ? more.at(action)(*this, request) : (this->*handlers.at(action))(request);
@@ -147,6 +149,8 @@ class Server : WorkerState {
     }
     return {{"floor_us", best_us}};
   }
+
+  Json profile(const Json& request) { return answer_profile_request(*this, request); }
 
   std::optional<Problem> problem_;
   Mode mode_ = Mode::kGraph;

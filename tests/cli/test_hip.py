@@ -166,6 +166,20 @@ def test_auto_tunes_on_the_card_and_its_table_reads_anywhere(tool, machine, arch
     assert tool.json("route", "--batch", 2, "--kv-len", 100, "--q-len", 1)["match"] != "fallback"
 
 
+def test_profile_marks_its_calls_for_rocprof(tool, machine, monkeypatch):
+    machine("gfx942")
+    source = """#include <stdio.h>
+        int roctxProfilerResume(long thread) { return puts("resume"); }
+        int roctxProfilerPause(long thread) { return puts("pause"); }"""
+    library = tool.folder / "roctx.so"
+    subprocess.run(["cc", "-shared", "-fPIC", "-xc", "-", "-o", library], input=source, text=True, check=True)
+    words = ["profile", "--batch", 1, "--kv-len", 16, "--run-only"]
+    monkeypatch.setenv("MLA_ROCTX_LIBRARY", str(library))
+    assert tool.run(*words).stderr.split() == ["resume", "pause"]
+    library.unlink()
+    assert "not marked for rocprofv3" in tool.run(*words).stderr
+
+
 def test_a_failed_form_disables_only_what_needs_it(tool, machine):
     machine("gfx950", broken=BROKEN_FP8_MFMA)
     disabled = tool.json("devices", "--backend", "hip")[0]["disabled_kernels"]

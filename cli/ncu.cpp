@@ -1,0 +1,103 @@
+#include "cli/ncu.hpp"
+
+#include <spawn.h>
+#include <sys/wait.h>
+#include <unistd.h>
+
+#include <csignal>
+#include <cstring>
+#include <ranges>
+#include <thread>
+
+#include "base/escapes.hpp"
+#include "cli/support.hpp"
+#include "harness/worker/interrupt.hpp"
+
+namespace mla::cli {
+namespace {
+
+std::vector<std::string> ncu_words(const NcuRun& run) {
+  std::vector<std::string> words{run.program};
+  const auto is_given = [&](const std::string& name) {
+    return std::ranges::any_of(
+        run.flags, [&](const std::string& flag) { return flag.substr(0, flag.find('=')) == name; });
+  };
+  const auto add = [&](const std::string& name, const std::string& value) {
+    if (!is_given(name)) words.insert(words.end(), {name, value});
+  };
+  add("--target-processes", "all");
+  add("--profile-from-start", "off");
+  add("--clock-control", "none");  // By default ncu would lock the clocks, for everyone on the card.
+  if (!is_given("--section") && !is_given("--metrics")) add("--set", run.report.empty() ? "basic" : "full");
+  if (!run.report.empty()) {
+    std::string name;
+    for (const char letter : run.report.string())
+      name.append(letter == '%' ? 2 : 1, letter);  // It has macros.
+    words.insert(words.end(), {"--export", name, "--force-overwrite"});
+    add("--page", "details");  // Otherwise it prints nothing.
+  }
+  words.insert(words.end(), run.flags.begin(), run.flags.end());
+  return words;
+}
+
+// Unlike a worker it keeps the terminal, so it shows its progress and hears Ctrl-C.
+int run_in_foreground(std::vector<std::string> words, bool prints_to_stderr) {
+  std::vector<char*> arguments(words.size() + 1);
+  std::ranges::transform(words, arguments.begin(), [](std::string& word) { return word.data(); });
+  posix_spawn_file_actions_t actions;
+  posix_spawn_file_actions_init(&actions);
+  if (prints_to_stderr) posix_spawn_file_actions_adddup2(&actions, STDERR_FILENO, STDOUT_FILENO);
+  pid_t child = 0;
+  const int code = posix_spawn(&child, arguments.front(), &actions, nullptr, arguments.data(), environ);
+  posix_spawn_file_actions_destroy(&actions);
+  if (code != 0) fail(MLA_ERROR_IO, "cannot start {}: {}", words.front(), std::strerror(code));
+
+  int status = 0;
+  try {
+    for (; waitpid(child, &status, WNOHANG) == 0; throw_if_interrupted())
+      std::this_thread::sleep_for(std::chrono::milliseconds(20));
+  } catch (const Interrupted&) {
+    kill(child, SIGINT);
+    waitpid(child, &status, 0);
+    throw;
+  }
+  throw_if_interrupted();
+  return status;
+}
+
+}  // namespace
+
+std::filesystem::path find_program(const std::string& name) {
+  const auto runs = [](const std::filesystem::path& path) {
+    std::error_code ignored;
+    return std::filesystem::is_regular_file(path, ignored) && access(path.c_str(), X_OK) == 0;
+  };
+  if (name.find('/') != std::string::npos) return runs(name) ? name : "";
+  const char* folders = std::getenv("PATH");
+  for (const auto folder : std::views::split(std::string_view(folders == nullptr ? "" : folders), ':')) {
+    std::filesystem::path path = std::filesystem::path(folder.begin(), folder.end()) / name;
+    if (runs(path)) return path;
+  }
+  return {};
+}
+
+std::filesystem::path ncu_report_name(const std::string& out) {
+  return out.empty() || out.ends_with(".ncu-rep") ? out : out + ".ncu-rep";
+}
+
+void run_under_ncu(const NcuRun& run, const std::vector<std::string>& words) {
+  std::vector<std::string> command = ncu_words(run);
+  command.push_back(std::filesystem::read_symlink("/proc/self/exe"));
+  command.insert(command.end(), words.begin(), words.end());
+  note("running " + shell_command(command));
+  std::error_code absent;
+  const auto written_before = std::filesystem::last_write_time(run.report, absent);
+  if (const int status = run_in_foreground(command, run.prints_to_stderr); status != 0) {
+    fail(MLA_ERROR_DEVICE, "ncu {}; its own words are above. --run-only leaves it out",
+         WIFEXITED(status) ? fmt::format("exited with code {}", WEXITSTATUS(status)) : "was killed");
+  }
+  if (!run.report.empty() && std::filesystem::last_write_time(run.report, absent) == written_before)
+    fail(MLA_ERROR_DEVICE, "ncu did not write {}, as when it sees no CUDA kernel", run.report.string());
+}
+
+}  // namespace mla::cli

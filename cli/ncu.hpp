@@ -1,0 +1,26 @@
+// Runs a command under Nsight Compute.
+#pragma once
+
+#include <filesystem>
+#include <string>
+#include <vector>
+
+namespace mla::cli {
+
+// A name is looked up in PATH. Empty if there is no such program.
+std::filesystem::path find_program(const std::string& name);
+
+struct NcuRun {
+  std::filesystem::path program;
+  std::filesystem::path report;    // empty for none
+  std::vector<std::string> flags;  // the user's, which replace ours of the same name
+  bool prints_to_stderr = false;
+};
+
+// With the suffix that ncu would add.
+std::filesystem::path ncu_report_name(const std::string& out);
+
+// Runs this program with `words`. Throws unless ncu succeeds, and writes the report that was asked for.
+void run_under_ncu(const NcuRun& run, const std::vector<std::string>& words);
+
+}  // namespace mla::cli
