@@ -162,8 +162,8 @@ ExitCode run_tune(const TuneArguments& arguments, const Invocation& invocation) 
   // Everything that can be refused comes before the database is touched.
   Suite suite = load_suite(arguments.suite);
   if (!arguments.engine.empty())
-    suite =
-        as_engine_runs(std::move(suite), kEngines.parse(arguments.engine), arguments.suite.has("page_size"));
+    suite = as_engine_runs(std::move(suite), kEngines.parse(arguments.engine),
+                           {arguments.suite.has("page_size"), arguments.suite.has("batch")});
   if (!arguments.shard.empty() && (arguments.tuning.refine || arguments.tuning.holdout > 0))
     reject("--refine and --holdout need the whole table; use them without --shard on the merged database");
   const std::vector<Problem> whole_suite = problems_of(suite.tasks);

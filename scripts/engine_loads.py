@@ -26,6 +26,7 @@ from mla_tune import _abi, _plugins, paged
 from mla_tune._files import program_path
 from mla_tune._layouts import CACHE_DTYPES
 
+CUDA: Any = torch.cuda  # Its events and streams have no annotations.
 DEVICE = torch.device("cuda", 0)
 LAUNCH_US, OPERATIONS_PER_US = 1.5, 700e6  # of the bound
 MOST_PEER_HEADS = 32
@@ -44,7 +45,7 @@ class Load:
         counts = [math.ceil(length / geometry.page_size) for length in lengths]
         self.table = self.kv_lens.new_zeros(len(lengths), self.capacity // geometry.page_size)
         for row, pages in zip(
-            self.table, torch.randperm(sum(counts), device=DEVICE).split(counts), strict=True
+            self.table, torch.randperm(sum(counts), device=DEVICE).split_with_sizes(counts), strict=True
         ):
             row[: len(pages)] = pages
         self.q = torch.randn(
@@ -92,9 +93,9 @@ def replay_us(call: Call, calls: int) -> float:
         small.add_(1)
         call(index)
     graph.capture_end()
-    samples = []
+    samples: list[float] = []
     for _ in range(6):
-        start, end = (torch.cuda.Event(enable_timing=True) for _ in range(2))
+        start, end = (CUDA.Event(enable_timing=True) for _ in range(2))
         flushed.sum()  # It also keeps the device busy while the replay is enqueued.
         start.record()
         graph.replay()
@@ -170,7 +171,8 @@ def measure(
 
 def summary(rows: list[dict[str, Any]]) -> Iterator[str]:
     def line(title: str, ratios: list[float]) -> str:
-        return f"{title:<34} {len(ratios):>5} {statistics.geometric_mean(ratios):8.3f} {min(ratios):6.3f} {max(ratios):6.3f}"
+        mean = statistics.geometric_mean(ratios)
+        return f"{title:<34} {len(ratios):>5} {mean:8.3f} {min(ratios):6.3f} {max(ratios):6.3f}"
 
     yield f"{'':<34} loads  geomean  least   most"
     yield line("table over no table", [row["table_us"] / row["no_table_us"] for row in rows])
@@ -206,7 +208,7 @@ def main() -> None:
     )
 
     loads = [each for each in json.loads(arguments.tune.read_bytes())["holdout"] if each["kv_capacity"]]
-    with torch.cuda.stream(torch.cuda.Stream()):
+    with torch.cuda.stream(CUDA.Stream()):
         rows = [measure(Load(listed), arguments.table, peers, bytes_per_us) for listed in loads]
     if arguments.out:
         arguments.out.write_text("".join(json.dumps(row) + "\n" for row in rows))

@@ -32,8 +32,8 @@ class Attention:
 
     `table` is a Table or its path; by default the one built in for the device. `strict` raises NoRouteError
     where the table would not decide a step. With `batch_invariant`, a sequence's bits do not depend on its
-    batch mates. `mode` ("graph" or "cold") makes a table that was timed otherwise a miss. `promises` are words
-    of paged.PROMISES, and let routes run to the Python kernels that assume them.
+    batch mates. `mode` ("graph" or "cold") makes a table that was timed otherwise a miss. `promises` are
+    words of paged.PROMISES, and let routes run to the Python kernels that assume them.
     """
 
     def __init__(

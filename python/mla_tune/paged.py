@@ -68,5 +68,5 @@ class Kernel:
     # its results in the same tensors each time.
 
     def run(self, sequences: Sequences, layer: Layer) -> Tensor | tuple[Tensor, Tensor]:
-        """The output [tokens, heads, v_dim] and, if it is wanted, the log-sum-exp [tokens, heads] in base e."""
+        """The output [tokens, heads, v_dim] and, if wanted, the log-sum-exp [tokens, heads] in base e."""
         raise NotImplementedError("it has no run")

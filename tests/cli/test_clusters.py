@@ -31,7 +31,9 @@ def test_cards_share_one_queue_and_keep_each_problem_together(cards):
         (batch, kv_len) for batch in [1, 2, 3] for kv_len in [64, 128]
     ]
     assert set(card_by_problem(cards).values()) == {"0", "1"}
-    assert cards.count("timings WHERE status = 'ok'") == cards.count("timings") == 4 * 8
+    assert (
+        cards.count("timings WHERE status = 'ok'") == cards.count("timings") == 4 * (8 + 2)
+    )  # The default runs on held-out shapes.
     assert cards.json("route", "--batch", 3, "--kv-len", 128)["match"] == "measured"
     assert "0 new trials" in cards.tune(SUITE).stderr
 
@@ -47,7 +49,7 @@ def test_a_replaced_worker_lives_on_into_the_next_phase(cards):
     suite = SUITE.replace("bmm", "[bad_zeros, plain]")
     cards.tune(suite, "--devices", "0,1", "--plugin", cards.plugin, "--holdout", 2, code=1)
     outcomes = cards.query("SELECT DISTINCT kernel, status FROM timings WHERE holdout ORDER BY kernel")
-    assert outcomes == [("bad_zeros", "incorrect"), ("plain", "ok")]
+    assert outcomes == [("bad_zeros", "incorrect"), ("persistent_cpu", "ok"), ("plain", "ok")]
 
 
 @pytest.mark.parametrize("event", ["interrupt", "lost card"])

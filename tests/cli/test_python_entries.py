@@ -149,7 +149,8 @@ def an_exported_table_passes(tool, backend):
         file.write(
             "\ndef custom_kernel(data, routed=custom_kernel):\n"
             "    out = routed(data)\n"
-            "    assert all(attention.route.match == 'measured' for attention in plans.values())\n"
+            "    ((_, attention),) = package_on('mxfp4')._shapes.values()\n"
+            "    assert attention.route.match == 'measured'\n"
             "    return out\n"
         )
     assert category(run_entry(tool, backend, "tuned.py", suite=suite)) == ("mxfp4", "exact", "graph")

@@ -4,9 +4,9 @@ import json
 import sys
 
 import pytest
+from submitting import has_gpu, needs_plain_build
 
 from conftest import ROOT
-from submitting import has_gpu, needs_plain_build
 
 pytestmark = needs_plain_build
 
@@ -81,7 +81,7 @@ def test_an_edit_of_an_imported_file_is_measured_afresh(tool):
 def test_each_fault_is_a_stored_status_and_the_sweep_goes_on(tool):
     text = """import os, time
 from shared import attend
-TUNE = dict.fromkeys("path_raises path_dies path_hangs path_wrong path_odd path_shy path_typed path_ok".split(), {})
+TUNE = {f"path_{name}": {} for name in "raises dies hangs wrong odd shy typed ok".split()}
 def path_raises(data): return {}["missing"]
 def path_dies(data): os.abort()
 def path_hangs(data): time.sleep(100)
@@ -147,8 +147,8 @@ def path_fp8(data):
 
 def test_the_paged_example_is_right_in_every_format(tool):
     suite = """workloads:
-      - {heads: 2, qk_dim: 96, v_dim: 64, kv_format: [bf16, fp8_fnuz, mxfp4], page_size: 16, batch: 2, kv_len: 40,
-         q_len: 2, kernels: &one {gathered: {pad_to: 64}}}
+      - {heads: 2, qk_dim: 96, v_dim: 64, kv_format: [bf16, fp8_fnuz, mxfp4], page_size: 16,
+         batch: 2, kv_len: 40, q_len: 2, kernels: &one {gathered: {pad_to: 64}}}
       - {op: gqa, heads: 4, kv_heads: 2, head_dim: 64, kv_format: [fp16, fp8, int4_fp8, mxfp4], page_size: 16,
          lengths: {each: [70, 3]}, kernels: *one}"""
     words = ["--plugin", EXAMPLES / "gathered.py", "--python", sys.executable]

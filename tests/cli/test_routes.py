@@ -118,8 +118,8 @@ def test_a_route_reaches_to_twice_and_half_of_what_was_measured(tool):
         (4, "any", "fallback"),
     ]:
         assert route(tool, batch, kv_len)["match"] == match, (batch, kv_len)
-    assert route(tool, 8, 200, "--mean-kv-len", 100)["match"] == "nearest"
-    assert route(tool, 8, 200, "--mean-kv-len", 99)["match"] == "fallback"
+    assert route(tool, 8, 200, "--mean-kv-len", 150)["match"] == "nearest"
+    assert route(tool, 8, 200, "--mean-kv-len", 149)["match"] == "fallback"
     assert tool.query("SELECT batch_min, batch_max, kv_len_min, kv_len_max FROM routes") == [(2, 16, 50, 400)]
 
 
@@ -133,10 +133,49 @@ def test_a_stored_table_gets_the_same_bounds(tool):
 
 def test_a_route_for_any_length_has_met_a_skewed_batch(tool):
     tool.tune("{batch: 4, kv_len: [64, 16k], heads: 1, head_dim: 32, kernels: persistent}")
-    [(lengths,)] = tool.query("SELECT DISTINCT lengths FROM timings WHERE holdout")
-    assert sorted(json.loads(lengths)["each"]) == [128, 128, 128, 16384]
-    assert route(tool, 4, "any")["match"] == "measured"
+    loads = tool.query("SELECT DISTINCT lengths FROM draws WHERE kv_capacity = 16384")
+    loads = [json.loads(lengths)["each"] for (lengths,) in loads]
+    assert len(loads) == 6
+    assert any(max(lengths) >= 4096 > 8 * sorted(lengths)[-2] - 1 for lengths in loads)
+    assert any(0 in lengths for lengths in loads)
+    assert route(tool, 8, "any")["match"] != "fallback"
     assert route(tool, 9, "any")["match"] == "fallback"
+
+
+def test_an_engine_sets_the_pages_and_bands_and_keeps_listed_loads(tool):
+    suite = "{heads: 1, head_dim: 32, lengths: {each: [900, 7, 7]}, kernels: persistent}"
+    words = [*tool.tune_words(suite), "--engine", "sglang", "--holdout", 3]
+    summary = tool.json(*words)
+    bands = [(each["page_size"], each["batch_min"], each["batch_max"]) for each in summary["any_length"]]
+    assert bands == [(1, 1, 1), (1, 2, 8), (1, 9, 32), (1, 33, 128), (1, 129, 512)]
+    assert all(min(each["gains_over_no_table"]) >= 1 / 1.05 for each in summary["any_length"])
+    assert tool.query("SELECT DISTINCT lengths, kv_capacity FROM draws WHERE holdout = 3") == [
+        ('{"each":[900,7,7]}', 131072)
+    ]
+    assert [(each["policy"], each["any_length"], each["shapes"]) for each in summary["regret"]] == [
+        ("table", True, 3),
+        ("no table", True, 3),
+    ]
+    again = tool.run(*words)
+    assert "0 new trials" in again.stderr
+    assert "95th percentile" in again.stdout
+    assert all(row["any_length"] == "1" for row in exported(tool))
+
+
+def test_other_page_sizes_try_only_the_largest_ones_best(tool):
+    suite = "{heads: 1, head_dim: 32, page_size: [1, 64], batch: 2, kv_len: 512, kv_capacity: 4k}"
+    tool.tune(suite)
+    tried = dict(
+        tool.query("SELECT page_size, count(DISTINCT kernel || params) FROM draws GROUP BY page_size")
+    )
+    assert tried[64] > 3 >= tried[1]
+    assert tool.count("draws WHERE kernel LIKE 'bmm%'") == 0
+
+
+def test_a_tune_for_any_length_that_ran_out_of_budget_is_not_exported(tool):
+    tool.tune("{name: one, batch: 1, kv_len: 64, heads: 2, kernels: bmm}")
+    assert "budget ran out" in tool.tune("{batch: 2, kv_len: 512, kv_capacity: 4k}", "--budget", "1ms").stdout
+    assert "lacks 1 problems" in tool.run("export", code=2).stderr
 
 
 @pytest.mark.parametrize(

@@ -22,7 +22,7 @@ def test_a_sweep_stores_timings_and_routes_and_resumes(tool):
     assert families == {"bmm", "splitk", "persistent"}
     sound = "status = 'ok' AND median_us > 0 AND floor_us > 0 AND rel_error BETWEEN 1e-4 AND 0.01"
     assert tool.count(f"timings WHERE {sound}") == tool.count("timings")
-    assert tool.query("PRAGMA user_version") == [(2,)]
+    assert tool.query("PRAGMA user_version") == [(3,)]
     assert [path.name for path in tool.database.parent.iterdir()] == ["mla.db"]
 
     for batch, kv_len, match in [(2, 256, "measured"), (3, 200, "nearest")]:
@@ -68,14 +68,14 @@ def test_wrong_kernels_each_cost_one_trial_and_are_never_routed(tool):
         failure["kernel"]: failure["status"]
         for failure in json.loads(result.stdout)["problems"][0]["failures"]
     }
-    wrong = ["zeros", "split", "last_token", "half", "overrun", "deferred"]
+    wrong = ["zeros", "split", "last_token", "half", "overrun", "deferred", "cached"]
     assert failures == {
         **{f"bad_{name}": "incorrect" for name in wrong},
         **{"bad_crash": "crashed", "bad_exit": "crashed", "bad_hang": "timed_out"},
         **{"bad_launch": "launch_error", "greedy": "out_of_memory"},
     }
     assert dict(tool.query("SELECT kernel, status FROM timings WHERE median_us IS NULL")) == failures
-    assert tool.query("SELECT status FROM timings WHERE kernel = 'plain'") == [("ok",)]
+    assert tool.query("SELECT DISTINCT status FROM timings WHERE kernel = 'plain'") == [("ok",)]
     assert tool.count("routes WHERE kernel LIKE '%_cpu' OR kernel LIKE 'bmm%'") == tool.count("routes") > 0
 
 
@@ -136,38 +136,33 @@ def test_backend_gpu_never_takes_the_cpu(tool, monkeypatch):
     assert "no GPU can be used" in tool.run("--shapes", tool.write(ONE), "--backend", "gpu", code=3).stderr
 
 
-def test_refining_adds_only_the_finals_of_a_nearby_winner(tool):
-    suite = "batch: [2, 4]\nkv_len: 256\nheads: 4\nlengths: ragged\nkernels: [bmm, plain]\n"
-    tool.tune(suite, "--plugin", tool.plugin)
-    tool.query("DELETE FROM trials WHERE round > 0")
-    kept = ", ".join(
-        name for _, name, *_ in tool.query("PRAGMA table_info(trials)") if name not in ("id", "round")
-    )
-    # At batch 2, bmm has a round to go, and plain is too slow for the finals. At batch 4, plain wins by far.
-    for batch, kernel, time_us, rounds in [
-        (2, "bmm_openblas", 1e6, [1, 2]),
-        (2, "plain", 1.18e6, []),
-        (4, "bmm_openblas", 2e6, [1, 2, 3]),
-        (4, "plain", 1e6, [1, 2, 3]),
-    ]:
-        which = "kernel = ? AND problem = (SELECT id FROM problems WHERE batch = ?) AND round = 0"
-        tool.query(
-            f"UPDATE trials SET samples_us = ? WHERE {which}", json.dumps([time_us] * 9), kernel, batch
-        )
-        for number in rounds:
-            copy = f"INSERT INTO trials (round, {kept}) SELECT ?, {kept} FROM trials WHERE {which}"
-            tool.query(copy, number, kernel, batch)
+def test_a_winner_keeps_its_route_only_if_it_holds_on_draws_around_it(tool):
+    def set_times(condition, time_us):
+        tool.query(f"UPDATE trials SET samples_us = ? WHERE {condition}", json.dumps([time_us]))
 
-    tool.tune(suite, "--plugin", tool.plugin, "--refine")
-    added = tool.query("SELECT batch, kernel, round FROM timings WHERE run = 2 ORDER BY kernel, round")
-    assert added == [(2, "bmm_openblas", 3), (2, "plain", 1), (2, "plain", 2), (2, "plain", 3)]
-    assert tool.query("SELECT DISTINCT kernel FROM routes") == [("plain",)]
+    def routed():
+        tool.tune(suite)
+        return tool.json("route", "--batch", 4, "--kv-len", 256)["kernel"]
+
+    suite = "{batch: 4, kv_len: 256, heads: 4, kernels: [bmm, persistent]}"
+    tool.tune(suite)
+    set_times("kernel = 'bmm_openblas'", 90)
+    set_times("kernel != 'bmm_openblas'", 100)
+    routed()
+    assert tool.query("SELECT count(DISTINCT batch || kv_len) FROM draws WHERE kernel = 'bmm_openblas'") == [
+        (2,)
+    ]
+    set_times("holdout", 100)
+    assert routed() == "bmm_openblas"
+    set_times("holdout AND kernel = 'bmm_openblas'", 130)
+    assert routed() == "persistent_cpu"
 
 
 def test_held_out_shapes_get_regrets_and_no_routes(tool):
     summary = tool.json(*tool.tune_words(SMALL), "--holdout", 2, "--refine")
     assert [regret["policy"] for regret in summary["regret"]] == [
         "table",
+        "no table",
         "best single",
         "hybrid",
         "fixed32",

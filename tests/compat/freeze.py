@@ -17,6 +17,7 @@ SUITE = """workloads:
      kernels: {splitk: {splits: 2, tile: 32}}}
   - {op: gqa, heads: 4, kv_heads: 2, head_dim: 64, window: 48, soft_cap: 30.5, q_len: 2,
      lengths: {each: [96, 8]}, kernels: bmm}
+  - {heads: 2, batch: 1, kv_len: 64, kernels: [plain, bmm]}
 """
 
 
@@ -44,16 +45,31 @@ def freeze(build):
                 "--name",
                 kernel,
             )
-        run("--shapes", "suite.yaml", "--backend", "cpu", "--label", "l'été", "--shard", "0/1")
+        run(
+            "--shapes",
+            "suite.yaml",
+            "--plugin",
+            "entry.so",
+            "--backend",
+            "cpu",
+            "--label",
+            "l'été",
+            "--shard",
+            "0/1",
+        )
         # Another build of a kernel on one shape, which its route then names.
         with contextlib.closing(sqlite3.connect(folder / "results" / "mla.db")) as db, db:
             longer = "SELECT id FROM problems WHERE kv_len = 512"
             db.execute(f"UPDATE trials SET kernel_hash = 'other' WHERE problem IN ({longer})")
+            # A plugin's route, which then names a built-in kernel too.
+            db.execute("UPDATE trials SET samples_us = '[0.5]' WHERE kernel = 'plain' AND status = 'ok'")
         run("merge", "results/mla.db")
         table = run("export", "--label", "l'été")
         (HERE / f"table-{json.loads(table)['version']}.json").write_text(table)
         with contextlib.closing(sqlite3.connect(folder / "results" / "mla.db")) as db:
-            db.executescript("UPDATE runs SET host = 'host'; UPDATE entries SET source = 'entry.so'")
+            db.executescript(
+                "UPDATE runs SET host = 'host'; UPDATE entries SET source = 'entry.so', author = 'Ada'"
+            )
             header = {
                 key: db.execute(f"PRAGMA {key}").fetchone()[0] for key in ["application_id", "user_version"]
             }

@@ -26,7 +26,7 @@ int32_t context_of(const Suite& suite, const mla_geometry& geometry) {
 
 }  // namespace
 
-Suite as_engine_runs(Suite suite, Engine engine, bool keeps_page_size) {
+Suite as_engine_runs(Suite suite, Engine engine, UserChoices chosen) {
   std::set<std::string> seen;
   const auto add = [&](const Task& task) {
     if (seen.insert(json_text(problem_json(task.problem))).second) suite.tasks.push_back(task);
@@ -35,13 +35,18 @@ Suite as_engine_runs(Suite suite, Engine engine, bool keeps_page_size) {
     Problem& problem = task.problem;
     const bool is_recorded = problem.kv_capacity > 0;  // in an engine, with the page size that it ran on
     const int32_t context = is_recorded ? problem.kv_capacity : context_of(suite, problem.geometry);
-    if (!keeps_page_size && !is_recorded)
+    if (!chosen.page_size && !is_recorded)
       problem.geometry.page_size = default_page_size(engine, problem.geometry);
     problem.kv_capacity = std::max(context, problem.kv_len);
     if (!problem.each.empty()) add(task);
     problem.each.clear();
     problem.ragged = false;
     problem.kv_len = problem.kv_capacity = context;
+    if (chosen.batches) {
+      problem.batch = band_of(problem.batch).most;
+      add(task);
+      continue;
+    }
     for (problem.batch = 1; problem.batch <= kLargestGraphBatch;
          problem.batch = band_of(problem.batch + 1).most)
       add(task);
