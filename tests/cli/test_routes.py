@@ -118,7 +118,7 @@ def test_a_route_reaches_to_twice_and_half_of_what_was_measured(tool):
         (4, "any", "fallback"),
     ]:
         assert route(tool, batch, kv_len)["match"] == match, (batch, kv_len)
-    assert route(tool, 8, 200, "--mean-kv-len", 150)["match"] == "nearest"
+    assert route(tool, 8, 200, "--mean-kv-len", 150)["match"] == "measured"
     assert route(tool, 8, 200, "--mean-kv-len", 149)["match"] == "fallback"
     assert tool.query("SELECT batch_min, batch_max, kv_len_min, kv_len_max FROM routes") == [(2, 16, 50, 400)]
 
