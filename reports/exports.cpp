@@ -36,7 +36,7 @@ Json csv_row(const RoutingTable& table, Route route) {
   row.update(route_json(route));
   row.erase("measured");
   row.erase("native");
-  const std::string hash = table.kernel_hash(route);
+  const std::string& hash = table.kernel_hash(route);
   // The prefix keeps a spreadsheet from reading a hash like 12e3 as a number.
   row["kernel_hash"] = hash.empty() ? "" : "hash:" + hash;
   return row;

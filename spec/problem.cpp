@@ -63,7 +63,7 @@ mla_step Problem::step() const {
 Spread Problem::spread() const {
   if (each.empty()) return ragged ? Spread::kRagged : Spread::kUniform;
   return 100 * total_kv_len() < int64_t{mla_routes::kRaggedPercent} * batch * kv_len ? Spread::kRagged
-                                                                                          : Spread::kUniform;
+                                                                                     : Spread::kUniform;
 }
 
 int64_t Problem::visible_tokens() const {

@@ -43,7 +43,7 @@ mla_status accept(const mla_config* /*config*/, mla_reason* /*reason*/) { return
 mla_status plan_in_python(const mla_config* config, const mla_sequences* sequences,
                           const mla_workspace* /*workspace*/, void* /*stream*/, mla_reason* /*reason*/) {
   const std::array<const void*, 3> parts{&config->geometry, &config->step, sequences};
-  session->host.ask("plan", address(parts.data()));
+  session->host.ask("plan", address(&parts));
   return MLA_OK;
 }
 
