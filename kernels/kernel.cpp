@@ -91,6 +91,7 @@ Kernel::Proposal Kernel::propose(mla_config config, const ParamValues& pinned, b
     };
     descriptor_.candidates(&config, exhaustive ? 1 : 0, sink, &offers);
   }
+  const bool declines = offers.values.empty() && descriptor_.candidates != nullptr && !params().empty();
   if (offers.values.empty()) offers.values.push_back(least);  // so that `supports` gets to say why
 
   Proposal proposal;
@@ -102,6 +103,8 @@ Kernel::Proposal Kernel::propose(mla_config config, const ParamValues& pinned, b
     }
     if (const auto reason = unsupported(config)) {
       if (proposal.refusal.empty()) proposal.refusal = *reason;
+    } else if (declines) {
+      proposal.refusal = "offers no candidate for this step; pin its parameters or give --exhaustive";
     } else if (std::ranges::find(proposal.candidates, candidate) == proposal.candidates.end()) {
       proposal.candidates.push_back(std::move(candidate));
     }

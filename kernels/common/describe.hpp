@@ -44,8 +44,15 @@ void vary(std::vector<Params>& proposals, Field field, const std::vector<int>& v
   proposals = std::move(varied);
 }
 
+inline bool has_length_hint(const mla_step& step) { return step.max_kv_len != MLA_ANY_LENGTH; }
+
+// For unknown lengths the tuner times each offer on several loads, so kernels offer few.
+inline bool wants_few(const mla_config& config, bool exhaustive) {
+  return !exhaustive && !has_length_hint(config.step);
+}
+
 inline int longest_expected(const mla_step& step) {
-  return step.max_kv_len == MLA_ANY_LENGTH ? step.kv_capacity : std::min(step.max_kv_len, step.kv_capacity);
+  return has_length_hint(step) ? std::min(step.max_kv_len, step.kv_capacity) : step.kv_capacity;
 }
 
 template <typename Kernel>

@@ -39,6 +39,17 @@ inline int least_splits(const mla_config& config) {
   return std::min(ceil_div(visible_tokens(config, config.step.kv_capacity), kMostTokens), kMaxSplits);
 }
 
+// The offers that are left for unknown lengths. Even splits then take as long as the longest sequence, so
+// they can win only where it is alone, and only with as many as fill the device.
+template <typename Params>
+std::vector<Params> thinned(std::vector<Params> proposals, const mla_config& config, SplitCount pinned,
+                            bool exhaustive) {
+  if (!wants_few(config, exhaustive)) return proposals;
+  const bool can_win = config.step.batch == 1 || pinned.splits != MLA_PARAM_FREE;
+  proposals.resize(std::min<size_t>(proposals.size(), can_win ? 1 : 0));
+  return proposals;
+}
+
 // First "as many as fill the device once", which suits every batch and length; then the `others` fixed counts
 // that are nearest to it.
 inline std::vector<SplitCount> propose_split_counts(SplitCount pinned, int64_t tasks, int units,

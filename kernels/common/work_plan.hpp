@@ -17,6 +17,8 @@ struct PlanShape {
   int max_splits;
   int min_chunk;          // tiles; short batches leave lanes idle sooner than go below it
   int segment_tiles = 1;  // loading Q, writing and merging take as long as this many tiles
+  int least_tiles = 0;    // what even an empty sequence costs
+  int spare_tiles = 2;    // see cuda/common/own_lanes.hpp
 
   // Entry `lane` is that lane's first segment, so that starting work takes one read. After those comes the
   // list, in which a lane's part of a sequence is entry lane + sequence.
@@ -30,7 +32,8 @@ struct PlanShape {
 };
 
 MLA_PORTABLE int64_t sequence_cost(const PlanShape& shape, const Sequence& sequence) {
-  return TiledSpan(sequence, shape.window, shape.tile).tiles + shape.segment_tiles;
+  return greater(TiledSpan(sequence, shape.window, shape.tile).tiles + shape.segment_tiles,
+                 shape.least_tiles);
 }
 
 // Cuts one sequence, which starts at `start` on an axis of length `total`, where each lane begins. If that

@@ -8,6 +8,7 @@
 #include "base/error.hpp"
 #include "base/random.hpp"
 #include "kernels/catalog.hpp"
+#include "kernels/common/batch_classes.hpp"
 #include "kernels/formats/row_format.hpp"
 #include "runtime_double.hpp"
 #include "spec/geometry.hpp"
@@ -82,6 +83,7 @@ mla_step random_step(Random& random) {
   const int extreme = random.below(8);
   if (extreme == 0) step = {kMaxBatch, step.q_len, random.log_uniform(8, 64)};
   if (extreme == 1) step = {1 + random.below(2), step.q_len, MLA_MAX_KV_LEN};
+  if (random.below(4) != 0) step.max_kv_len = step.kv_capacity;
   return step;
 }
 
@@ -122,6 +124,29 @@ TEST_P(CudaLimits, EveryProposalLaunchesWithinThem) {
   EXPECT_EQ(launched.size(), kernels.size());
 }
 
+// The router asks for the default at the least batch of each class, and without hints.
+TEST_P(CudaLimits, UnknownLengthsGetFewOffersAndTheDefaultFirst) {
+  const std::vector<const Kernel*> kernels = insert(GetParam());
+  Random random(GetParam().sms);
+  for (int problem = 0; problem < 200; ++problem) {
+    mla_config config{GetParam().info(), random_geometry(random), random_step(random)};
+    config.geometry.precision = MLA_PRECISION_EXACT;
+    mla_config unhinted = config;
+    unhinted.step.max_kv_len = MLA_ANY_LENGTH;
+    mla_config least = unhinted;
+    least.step = {kLeastBatches.at(batch_class(config.step.batch)), config.step.q_len, MLA_MAX_KV_LEN};
+    size_t offers = 0;
+    for (const Kernel* kernel : kernels) {
+      const std::vector<Candidate> few = kernel->propose(unhinted, {}, false).candidates;
+      if (!kernel->sized_by_capacity()) offers += few.size();
+      if (few.empty() || !kernel_matches("persistent", kernel->name())) continue;
+      for (const mla_config& other : {config, least})
+        ASSERT_EQ(kernel->propose(other, {}, false).candidates.at(0).text(), few.front().text());
+    }
+    ASSERT_LE(offers, 11) << geometry_text(config.geometry);
+  }
+}
+
 INSTANTIATE_TEST_SUITE_P(Cards, CudaLimits,
                          testing::Values(Card{"A100", 80, 108, 163}, kRtx3090, Card{"RTX4090", 89, 128, 99},
                                          kH100, Card{"H100Slice", 90, 16, 227}, Card{"B200", 100, 148, 227}),
@@ -130,7 +155,7 @@ INSTANTIATE_TEST_SUITE_P(Cards, CudaLimits,
 TEST(CudaDouble, RefusesHoppersKernelOnAnOlderCard) {
   insert(kH100);
   const Kernel& kernel = *find_kernel(built_in_kernels(), "splitk_sm90");
-  mla_config config{kH100.info(), default_geometry(), {4, 1, 1024}};
+  mla_config config{kH100.info(), default_geometry(), {1, 1, 1024}};
   kernel.bind(kernel.propose(config, {}, false).candidates.at(0).params, config);
   enqueue(kernel, config);
   cuda_double().card = kRtx3090.info();

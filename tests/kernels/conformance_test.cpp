@@ -165,6 +165,19 @@ TEST_P(Conformance, ScoresMayRiseAlongTheSequence) {
   }
 }
 
+// With a lane for each sequence the default takes 16 rows, until one sequence needs a second lane.
+TEST_P(Conformance, RowsAdaptToTheLengths) {
+  if (GetParam() != MLA_BACKEND_CUDA) GTEST_SKIP() << "only CUDA's kernels have several widths";
+  for (const mla_kv_format format : formats()) {
+    for (const auto& [heads, longest] : {std::pair(24, 130), {24, 700}, {56, 130}, {56, 700}}) {
+      std::vector<int32_t> kv_lens(std::max(device().info().units / ceil_div(heads, 16), 2), 5);
+      kv_lens.front() = 0;
+      kv_lens.back() = longest;
+      expect_conformance(make_case(random_values(geometry_of(format, 16, heads), kv_lens, 9)), {}, 1);
+    }
+  }
+}
+
 // With more sequences than SMs, each CTA replaces its Q while other warps finish the sequence before.
 // Each width is a test of its own, so that a sanitizer's work can be shared among processes.
 class CtasServeSeveral : public OnEveryBackend {

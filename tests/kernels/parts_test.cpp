@@ -96,7 +96,7 @@ TEST(Workspace, NeverShrinksAsTheCapacityGrows) {
     for (const mla_geometry& geometry : {default_geometry(), grouped}) {
       mla_config config{.device = {kernel.backend(), 0, arch, 132, 232448, 50 << 20},
                         .geometry = geometry,
-                        .step = {.batch = 40, .q_len = 2, .kv_capacity = 4096}};
+                        .step = {.batch = 40, .q_len = 2, .kv_capacity = 4096, .max_kv_len = 4096}};
       for (const Candidate& candidate : kernel.propose(config, {}, false).candidates) {
         kernel.bind(candidate.params, config);
         mla_workspace_size last{};
@@ -111,6 +111,19 @@ TEST(Workspace, NeverShrinksAsTheCapacityGrows) {
     }
   }
   EXPECT_GT(checked, 4);
+}
+
+TEST(Offers, HaveEvenSplitsForUnknownLengthsOnlyAtBatchOne) {
+  const Kernel& kernel = *find_kernel(built_in_kernels(), "splitk_cpu");
+  mla_config config{
+      .device = {MLA_BACKEND_CPU, 0, 0, 8}, .geometry = default_geometry(), .step = {1, 1, 4096}};
+  EXPECT_EQ(kernel.propose(config, {}, false).candidates.size(), 1);
+  config.step.batch = 2;
+  EXPECT_TRUE(kernel.propose(config, {}, false).refusal.starts_with("offers no candidate"));
+  EXPECT_EQ(kernel.propose(config, {{"splits", 3}}, false).candidates.size(), 1);
+  EXPECT_GT(kernel.propose(config, {}, true).candidates.size(), 1);
+  config.step.max_kv_len = 4096;
+  EXPECT_GT(kernel.propose(config, {}, false).candidates.size(), 1);
 }
 
 TEST(Rules, ChooseWhatEnginesDo) {

@@ -98,6 +98,21 @@ TEST(WorkPlan, GivesFewerTilesToALaneWithMoreSegments) {
   EXPECT_EQ(tiles_of_second_lane(3), 28);
 }
 
+TEST(WorkPlan, SpreadsPaddingByWhatItCosts) {
+  std::vector<int32_t> lengths(9);
+  lengths[0] = 31 * 64;
+  const auto segments_of_second_lane = [&](int least_tiles) {
+    const PlanShape shape{9, 1, 64, 0, Divisor::of(64), 2, kMaxSplits, 1, 1, least_tiles};
+    std::vector<Segment> plan(shape.entries());
+    make_work_plan(shape, {.kv_lens = lengths.data()}, plan.data());
+    expect_sound_plan(shape, lengths, plan, 32);
+    return walk(plan, 1).size();
+  };
+  EXPECT_EQ(segments_of_second_lane(1), 9);  // with a part of the long one
+  EXPECT_EQ(segments_of_second_lane(4), 8);
+  EXPECT_EQ(segments_of_second_lane(8), 6);
+}
+
 TEST(WorkPlan, CutsNoSliverOffASequence) {
   // The lane and the split count of the middle one, where the two lanes meet.
   const auto place_among = [](int before, int after) {
@@ -195,7 +210,7 @@ TEST(OwnLanes, CoverEveryTokenOnceWithOneSegmentEach) {
     const std::vector<Segment> plan = plan_in_own_lanes(shape, lengths);
     if (plan.empty()) continue;
     ++planned;
-    expect_sound_plan(shape, lengths, plan, 1 + shape.segment_tiles + fused::kSpareTiles);
+    expect_sound_plan(shape, lengths, plan, 1 + shape.segment_tiles + shape.spare_tiles);
     for (int lane = 0; lane < shape.lanes; ++lane) ASSERT_LE(walk(plan, lane).size(), 1);
   }
   EXPECT_GT(planned, 500);

@@ -50,7 +50,7 @@ struct SplitK {
                                                      : std::vector{32};
       for (const int tile : unless_pinned(pinned.tile, tiles)) proposals.push_back({count, tile});
     }
-    return proposals;
+    return thinned(proposals, config, pinned.count, exhaustive);
   }
 
   static void check(const mla_config& config, const Params& /*params*/) { check_geometry(config.geometry); }

@@ -8,18 +8,18 @@ namespace mla::fused {
 // Also loads the kernel, which must not happen during a graph's capture.
 void allow_shared_memory(const void* function, int64_t bytes);
 
-// With even splits the host knows which CTA gets which, so a CTA can fetch its pages and its Q while it reads
-// its plan.
-Guess guess_for(const mla_config& config, int even_splits, const mla_sequences& sequences);
+inline Schedule schedule_of(Segment* plan, const LaunchShape& shape, int row_tiles, int starting_lanes) {
+  return {plan, Divisor::of(row_tiles), shape.plan_entries,
+          shape.even_splits > 0 ? Divisor::of(shape.even_splits) : Divisor{}, starting_lanes * row_tiles};
+}
 
 // Sets what the MLA and the GQA kernel's arguments both have.
 template <typename Args>
-void describe_call(Args& args, const mla_config& config, const LaunchShape& shape, const PartialStore& store,
-                   int stages, const mla_sequences& sequences, const mla_tensors& tensors) {
+void describe_call(Args& args, const mla_config& config, const PartialStore& store, int stages,
+                   const mla_sequences& sequences, const mla_tensors& tensors) {
   const mla_geometry& geometry = config.geometry;
   args.sequences = sequences;
   args.tensors = tensors;
-  args.guess = guess_for(config, shape.even_splits, sequences);
   args.partials = store.partials();
   args.page_size = Divisor::of(geometry.page_size);
   args.heads = Divisor::of(geometry.heads);
@@ -33,6 +33,7 @@ void describe_call(Args& args, const mla_config& config, const LaunchShape& shap
 }
 
 // `early` lets the launch overlap the previous kernel's end; the kernel must call follow_previous_kernel().
+// That pays only after a kernel that lets it, as ours do. After any other it costs 0.35 us.
 void enqueue(const void* function, int ctas, int threads, int shared_bytes, bool early, void* arguments,
              void* stream);
 

@@ -30,7 +30,7 @@ class SliceMerger {
     begin_ = min(slice * share, all_units) * kUnitPackets;
     end_ = min((slice + 1) * share, all_units) * kUnitPackets;
     const int spare_log2 = __clz(share * kUnitPackets - 1) - __clz(Threads - 1);
-    team_log2_ = max(min(min(spare_log2, 30 - __clz(job.splits)), 5), 0);
+    team_log2_ = max(min(min(spare_log2, 30 - __clz(job.splits)), kMostTeamLog2), 0);
     splits_each_ = ((job.splits - 1) >> team_log2_) + 1;
     first_split_ = (thread % 32 >> (5 - team_log2_)) * splits_each_;
   }
@@ -61,6 +61,9 @@ class SliceMerger {
   }
 
  private:
+  // A warp then has two neighbouring packets, and so reads and restores whole sectors.
+  static constexpr int kMostTeamLog2 = 4;
+
   struct Sum {
     float peak = -FLT_MAX;
     float total = 0;

@@ -6,21 +6,20 @@
 
 namespace mla::fused {
 
-// How many more tiles a lane may get than in the shared plan, whose lanes also merge twice.
-inline constexpr int kSpareTiles = 2;
-
 MLA_PORTABLE int lanes_needed(const PlanShape& shape, const Sequence& sequence, int chunk) {
   const int tiles = TiledSpan(sequence, shape.window, shape.tile).tiles;
   return lesser(greater(ceil_div(tiles, chunk), 1), shape.max_splits);
 }
 
-// The fewest tiles a lane for which the lanes suffice, or 0 where the shared plan is faster. `total` is the
-// cost of all sequences, and `all_lanes_needed(chunk)` their sum of lanes_needed().
+// The fewest tiles a lane for which the lanes suffice, or 0 where that is over `spare_tiles` more than in the
+// shared plan. `total` is the cost of all sequences, and `all_lanes_needed(chunk)` their sum of
+// lanes_needed().
 template <typename Count>
 MLA_PORTABLE int own_lane_chunk(const PlanShape& shape, int64_t total, Count&& all_lanes_needed) {
   if (shape.batch > shape.lanes) return 0;
-  const auto least = static_cast<int>(shape.share_of(total - int64_t{shape.batch} * shape.segment_tiles));
-  for (int chunk = least; chunk <= shape.share_of(total) + kSpareTiles; ++chunk) {
+  const int64_t least_tiles = total - int64_t{shape.batch} * greater(shape.segment_tiles, shape.least_tiles);
+  for (auto chunk = static_cast<int>(shape.share_of(least_tiles));
+       chunk <= shape.share_of(total) + shape.spare_tiles; ++chunk) {
     if (all_lanes_needed(chunk) <= shape.lanes) return chunk;
   }
   return 0;

@@ -8,9 +8,12 @@ namespace mla::fused {
 // One sequence's part of the page table, for the load warps.
 class PageList {
  public:
-  __device__ void open(const mla_sequences& sequences, int sequence) {
-    ids_ = static_cast<const int32_t*>(
-        index_address(sequences.page_ids, sequences.page_id_type, first_page_entry(sequences, sequence)));
+  // Returns how many entries it has.
+  __device__ int64_t open(const mla_sequences& sequences, int sequence) {
+    const int64_t first = first_page_entry(sequences, sequence);
+    ids_ = static_cast<const int32_t*>(index_address(sequences.page_ids, sequences.page_id_type, first));
+    return sequences.kv_indptr == nullptr ? sequences.table_width
+                                          : first_page_entry(sequences, sequence + 1) - first;
   }
 
   template <typename Args>

@@ -12,4 +12,9 @@ inline constexpr mla_param kLoaderParam{"loader", "0: cp.async; 1: TMA", 0, 1};
 void check_device(Path path, const mla_device_info& device);
 int64_t shared_limit_bytes(Path path, const mla_device_info& device);
 
+// On Hopper the Ampere path is there to be checked, and needs few candidates.
+inline bool is_second_choice(Path path, const mla_config& config) {
+  return path == Path::kAmpere && config.device.arch == 90;
+}
+
 }  // namespace mla::fused

@@ -54,12 +54,6 @@ class SequenceWatch {
     queries_ += step;
   }
 
-  // For ptx::keep_value.
-  __device__ uint32_t digest() const {
-    return reinterpret_cast<uintptr_t>(planned_) ^ reinterpret_cast<uintptr_t>(kv_end_) ^
-           reinterpret_cast<uintptr_t>(queries_);
-  }
-
   __device__ bool has_changed() const {
     const Sequence planned = *planned_;
     const uint32_t kv_end = *kv_end_;
@@ -87,10 +81,9 @@ class SequenceWatch {
 template <typename Args, typename Meanwhile>
 __device__ __forceinline__ int check_plan(const Args& args, int thread, int threads, Meanwhile&& meanwhile) {
   const int lane = cta_lane(args);
-  const bool even = args.guess.splits.value > 0;
-  SequenceWatch watch(args, even ? args.guess.splits.quotient(lane) : min(thread, args.batch - 1));
+  const bool even = args.schedule.even_splits.value > 0;
+  SequenceWatch watch(args, even ? args.schedule.even_splits.quotient(lane) : min(thread, args.batch - 1));
   const int count = even ? 1 : args.batch;
-  ptx::keep_value(watch.digest() ^ count, args.stages < 0);
   ptx::follow_previous_kernel();
   meanwhile();
   bool changed = false;

@@ -24,7 +24,7 @@ __global__ void make_even_plan(EvenSplits shape, mla_sequences sequences, Segmen
 
 // One block makes the whole plan: a team of threads for each sequence, and a scan for where each starts.
 __global__ void __launch_bounds__(kThreads)
-    make_plan(PlanShape shape, mla_sequences sequences, Segment* plan) {
+    make_plan(PlanShape shape, mla_sequences sequences, Segment* plan, ShortPlan other) {
   using Scan = cub::BlockScan<int64_t, kThreads, cub::BLOCK_SCAN_WARP_SCANS>;
   __shared__ Scan::TempStorage scan_memory;
   const auto scan = [&](int64_t cost, int64_t& sum) {
@@ -50,6 +50,14 @@ __global__ void __launch_bounds__(kThreads)
     return sum;
   };
 
+  if (other.taken != nullptr) {
+    const bool is_short = total_extent(other.most_tiles) <= other.shape.lanes;
+    if (threadIdx.x == 0) *other.taken = is_short;
+    if (is_short) {
+      shape = other.shape;
+      plan = other.plan;
+    }
+  }
   for (int index = threadIdx.x; index < shape.batch; index += kThreads)
     planned_sequences(plan, shape.entries())[index] = sequence_at(index);
   const int64_t total = total_extent(0);
@@ -103,8 +111,9 @@ void enqueue_plan(const EvenSplits& shape, const mla_sequences& sequences, Segme
   check_cuda(cudaGetLastError(), "launching the planner");
 }
 
-void enqueue_plan(const PlanShape& shape, const mla_sequences& sequences, Segment* plan, void* stream) {
-  make_plan<<<1, kThreads, 0, static_cast<cudaStream_t>(stream)>>>(shape, sequences, plan);
+void enqueue_plan(const PlanShape& shape, const mla_sequences& sequences, Segment* plan, void* stream,
+                  const ShortPlan& other) {
+  make_plan<<<1, kThreads, 0, static_cast<cudaStream_t>(stream)>>>(shape, sequences, plan, other);
   check_cuda(cudaGetLastError(), "launching the planner");
 }
 

@@ -17,6 +17,8 @@ struct Schedule {
   Segment* plan;
   Divisor row_tiles;
   int32_t entries;
+  Divisor even_splits;  // its value is 0 for a work plan
+  int32_t ctas;         // that have a lane
 };
 
 // A plan is followed by room for a copy (plan_check.cuh), and then by the sequences that it was made for.
@@ -27,15 +29,6 @@ MLA_PORTABLE Sequence* planned_sequences(Segment* plan, int entries) {
 inline size_t plan_bytes(size_t entries, size_t batch) {
   return 2 * entries * sizeof(Segment) + batch * sizeof(Sequence);
 }
-
-// That lane i starts at token begin + (i % splits) x split_tokens of sequence i / splits. It only steers
-// prefetches.
-struct Guess {
-  Divisor splits;  // its value is 0 where there is no guess
-  int32_t begin;
-  int32_t split_tokens;
-  int32_t pages;  // entries that every row of a block table has
-};
 
 // Where the splits of a sequence leave their results. A slot has a unit for each row and panel of the output:
 // 64 normalised values as partial_coding.cuh describes, and their log-sum-exp in base 2.

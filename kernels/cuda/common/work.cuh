@@ -31,6 +31,7 @@ struct QueryRow {
   int head;
 };
 
+// Every thread passes it before it uses an mbarrier, so it also publishes those.
 inline constexpr int kPlanCheckBarrier = 4;
 
 // For the role that has checked the plan (plan_check.cuh). `index` is for a body that cannot spare the
@@ -45,20 +46,16 @@ __device__ __forceinline__ void for_each_segment(const Args& args, int index, Bo
   } while (index != 0);
 }
 
-// For the other roles, which start at the CTA's lane. They wait for the kernel before within the loop, so
-// that what the compiler moves out of it is done by then; and for the check once they have asked for their
-// entry. Returns the last entry.
-template <typename Args, typename FirstReads, typename Body>
-__device__ __forceinline__ int for_each_segment(const Args& args, int index, FirstReads&& first_reads,
-                                                Body&& body) {
-  for (;;) {
-    const bool starting = index == cta_lane(args);
-    if (starting) {
-      ptx::follow_previous_kernel();
-      first_reads();
-    }
-    const Segment segment = args.schedule.plan[index];
-    if (starting && __any_sync(ptx::kAllLanes, ptx::any_of_threads<kPlanCheckBarrier>(blockDim.x, false))) {
+// For the other roles, which start at the CTA's lane. They wait for the check once they have their entry and
+// have shown it to `preview`. Returns the last entry.
+template <typename Args, typename Preview, typename Body>
+__device__ __forceinline__ int for_each_segment(const Args& args, int index, Preview&& preview, Body&& body) {
+  ptx::follow_previous_kernel();
+  // What the compiler moves out of the loop is worked out while this first entry is on its way.
+  for (Segment segment = args.schedule.plan[index];; segment = args.schedule.plan[index]) {
+    preview(segment);
+    if (index == cta_lane(args) &&
+        __any_sync(ptx::kAllLanes, ptx::any_of_threads<kPlanCheckBarrier>(blockDim.x, false))) {
       ptx::sync_threads<kPlanCheckBarrier>(blockDim.x);
       index += args.schedule.entries;
       continue;
@@ -76,7 +73,7 @@ __device__ __forceinline__ void clear_padding(const Args& args, int v_dim) {
   if (args.tensors.rows == 0) return;
   constexpr int kWarps = Threads / 32;
   Padding::of(args.sequences, args.tensors, args.batch, args.q_len, args.heads.value, v_dim)
-      .clear(blockIdx.x * kWarps + threadIdx.x / 32, gridDim.x * kWarps, threadIdx.x % 32, 32);
+      .clear(blockIdx.x * kWarps + threadIdx.x / 32, args.schedule.ctas * kWarps, threadIdx.x % 32, 32);
   __syncwarp();
 }
 

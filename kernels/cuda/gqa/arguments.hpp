@@ -31,7 +31,6 @@ struct Arguments {
   mla_sequences sequences;
   mla_tensors tensors;
   fused::Schedule schedule;
-  fused::Guess guess;
   fused::Partials partials;
   uint32_t* queues;  // a counter for each row tile; null where each CTA has one lane
   int32_t lanes;

@@ -19,9 +19,8 @@ template <typename S>
 __global__ void __launch_bounds__(S::kThreadBound, 1) attend(const __grid_constant__ Arguments args) {
   extern __shared__ __align__(128) uint8_t memory[];
   auto& shared = *reinterpret_cast<Shared*>(memory);
-  if (threadIdx.x < 32) shared.init_barriers(threadIdx.x, blockDim.x - kLoadThreads);
-  fused::warm_arguments<0>(args);
-  __syncthreads();
+  if (threadIdx.x == kLoadThreads) shared.init_barriers(blockDim.x - kLoadThreads);
+  __syncwarp();
 
   if (threadIdx.x < kLoadThreads) {
     LoadWarps<S>(args, shared, threadIdx.x).run();

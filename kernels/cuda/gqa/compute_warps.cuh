@@ -24,22 +24,16 @@ class ComputeWarp {
       : args_(args), shared_(shared), place_(args.layout, thread), lane_(thread % 32) {}
 
   __device__ void run() {
-    const uint16_t* query = guessed_query();
-    ptx::keep_value(reinterpret_cast<uintptr_t>(query), args_.stages < 0);
     float key_scale;
     float value_scale;
     const int first_entry =
         fused::check_plan(args_, threadIdx.x - kLoadThreads, blockDim.x - kLoadThreads, [&] {
           key_scale = tensor_scale_of(Cache::kFormat, args_.tensors.k_scale);
           value_scale = tensor_scale_of(Cache::kFormat, args_.tensors.v_scale);
-#pragma unroll
-          for (int panel = 0; panel < S::kPanels; panel += 4) {
-            if (query != nullptr) ptx::prefetch_to_l1(query + panel * fused::kPanelColumns);
-          }
         });
     bool results_in_use = false;
     for_each_queued_segment<false>(
-        args_, shared_, first_entry, [] {},
+        args_, shared_, first_entry, [](const Segment&) {},
         [&](const Segment& segment, RowTile rows) {
           start_segment(segment, rows, key_scale);
           const int tokens = 1 << args_.layout.tokens_log2;
@@ -50,7 +44,7 @@ class ComputeWarp {
           for (int begin = segment.token_begin; begin < segment.token_end; begin += tokens)
             add_tile(begin, min(begin + tokens, segment.token_end), next_slice);
 
-          const TeamResults<S> results(args_, shared_, place_);
+          const TeamResults<S> results(args_, shared_, ptx::unhoisted(threadIdx.x - kLoadThreads));
           if (results_in_use) results.meet();
           results_in_use = true;
           leave_result();
@@ -62,15 +56,6 @@ class ComputeWarp {
  private:
   __device__ const uint16_t* query_address_of(int q_begin, QueryRow row) const {
     return row_address(args_.tensors.q, q_begin + row.query, row.head);
-  }
-
-  // Q would be read only after the plan has come; this guesses where this lane's first panel is, or gives
-  // null. A prefetch cannot fault.
-  __device__ const uint16_t* guessed_query() const {
-    const QueryRow row = query_row(args_, first_row(args_) + place_.cta_row(args_.layout, lane_ / 4));
-    if (args_.guess.splits.value == 0 || row.query >= args_.q_len || lane_ % 4 >= S::kPanels) return nullptr;
-    const int sequence = args_.guess.splits.quotient(fused::cta_lane(args_));
-    return query_address_of(sequence * args_.q_len, row) + lane_ % 4 * fused::kPanelColumns;
   }
 
   __device__ void start_segment(const Segment& segment, RowTile rows, float key_scale) {

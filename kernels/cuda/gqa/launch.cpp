@@ -69,25 +69,48 @@ void Launch::reset_state(void* stream) const {
              "clearing the queues");
 }
 
+void Launch::plan(const EvenSplits& shape, const mla_sequences& sequences, void* stream) const {
+  reset_state(stream);
+  fused::enqueue_plan(shape, sequences, plan_, stream);
+}
+
+// A token of a CTA may be 128 bytes or 4 KiB, so the plan's tiles and costs go by bytes. An SM reads about 35
+// KiB a microsecond.
+void Launch::plan(PlanShape shape, const mla_sequences& sequences, void* stream) const {
+  constexpr int kTileBytes = 18 << 10;
+  constexpr int kSegmentBytes = 64 << 10;
+  constexpr int kLeastBytes = 96 << 10;  // A short segment has no tiles to hide its start and its end behind.
+  // Each warp's rows take as long as a byte a column, which with many rows is the longer.
+  const int token_bytes =
+      pipeline_.heads * std::max(variant_.tile_row_bytes, pipeline_.rows / kWarpRows * variant_.dim);
+  const int tile = std::clamp(static_cast<int>(std::bit_floor<uint32_t>(kTileBytes / token_bytes)),
+                              kSliceTokens, shape.tile.value);
+  if (shape.min_chunk > 1) shape.min_chunk *= shape.tile.value / tile;
+  shape.tile = Divisor::of(tile);
+  shape.segment_tiles = ceil_div(kSegmentBytes, tile * token_bytes);
+  shape.least_tiles = shape.spare_tiles = ceil_div(kLeastBytes, tile * token_bytes);
+  reset_state(stream);
+  fused::enqueue_plan(shape, sequences, plan_, stream);
+}
+
 void Launch::run(const mla_sequences& sequences, const mla_tensors& tensors, void* stream) const {
   const mla_geometry& geometry = config_.geometry;
-  Arguments arguments{.schedule = {plan_, Divisor::of(row_tiles_), shape_.plan_entries},
+  const int starting_lanes = shape_.lanes / lanes_per_cta(pipeline_);
+  Arguments arguments{.schedule = fused::schedule_of(plan_, shape_, row_tiles_, starting_lanes),
                       .queues = queues_,
                       .lanes = shape_.lanes,
-                      .starting_lanes = shape_.lanes / lanes_per_cta(pipeline_),
+                      .starting_lanes = starting_lanes,
                       .layout = layout_of(pipeline_),
                       .group = Divisor::of(group_size(geometry)),
                       .head_tiles = Divisor::of(head_tiles(config_, pipeline_)),
                       .prefetch = pipeline_.prefetch,
                       .in_bulk = pipeline_.loader == fused::kTma ? 1 : 0};
-  fused::describe_call(arguments, config_, shape_, store_, pipeline_.stages, sequences, tensors);
-  const bool early = variant_.path != Path::kAmpere;
-  fused::enqueue(variant_.function, arguments.starting_lanes * row_tiles_,
-                 kLoadThreads + 32 * pipeline_.warps, shared_bytes(variant_, pipeline_), early, &arguments,
-                 stream);
+  fused::describe_call(arguments, config_, store_, pipeline_.stages, sequences, tensors);
+  fused::enqueue(variant_.function, arguments.schedule.ctas, kLoadThreads + 32 * pipeline_.warps,
+                 shared_bytes(variant_, pipeline_), false, &arguments, stream);
   if (store_.needs_second_kernel())
-    fused::enqueue(merge_kernel(variant_.dim), shape_.lanes * row_tiles_, fused::kMergeThreads, 0, early,
-                   &arguments, stream);
+    fused::enqueue(merge_kernel(variant_.dim), shape_.lanes * row_tiles_, fused::kMergeThreads, 0,
+                   variant_.path != Path::kAmpere, &arguments, stream);
 }
 
 }  // namespace mla::gqa

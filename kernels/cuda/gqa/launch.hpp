@@ -20,12 +20,8 @@ class Launch {
 
   mla_workspace_size workspace_size() const { return size_; }
 
-  template <typename Shape>
-  void plan(const Shape& shape, const mla_sequences& sequences, void* stream) const {
-    reset_state(stream);
-    fused::enqueue_plan(shape, sequences, plan_, stream);
-  }
-
+  void plan(const EvenSplits& shape, const mla_sequences& sequences, void* stream) const;
+  void plan(PlanShape shape, const mla_sequences& sequences, void* stream) const;
   void run(const mla_sequences& sequences, const mla_tensors& tensors, void* stream) const;
 
  private:

@@ -6,8 +6,7 @@
 // time.
 #pragma once
 
-#include "kernels/cuda/common/page_list.cuh"
-#include "kernels/cuda/common/start.cuh"
+#include "kernels/cuda/common/lookahead.cuh"
 #include "kernels/cuda/gqa/queue.cuh"
 
 namespace mla::gqa {
@@ -24,7 +23,8 @@ class LoadWarps {
         shared_(shared),
         lane_(thread % 32),
         warp_rows_(args.layout.tile_rows() / (kLoadThreads / 32)),
-        policy_(ptx::l2_policy(args.head_tiles.value == 1)) {
+        policy_(ptx::l2_policy(args.head_tiles.value == 1)),
+        lookahead_(S::unread_word(shared, args.layout, thread)) {
     const Layout& layout = args.layout;
     const int row = thread / 32 * warp_rows_ + (lane_ & (warp_rows_ - 1));
     token_ = row >> layout.heads_log2;
@@ -34,22 +34,19 @@ class LoadWarps {
   }
 
   __device__ void run() {
-    // The table would otherwise be read only after the plan has come.
-    const uint32_t* guess = fused::guessed_entry(args_, 2 * threadIdx.x);
-    ptx::keep_value(reinterpret_cast<uintptr_t>(guess) ^ tile_row_ ^ kv_head_, args_.stages < 0);
-    uint32_t touched = 0;
-    const auto touch = [&] { touched = *guess; };
+    const auto preview = [&](const Segment& segment) { lookahead_.preview(args_, segment, pages_); };
     int jobs = 0;
-    for_each_queued_segment<true>(args_, shared_, fused::cta_lane(args_), touch,
-                                  [&](const Segment& segment, RowTile rows) {
-                                    if (segment.splits > 1 && args_.partials.meetings != nullptr) {
-                                      if (threadIdx.x == kSettlingThread)
-                                        shared_.agenda.jobs[jobs] = fused::MergeJob(segment, rows);
-                                      ++jobs;
-                                    }
-                                    if (segment.token_begin < segment.token_end) load_segment(segment);
-                                  });
-    ptx::keep_value(touched, args_.stages < 0);
+    bool first = true;
+    const auto load = [&](const Segment& segment, RowTile rows) {
+      if (!first) lookahead_.touch_query<S::kDim, S::kDim>(args_, segment.sequence.q_begin, rows);
+      first = false;
+      if (segment.splits > 1 && args_.partials.meetings != nullptr) {
+        if (threadIdx.x == kSettlingThread) shared_.agenda.jobs[jobs] = fused::MergeJob(segment, rows);
+        ++jobs;
+      }
+      if (segment.token_begin < segment.token_end) load_segment(segment);
+    };
+    for_each_queued_segment<true>(args_, shared_, fused::cta_lane(args_), preview, load);
     if (threadIdx.x == kSettlingThread) shared_.agenda.settle(args_, jobs);
     __syncwarp();
     fused::clear_padding<kLoadThreads>(args_, S::kDim);
@@ -57,7 +54,6 @@ class LoadWarps {
 
  private:
   __device__ void load_segment(const Segment& segment) {
-    pages_.open(args_.sequences, segment.sequence.index);
     end_ = segment.token_end;
     const int tokens = 1 << args_.layout.tokens_log2;
     const int lead = args_.prefetch * tokens;
@@ -68,7 +64,8 @@ class LoadWarps {
       const Slot slot = next;
       next = slot_of(token + tokens);
       load_tile(slot, token < end_, args_.in_bulk && token - token_ + tokens <= end_);
-      ptx::prefetch_to_l1(pages_.entry_of(args_, min(token + lead + kTableLeadTiles * tokens, end_ - 1)));
+      if (const int ahead = token + lead + kTableLeadTiles * tokens; ahead < end_)
+        lookahead_.touch(pages_.entry_of(args_, ahead));
       if (lead == 0) continue;
       if (token + lead < end_ && lane_ < warp_rows_) {
         prefetch_row<S::kKeyBytes>(slot_address(args_.tensors.k, distant, kv_head_));
@@ -143,6 +140,7 @@ class LoadWarps {
   int lane_;
   int warp_rows_;
   uint64_t policy_;
+  const fused::Lookahead lookahead_;
   int token_;  // this lane's, within a tile
   int kv_head_;
   int tile_row_;

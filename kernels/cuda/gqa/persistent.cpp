@@ -16,6 +16,16 @@ struct Persistent : BalancedSchedule<Launch, ThePath> {
 
   static std::vector<Params> propose(const mla_config& config, const Params& pinned, bool exhaustive) {
     std::vector<Params> proposals;
+    for (const auto& [pipeline, ctas_per_sm] : propose_for_any_length(ThePath, config, pinned.pipeline))
+      proposals.push_back({{ctas_per_sm, kMaxSplits, 1}, pipeline});
+    if (wants_few(config, exhaustive)) return proposals;
+    std::vector<Params> all = propose_all(config, pinned, exhaustive);
+    if (!proposals.empty()) all.insert(all.begin(), proposals.front());
+    return all;
+  }
+
+  static std::vector<Params> propose_all(const mla_config& config, const Params& pinned, bool exhaustive) {
+    std::vector<Params> proposals;
     const auto offer = [&](Pipeline pipeline, int ctas_per_sm, int min_chunk, int chunks) {
       if (chunks > 1) {
         pipeline.chunks = chunks;

@@ -3,6 +3,7 @@
 
 #include <bit>
 
+#include "kernels/common/batch_classes.hpp"
 #include "kernels/common/describe.hpp"
 #include "spec/names.hpp"
 
@@ -31,44 +32,98 @@ class Proposer {
                    kSliceTokens, kMostTileRows);
   }
 
+  int most_heads() const {
+    int heads = 1;
+    while (config_.geometry.kv_heads % (2 * heads) == 0 &&
+           2 * heads * rows_ <= kWarpRows * variant_.most_warps && 2 * heads * kSliceTokens <= tile_rows_)
+      heads *= 2;
+    return heads;
+  }
+
   // Several heads in a CTA read longer runs of memory, but on a small batch they mean more splits to merge.
   std::vector<int> heads_to_try() const {
-    std::vector<int> counts{1};
-    for (int heads = 2;
-         config_.geometry.kv_heads % heads == 0 && heads * rows_ <= kWarpRows * variant_.most_warps &&
-         heads * kSliceTokens <= tile_rows_;
-         heads *= 2) {
-      counts.push_back(heads);
-    }
+    std::vector<int> counts;
+    for (int heads = 1; heads <= most_heads(); heads *= 2) counts.push_back(heads);
     if (int64_t{2} * config_.step.batch * config_.geometry.kv_heads > config_.device.units)
       std::ranges::reverse(counts);
     return unless_pinned(pinned_.heads, counts);
   }
 
+  Pipeline likeliest(int heads, int warps = 4) const {
+    return fitted({heads, rows_, or_else(pinned_.warps, heads * rows_ > 4 * kWarpRows ? 8 : warps),
+                   or_else(pinned_.tokens, std::max(tile_rows_ / heads, kSliceTokens)),
+                   or_else(pinned_.stages, 4), or_else(pinned_.prefetch, 0),
+                   or_else(pinned_.merge, pinned_.chunks > 1 ? fused::kSecondKernel : fused::kSameLaunch),
+                   or_else(pinned_.loader, fused::kCpAsync), or_else(pinned_.chunks, 1)},
+                  limit_bytes_);
+  }
+
+  // With fewer stages, and then smaller ones, where it needs more shared memory than that.
+  Pipeline fitted(Pipeline pipeline, int64_t limit_bytes) const {
+    while (pinned_.stages == MLA_PARAM_FREE && pipeline.stages > 2 &&
+           shared_bytes(variant_, pipeline) > limit_bytes)
+      --pipeline.stages;
+    if (pinned_.tokens == MLA_PARAM_FREE && pipeline.tokens > kSliceTokens &&
+        shared_bytes(variant_, pipeline) > limit_bytes)
+      pipeline.tokens /= 2;
+    return pipeline;
+  }
+
+  bool has_work_for_eight(const Pipeline& pipeline) const {
+    return variant_.most_warps == 8 &&
+           pipeline.heads * pipeline.tokens / kSliceTokens * (rows_ / kWarpRows) >= 8;
+  }
+
+  // Several heads in a CTA mean fewer and longer segments, which pays once the batch has many heads. It is
+  // enough that a token has 1 KiB.
+  int usual_heads() const {
+    constexpr int kTokenBytes = 1024;
+    const int all_heads = kLeastBatches.at(batch_class(config_.step.batch)) * config_.geometry.kv_heads;
+    int heads = 1;
+    while (heads < most_heads() && heads * variant_.tile_row_bytes < kTokenBytes &&
+           6 * all_heads > heads * config_.device.units)
+      heads *= 2;
+    return or_else(pinned_.heads, heads);
+  }
+
+  // Four warps take as long for eight rows as memory does for two bytes a column. Eight join more results.
+  int usual_warps(int heads) const {
+    const bool computing_limits = 2 * (rows_ / kWarpRows) * variant_.dim > variant_.tile_row_bytes;
+    return computing_limits && has_work_for_eight(likeliest(heads)) ? 8 : 4;
+  }
+
+  std::vector<Occupant> for_any_length() const {
+    const int heads = usual_heads();
+    const int warps = usual_warps(heads);
+    std::vector<Occupant> offers{{likeliest(heads, warps), 1}};
+    if (warps == 8 || has_work_for_eight(likeliest(heads)))
+      offers.push_back({likeliest(heads, warps == 8 ? 4 : 8), 1});
+    // Each of two CTAs reads while the other ends a segment.
+    const Pipeline half = fitted(likeliest(heads * rows_ > 4 * kWarpRows ? ceil_div(heads, 2) : heads),
+                                 limit_bytes_ / 2 - 1024);
+    if (two_share_an_sm(variant_.path, config_, half)) offers.push_back({half, 2});
+    for (const int others : {heads / 2, heads * 2}) {
+      if (others >= 1 && others <= most_heads())
+        offers.push_back({likeliest(others, usual_warps(others)), 1});
+    }
+    std::erase_if(
+        offers, [&](const Occupant& offer) { return shared_bytes(variant_, offer.pipeline) > limit_bytes_; });
+    if (is_second_choice(variant_.path, config_) && !offers.empty()) return {offers.front()};
+    return offers;
+  }
+
   // The parameters hardly interact, so each is varied alone.
   std::vector<Pipeline> near_likeliest(int heads) const {
-    Pipeline likeliest{heads,
-                       rows_,
-                       or_else(pinned_.warps, heads * rows_ > 4 * kWarpRows ? 8 : 4),
-                       or_else(pinned_.tokens, std::max(tile_rows_ / heads, kSliceTokens)),
-                       or_else(pinned_.stages, 4),
-                       or_else(pinned_.prefetch, 0),
-                       or_else(pinned_.merge, pinned_.chunks > 1 ? fused::kSecondKernel : fused::kSameLaunch),
-                       or_else(pinned_.loader, fused::kCpAsync),
-                       or_else(pinned_.chunks, 1)};
+    const Pipeline usual = likeliest(heads);
     std::vector<Pipeline> group;
     const auto offer = [&](int32_t Pipeline::*field, int value) {
-      Pipeline pipeline = likeliest;
+      Pipeline pipeline = usual;
       pipeline.*field = or_else(pinned_.*field, value);
-      while (pinned_.stages == MLA_PARAM_FREE && pipeline.stages > 2 &&
-             shared_bytes(variant_, pipeline) > limit_bytes_)
-        --pipeline.stages;
-      group.push_back(pipeline);
+      group.push_back(fitted(pipeline, limit_bytes_));
     };
     for (const int stages : {4, 2, 3, kMostStages}) offer(&Pipeline::stages, stages);
-    const bool eight_have_work = heads * likeliest.tokens / kSliceTokens * (rows_ / kWarpRows) >= 8;
-    if (eight_have_work && variant_.most_warps == 8) offer(&Pipeline::warps, 8);
-    if (likeliest.tokens > kSliceTokens) offer(&Pipeline::tokens, likeliest.tokens / 2);
+    if (has_work_for_eight(usual)) offer(&Pipeline::warps, 8);
+    if (usual.tokens > kSliceTokens) offer(&Pipeline::tokens, usual.tokens / 2);
     if (variant_.path == Path::kHopper) offer(&Pipeline::loader, fused::kTma);
     offer(&Pipeline::merge, fused::kSecondKernel);
     offer(&Pipeline::prefetch, 2);
@@ -130,6 +185,11 @@ bool two_share_an_sm(Path path, const mla_config& config, const Pipeline& pipeli
   const Variant& variant = *find_variant(path, config.geometry);
   return 2 * (kLoadThreads + 32 * pipeline.warps) <= variant.thread_bound &&
          2 * shared_bytes(variant, pipeline) + kReservedBytes <= config.device.shared_bytes;
+}
+
+std::vector<Occupant> propose_for_any_length(Path path, const mla_config& config, const Pipeline& pinned) {
+  const Variant* variant = find_variant(path, config.geometry);
+  return variant == nullptr ? std::vector<Occupant>{} : Proposer(*variant, config, pinned).for_any_length();
 }
 
 std::vector<std::vector<Pipeline>> propose_pipelines(Path path, const mla_config& config,

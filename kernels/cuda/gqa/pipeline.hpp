@@ -62,14 +62,17 @@ inline int shared_bytes(const Variant& variant, const Pipeline& pipeline) {
 void check_pipeline(Path path, const mla_config& config, const Pipeline& pipeline);
 bool two_share_an_sm(Path path, const mla_config& config, const Pipeline& pipeline);
 
+struct Occupant {
+  Pipeline pipeline;
+  int ctas_per_sm;
+};
+
+// The few that do well whatever the lengths, the best first. Empty if there is no variant.
+std::vector<Occupant> propose_for_any_length(Path path, const mla_config& config, const Pipeline& pinned);
+
 // Pipelines worth trying, grouped by KV heads, with the likeliest of all and of each group first. Empty if
 // there is no variant.
 std::vector<std::vector<Pipeline>> propose_pipelines(Path path, const mla_config& config,
                                                      const Pipeline& pinned, bool exhaustive);
-
-// On Hopper the Ampere path is there to be checked, and needs few candidates.
-inline bool is_second_choice(Path path, const mla_config& config) {
-  return path == Path::kAmpere && config.device.arch == 90;
-}
 
 }  // namespace mla::gqa

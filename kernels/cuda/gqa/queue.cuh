@@ -9,16 +9,15 @@
 namespace mla::gqa {
 
 // By all threads. Thread 0 takes the lanes, since as a loader it is ahead of the compute warps.
-template <bool Loaders, typename FirstReads, typename Body>
+template <bool Loaders, typename Preview, typename Body>
 __device__ __forceinline__ void for_each_queued_segment(const Arguments& args, Shared& shared,
-                                                        int first_entry, FirstReads&& first_reads,
-                                                        Body&& body) {
+                                                        int first_entry, Preview&& preview, Body&& body) {
   ptx::RingCursor cursor;
   do {
     const auto visit = [&](const Segment& segment, RowTile rows, int /*index*/) { body(segment, rows); };
     bool stale = false;
     if constexpr (Loaders) {
-      stale = fused::for_each_segment(args, first_entry, first_reads, visit) >= args.schedule.entries;
+      stale = fused::for_each_segment(args, first_entry, preview, visit) >= args.schedule.entries;
     } else {
       fused::for_each_segment(args, first_entry, visit);
     }

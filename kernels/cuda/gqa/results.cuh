@@ -13,12 +13,13 @@ class TeamResults {
   static constexpr int kBarrier = fused::MergeAgenda::kMergeBarrier + 1;
 
  public:
-  __device__ TeamResults(const Arguments& args, const Shared& shared, const WarpPlace& place)
+  __device__ TeamResults(const Arguments& args, const Shared& shared, int thread)
       : args_(args),
         shared_(shared),
-        place_(place),
+        place_(args.layout, thread),
         size_(1 << args.layout.team_log2),
-        row_(threadIdx.x % 32 / 4) {}
+        lane_(thread % 32),
+        row_(lane_ / 4) {}
 
   __device__ void meet() const {
     __syncwarp();
@@ -30,38 +31,36 @@ class TeamResults {
     if (size_ == 1 && segment.splits > 1) return forward(segment, rows);
     const int row = place_.cta_row(args_.layout, row_);
     if (row >= rows.count) return;
-    float peak = -FLT_MAX;
-    float total = 0;
-    for (int mate = 0; mate < size_; ++mate) peak = fmaxf(peak, lse_of(mate));
-    for (int mate = 0; mate < size_; ++mate) total += ptx::fast_exp2(lse_of(mate) - peak);
-    const float lse = peak + __log2f(total);
-    const float inverse = total == 0 ? 0 : __fdividef(1, total);
-
-    const int first = 4 * place_.teammate + threadIdx.x % 4;
-    if (segment.splits == 1) {
+    Destination to{.whole = segment.splits == 1};
+    if (to.whole) {
       const fused::OutputRow output(args_, segment.sequence.q_begin, rows.first + row);
-      if (first == 0) output.set_lse(lse);
-#pragma unroll 2
-      for (int packet = first; packet < kPackets; packet += 4 * size_) {
-        float sums[8] = {};
-        join(packet, peak, inverse * cache_scale / fused::partial_gain(S::Cache::kFormat), sums);
-        output.packets[packet] = ptx::pack_eight(args_.q_is_bf16, sums);
-      }
-      return;
+      to.packets = output.packets;
+      to.lses = reinterpret_cast<uint32_t*>(output.lse);
+    } else {
+      const fused::PartialResults partial(args_, segment.first_slot, segment.splits);
+      to.packets = partial.packets + unit_of(segment, row, 0) * kUnit;
+      to.lses = partial.lses + unit_of(segment, row, 0);
     }
-    const fused::PartialResults partial(args_, segment.first_slot, segment.splits);
-    for (int panel = first; panel < S::kPanels; panel += 4 * size_)
-      ptx::store_coherent(partial.lses + unit_of(segment, row, panel), __float_as_uint(lse));
-#pragma unroll 1
-    for (int packet = first; packet < kPackets; packet += 4 * size_) {
-      float sums[8] = {};
-      join(packet, peak, inverse, sums);
-      ptx::store_coherent(partial.packets + unit_of(segment, row, packet / kUnit) * kUnit + packet % kUnit,
-                          has_ranges() ? fused::pack_with_range(sums) : ptx::pack_eight(false, sums));
+    // Loops of unknown length would take twice as long, which a short call feels.
+    if (size_ == 4) {
+      join<4>(to, segment.splits, cache_scale);
+    } else if (size_ == 2) {
+      join<2>(to, segment.splits, cache_scale);
+    } else if (size_ == 1) {
+      join<1>(to, segment.splits, cache_scale);
+    } else if constexpr (S::kMostWarps == 8) {
+      join<8>(to, segment.splits, cache_scale);
     }
   }
 
  private:
+  // A row's first panel.
+  struct Destination {
+    bool whole;
+    uint4* packets;
+    uint32_t* lses;  // may be null for the output
+  };
+
   __device__ bool has_ranges() const {
     return fused::partials_have_ranges(S::Cache::kFormat, args_.q_is_bf16);
   }
@@ -74,11 +73,11 @@ class TeamResults {
   __device__ void forward(const Segment& segment, RowTile rows) const {
     const fused::PartialResults partial(args_, segment.first_slot, segment.splits);
     const int row = place_.cta_row(args_.layout, row_);
-    for (int panel = threadIdx.x % 4; row < rows.count && panel < S::kPanels; panel += 4)
+    for (int panel = lane_ % 4; row < rows.count && panel < S::kPanels; panel += 4)
       ptx::store_coherent(partial.lses + unit_of(segment, row, panel), __float_as_uint(lse_of(0)));
-    const int packet = threadIdx.x % kUnit;
+    const int packet = lane_ % kUnit;
 #pragma unroll 1
-    for (int own_row = threadIdx.x % 32 / kUnit; own_row < kWarpRows; own_row += 32 / kUnit) {
+    for (int own_row = lane_ / kUnit; own_row < kWarpRows; own_row += 32 / kUnit) {
       const int sent_row = place_.cta_row(args_.layout, own_row);
       if (sent_row >= rows.count) break;
       uint4 packets[S::kPanels];
@@ -102,22 +101,52 @@ class TeamResults {
     return ptx::shared_at<uint4>(S::result_address(shared_, warp_of(mate), own_row) + 16 * packet);
   }
 
-  __device__ void join(int packet, float peak, float scale, float (&sums)[8]) const {
-#pragma unroll 2
-    for (int mate = 0; mate < size_; ++mate) {
-      const float unit = has_ranges() ? S::result_range(shared_, warp_of(mate), row_).unit() : 1;
-      const float weight = ptx::fast_exp2(lse_of(mate) - peak) * (scale * unit);
-      float values[8];
-      ptx::unpack_eight(false, packet_of(mate, row_, packet), values);
+  template <int Size>
+  __device__ void join(const Destination& to, int splits, float cache_scale) const {
+    float weights[Size];
+    float peak = -FLT_MAX;
+    float total = 0;
 #pragma unroll
-      for (int i = 0; i < 8; ++i) sums[i] += weight * values[i];
+    for (int mate = 0; mate < Size; ++mate) peak = fmaxf(peak, lse_of(mate));
+#pragma unroll
+    for (int mate = 0; mate < Size; ++mate) total += weights[mate] = ptx::fast_exp2(lse_of(mate) - peak);
+    const float inverse = total == 0 ? 0 : __fdividef(1, total);
+    const float scale = to.whole ? inverse * cache_scale / fused::partial_gain(S::Cache::kFormat) : inverse;
+#pragma unroll
+    for (int mate = 0; mate < Size; ++mate)
+      weights[mate] *= scale * (has_ranges() ? S::result_range(shared_, warp_of(mate), row_).unit() : 1);
+
+    const int first = 4 * place_.teammate + lane_ % 4;
+    const float lse = (peak + __log2f(total)) * (to.whole ? fused::kLn2 : 1);
+    const int lse_count = !to.whole ? S::kPanels : to.lses != nullptr ? 1 : 0;
+#pragma unroll
+    for (int panel = 0; panel < S::kPanels; panel += 4 * Size) {
+      if (first + panel < lse_count)
+        ptx::store_coherent(to.lses + (first + panel) * splits, __float_as_uint(lse));
+    }
+#pragma unroll(Size <= 2 ? 2 : 1)
+    for (int done = 0; done < kPackets; done += 4 * Size) {
+      const uint32_t packet = first + done;
+      if (kPackets < 4 * Size && packet >= kPackets) break;
+      float sums[8] = {};
+#pragma unroll
+      for (int mate = 0; mate < Size; ++mate) {
+        float values[8];
+        ptx::unpack_eight(false, packet_of(mate, row_, packet), values);
+#pragma unroll
+        for (int i = 0; i < 8; ++i) sums[i] += weights[mate] * values[i];
+      }
+      const uint4 packed = !to.whole && has_ranges() ? fused::pack_with_range(sums)
+                                                     : ptx::pack_eight(to.whole && args_.q_is_bf16, sums);
+      ptx::store_coherent(to.packets + packet / kUnit * splits * kUnit + packet % kUnit, packed);
     }
   }
 
   const Arguments& args_;
   const Shared& shared_;
-  const WarpPlace& place_;
+  const WarpPlace place_;
   int size_;
+  uint32_t lane_;
   int row_;
 };
 

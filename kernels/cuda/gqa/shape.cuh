@@ -26,20 +26,17 @@ struct alignas(128) Shared {
   fused::MergeAgenda agenda;
   float lses[kMostComputeWarps][kWarpRows];
 
-  // By one warp. Every thread arrives for itself, which lets racecheck see the order.
-  __device__ void init_barriers(int lane, int compute_threads) {
-    if (lane < fused::kMaxStages) {
-      tile_full[lane].init(kLoadThreads);
-      tile_empty[lane].init(compute_threads);
+  // By one thread. Every thread arrives for itself, which lets racecheck see the order.
+  __device__ void init_barriers(int compute_threads) {
+    init_all(tile_full, kLoadThreads);
+    init_all(tile_empty, compute_threads);
+#pragma unroll
+    for (Ticket& ticket : tickets) {
+      ticket.full.init(1);
+      ticket.empty.init(kLoadThreads + compute_threads);
     }
-    if (lane < kTickets) {
-      tickets[lane].full.init(1);
-      tickets[lane].empty.init(kLoadThreads + compute_threads);
-    }
-    if (lane == 0) {
-      results_out.init(compute_threads);
-      agenda.settled.init(1);
-    }
+    results_out.init(compute_threads);
+    agenda.settled.init(1);
     ptx::publish_to_async_proxy();
   }
 };
@@ -70,6 +67,14 @@ struct Shape {
   // It lies in the row's padding.
   __device__ static fused::Range& result_range(const Shared& shared, int warp, int row) {
     return ptx::shared_at<fused::Range>(result_address(shared, warp, row) + 2 * Dim);
+  }
+
+  // One of 128 words in the padding of the first stage's rows of K and V.
+  __device__ static uint32_t unread_word(const Shared& shared, const Layout& layout, uint32_t index) {
+    const Tile tile(shared, layout, 0);
+    const uint32_t row = index / 8;
+    return index % 4 * 4 + (index % 8 < 4 ? tile.keys + row * kKeyStride + kKeyBytes
+                                          : tile.values + row * kValueStride + kValueBytes);
   }
 
   // Row head x tokens + token of each array belongs to that head and token.

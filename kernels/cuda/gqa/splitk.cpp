@@ -40,6 +40,10 @@ struct SplitK : EvenSchedule<Launch, ThePath> {
   }
 
   static std::vector<Params> propose(const mla_config& config, const Params& pinned, bool exhaustive) {
+    return thinned(propose_all(config, pinned, exhaustive), config, pinned.count, exhaustive);
+  }
+
+  static std::vector<Params> propose_all(const mla_config& config, const Params& pinned, bool exhaustive) {
     const auto tile_or = [&](int tokens) { return unless_pinned(pinned.tile, {tokens}).front(); };
     std::vector<Params> proposals = propose_with(config, pinned, exhaustive, tile_or(64), 5);
     if (proposals.empty() || pinned.pipeline.rows != MLA_PARAM_FREE || is_second_choice(ThePath, config))
@@ -66,8 +70,8 @@ struct Verify : SplitK<ThePath> {
   static std::vector<Params> propose(const mla_config& config, const Params& pinned, bool exhaustive) {
     const int tile = unless_pinned(pinned.tile, {kSliceTokens}).front();
     std::vector<Params> proposals = Verify::propose_with(config, pinned, exhaustive, tile, 7);
-    if (config.step.q_len == 1 && !exhaustive && !proposals.empty()) return {proposals.front()};
-    return proposals;
+    if (config.step.q_len == 1 && !exhaustive && !proposals.empty()) proposals = {proposals.front()};
+    return thinned(proposals, config, pinned.count, exhaustive);
   }
 
   static void check(const mla_config& config, const Params& params) {

@@ -12,7 +12,6 @@ struct Arguments {
   mla_sequences sequences;
   mla_tensors tensors;
   Schedule schedule;
-  Guess guess;
   Partials partials;
   const uint8_t* query_codes;  // precision fast: Q as dense fp8, or null to quantise it here
   const float* query_scale;
@@ -26,6 +25,13 @@ struct Arguments {
   int32_t kv_format;
   int32_t stages;
   int32_t box_tokens;  // of a TMA copy; 0 loads with cp.async
+};
+
+// For the kernel that has both 16 rows and more.
+struct EitherArguments {
+  Arguments narrow;
+  Arguments wide;
+  const int32_t* takes_narrow;
 };
 
 }  // namespace mla::fused::latent

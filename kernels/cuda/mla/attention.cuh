@@ -21,13 +21,12 @@
 namespace mla::fused::latent {
 
 template <typename S, typename Score, typename Value>
-__global__ void __launch_bounds__(S::kThreads, 1) attend(const __grid_constant__ Arguments args) {
+__device__ __forceinline__ void serve(const Arguments& args) {
   extern __shared__ __align__(1024) uint8_t memory[];
   auto& shared = *reinterpret_cast<typename S::Shared*>(memory);
-  start_cta(args, shared);
+  start_cta<S>(args, shared);
 
-  // The shuffle tells the compiler that a warp takes one branch, which wgmma needs.
-  const int group = __shfl_sync(ptx::kAllLanes, threadIdx.x / kGroupThreads, 0);
+  const int group = own_warpgroup();
   constexpr int kMergingThreads = (S::kMergers == Mergers::kScoreAndValueWarps ? 2 : 1) * S::kValueThreads;
   const auto merge = [&](int thread, auto&& await) {
     constexpr int kRowsEach = S::kRows * S::kValueThreads / kMergingThreads;
@@ -42,7 +41,7 @@ __global__ void __launch_bounds__(S::kThreads, 1) attend(const __grid_constant__
     if constexpr (S::kMergers == Mergers::kScoreAndValueWarps) return;
   } else if (group <= S::kScoreThreads / kGroupThreads) {
     ptx::set_registers<S::kScoreRegisters, S::kLaunchRegisters>();
-    Score(args, shared, threadIdx.x - kGroupThreads).run(group == 2);
+    Score(args, shared, threadIdx.x - kGroupThreads).run();
   } else {
     ptx::set_registers<S::kValueRegisters, S::kLaunchRegisters>();
     const int thread = threadIdx.x - kGroupThreads - S::kScoreThreads;
@@ -56,12 +55,37 @@ __global__ void __launch_bounds__(S::kThreads, 1) attend(const __grid_constant__
   }
   // Polling before this CTA's own result is out would only take bandwidth from the others.
   if constexpr (S::kMergers == Mergers::kFirstFree) {
-    const int thread = group == 0 ? threadIdx.x + kGroupThreads : threadIdx.x - 2 * kGroupThreads;
-    if ((group == 0 || group == 2) && thread < S::kValueThreads)
+    const int first = own_warpgroup() * kGroupThreads;
+    const int thread = first == 0 ? threadIdx.x + kGroupThreads : threadIdx.x - S::kScoreThreads;
+    if ((first == 0 || first == S::kScoreThreads) && thread < S::kValueThreads)
       merge(thread, [&] { shared.results_out.wait(0); });
   } else if constexpr (S::kMergers == Mergers::kScoreAndValueWarps) {
     const int thread = threadIdx.x - (S::kThreads - kMergingThreads);
     if (thread >= 0) merge(thread, [&] { shared.results_out.wait(0); });
+  }
+}
+
+template <typename S, typename Score, typename Value>
+__global__ void __launch_bounds__(S::kThreads, 1) attend(const __grid_constant__ Arguments args) {
+  serve<S, Score, Value>(args);
+}
+
+// 16 rows in the threads and registers of a wider form.
+template <typename S>
+using NarrowShape = Shape<typename S::Engine, typename S::Cache, S::kQkDim, S::kVDim, 16, S::kTokens,
+                          (S::kScoreThreads > kGroupThreads)>;
+
+// Either form, as the plan has chosen.
+template <typename S, typename Score, typename Value>
+__global__ void __launch_bounds__(S::kThreads, 1)
+    attend_either(const __grid_constant__ EitherArguments args) {
+  using Narrow = NarrowShape<S>;
+  static_assert(Narrow::kThreads == S::kThreads && Narrow::kLaunchRegisters == S::kLaunchRegisters);
+  if (__any_sync(ptx::kAllLanes, *args.takes_narrow != 0)) {
+    if (blockIdx.x < args.narrow.schedule.ctas)
+      serve<Narrow, ScoreWarps<Narrow>, ValueWarps<Narrow>>(args.narrow);
+  } else if (blockIdx.x < args.wide.schedule.ctas) {
+    serve<S, Score, Value>(args.wide);
   }
 }
 
@@ -82,6 +106,15 @@ Variant variant_of() {
           .stage_bytes = S::Tile::kBytes};
 }
 
+template <typename S, typename Score = ScoreWarps<S>, typename Value = ValueWarps<S>>
+Variant either_variant_of() {
+  Variant variant = variant_of<S, Score, Value>();
+  variant.function = reinterpret_cast<const void*>(attend_either<S, Score, Value>);
+  variant.has_narrow_form = true;
+  static_assert(sizeof(typename NarrowShape<S>::Shared) <= sizeof(typename S::Shared));
+  return variant;
+}
+
 // 16-bit caches get their 64 rows from wide/.
 template <typename Cache>
 std::vector<Variant> hopper_variants() {
@@ -90,6 +123,11 @@ std::vector<Variant> hopper_variants() {
       variant_of<Shape<Engine, Cache, 576, 512, 16>>(), variant_of<Shape<Engine, Cache, 576, 512, 32>>(),
       variant_of<Shape<Engine, Cache, 288, 256, 16>>(), variant_of<Shape<Engine, Cache, 288, 256, 32>>()};
   if constexpr (Cache::kBits < 16) variants.push_back(variant_of<Shape<Engine, Cache, 576, 512, 64>>());
+  if constexpr (Cache::kKeyType != ptx::Element::kFp8) {
+    variants.push_back(either_variant_of<Shape<Engine, Cache, 576, 512, 32>>());
+    if constexpr (Cache::kBits < 16)
+      variants.push_back(either_variant_of<Shape<Engine, Cache, 576, 512, 64>>());
+  }
   return variants;
 }
 

@@ -3,7 +3,6 @@
 #include "device/cuda_check.hpp"
 #include "kernels/cuda/common/enqueue.hpp"
 #include "kernels/cuda/common/quantise.hpp"
-#include "kernels/cuda/mla/arguments.hpp"
 #include "kernels/cuda/mla/tensor_map.hpp"
 
 namespace mla::fused::latent {
@@ -46,34 +45,50 @@ void Launch::plan(const EvenSplits& shape, const mla_sequences& sequences, void*
   enqueue_plan(shape, sequences, plan_, stream);
 }
 
-void Launch::plan(PlanShape shape, const mla_sequences& sequences, void* stream) const {
-  shape.segment_tiles = variant_.rows == 64 ? 4 : 2;  // the fastest of 1 to 6 on an H100
+PlanShape Launch::with_costs(PlanShape shape) const {
+  // The fastest of 1 to 6 on an H200. With 64 rows, a 16-bit cache has Q read ahead, like a tile.
+  shape.segment_tiles = variant_.rows < 64 ? 2 : variant_.converts_query ? 4 : 3;
+  shape.least_tiles = variant_.rows == 64 ? 4 : 2;
+  return shape;
+}
+
+void Launch::plan(const PlanShape& shape, const mla_sequences& sequences, void* stream,
+                  const ShortPlan& other) const {
   store_.vacate_mailboxes(stream);
-  enqueue_plan(shape, sequences, plan_, stream);
+  enqueue_plan(with_costs(shape), sequences, plan_, stream, other);
+}
+
+ShortPlan Launch::stand_by(const PlanShape& shape, int most_tiles, int32_t* taken, void* stream) const {
+  store_.vacate_mailboxes(stream);
+  return {with_costs(shape), plan_, most_tiles, taken};
+}
+
+Arguments Launch::arguments(const mla_sequences& sequences, const mla_tensors& tensors) const {
+  const int box_tokens = pipeline_.loader == kTma ? box_tokens_for(config_.geometry.page_size) : 0;
+  Arguments arguments{.cache_map = box_tokens > 0 ? map_cache(config_, tensors.k, box_tokens) : CUtensorMap{},
+                      .schedule = schedule_of(plan_, shape_, row_tiles(config_, pipeline_), shape_.lanes),
+                      .query_codes = query_codes_,
+                      .query_scale = query_scale_,
+                      .box_tokens = box_tokens};
+  describe_call(arguments, config_, store_, pipeline_.stages, sequences, tensors);
+  return arguments;
 }
 
 void Launch::run(const mla_sequences& sequences, const mla_tensors& tensors, void* stream) const {
   const mla_geometry& geometry = config_.geometry;
-  const Schedule schedule{plan_, Divisor::of(row_tiles(config_, pipeline_)), shape_.plan_entries};
-  const int box_tokens = pipeline_.loader == kTma ? box_tokens_for(geometry.page_size) : 0;
-  Arguments arguments{.cache_map = box_tokens > 0 ? map_cache(config_, tensors.k, box_tokens) : CUtensorMap{},
-                      .schedule = schedule,
-                      .query_codes = query_codes_,
-                      .query_scale = query_scale_,
-                      .box_tokens = box_tokens};
-  describe_call(arguments, config_, shape_, store_, pipeline_.stages, sequences, tensors);
+  Arguments arguments = this->arguments(sequences, tensors);
   if (pipeline_.quantiser != kInKernel) {
     const auto passes =
         pipeline_.quantiser == kOneBlock ? gpu_quantise::Passes::kOneBlock : gpu_quantise::Passes::kTwo;
     gpu_quantise::enqueue_query_to_fp8(geometry, config_.step, sequences, tensors, passes, query_codes_,
                                        query_scale_, quantiser_scratch_, stream);
   }
-  const int ctas = shape_.lanes * schedule.row_tiles.value;
-  const int shared_bytes = variant_.fixed_bytes + pipeline_.stages * variant_.stage_bytes;
-  const bool early = variant_.path != Path::kAmpere;
-  enqueue(variant_.function, ctas, variant_.threads, shared_bytes, early, &arguments, stream);
+  const int ctas = arguments.schedule.ctas;
+  enqueue(variant_.function, ctas, variant_.threads, variant_.shared_bytes(pipeline_.stages),
+          pipeline_.quantiser != kInKernel, &arguments, stream);
   if (store_.needs_second_kernel()) {
-    enqueue(merge_kernel(variant_.v_dim), ctas, kMergeThreads, 0, early, &arguments, stream);
+    enqueue(merge_kernel(variant_.v_dim), ctas, kMergeThreads, 0, variant_.path != Path::kAmpere, &arguments,
+            stream);
   }
 }
 

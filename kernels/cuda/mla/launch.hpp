@@ -8,6 +8,7 @@
 #include "kernels/common/launch_shape.hpp"
 #include "kernels/cuda/common/partial_store.hpp"
 #include "kernels/cuda/common/planners.hpp"
+#include "kernels/cuda/mla/arguments.hpp"
 #include "kernels/cuda/mla/variant.hpp"
 #include "kernels/source_hashes.hpp"
 #include "mla/kernel.h"
@@ -24,16 +25,15 @@ struct Pipeline {
   int32_t quantiser;  // a parameter of precision fast only, and so the last
 };
 
+inline constexpr mla_param kRowsParam{"rows", "query rows (heads x new tokens) of a CTA: 16, 32 or 64", 16,
+                                      64};
+
 // A schedule's own parameters followed by the pipeline's.
 template <Path ThePath, typename... Own>
-constexpr auto params_with_pipeline(Own... own) {
+constexpr auto params_with_pipeline(mla_param rows, Own... own) {
   const auto list = [&](auto... last) {
-    return std::array{own...,
-                      mla_param{"rows", "query rows (heads x new tokens) of a CTA: 16, 32 or 64", 16, 64},
-                      mla_param{"stages", "tiles in flight", 2, kMaxStages},
-                      kMergeParam,
-                      kLoaderParam,
-                      last...};
+    return std::array{own...,      rows,         mla_param{"stages", "tiles in flight", 2, kMaxStages},
+                      kMergeParam, kLoaderParam, last...};
   };
   if constexpr (ThePath == Path::kHopperFast) {
     return list(mla_param{
@@ -44,6 +44,8 @@ constexpr auto params_with_pipeline(Own... own) {
 }
 
 void check_pipeline(Path path, const mla_config& config, const Pipeline& pipeline);
+
+int rows_for_long_sequences(Path path, const mla_config& config);
 
 // Pipelines worth trying, grouped by rows, with the likeliest of each group first. Empty if there is no
 // variant.
@@ -69,10 +71,18 @@ class Launch {
   mla_workspace_size workspace_size() const { return size_; }
 
   void plan(const EvenSplits& shape, const mla_sequences& sequences, void* stream) const;
-  void plan(PlanShape shape, const mla_sequences& sequences, void* stream) const;
+  void plan(const PlanShape& shape, const mla_sequences& sequences, void* stream,
+            const ShortPlan& other = {}) const;
   void run(const mla_sequences& sequences, const mla_tensors& tensors, void* stream) const;
 
+  // For a launch that shares a kernel with another. `stand_by` sets up the state, and leaves the plan to
+  // that.
+  ShortPlan stand_by(const PlanShape& shape, int most_tiles, int32_t* taken, void* stream) const;
+  Arguments arguments(const mla_sequences& sequences, const mla_tensors& tensors) const;
+
  private:
+  PlanShape with_costs(PlanShape shape) const;
+
   const mla_config& config_;
   const Variant& variant_;
   Pipeline pipeline_;

@@ -4,7 +4,7 @@
 // slots may hold NaN. TMA takes over for whole tiles where the pages allow it and the tuner asks for it.
 #pragma once
 
-#include "kernels/cuda/common/page_list.cuh"
+#include "kernels/cuda/common/lookahead.cuh"
 #include "kernels/cuda/mla/block_scales.cuh"
 #include "kernels/cuda/mla/shape.cuh"
 #include "kernels/cuda/mla/start.cuh"
@@ -18,6 +18,7 @@ class LoadWarps {
   static constexpr int kRowsAtOnce = kGroupThreads / kRowLanes;
   static constexpr int kRowsEach = S::kTokens / kRowsAtOnce;
   static constexpr int kSettlingThread = kGroupThreads - 1;  // in the warp with the fewest TMA boxes
+  static constexpr int kMostRowsInL1 = 16;
   static constexpr int kTableLeadTokens = 4 * S::kTokens;
 
  public:
@@ -31,22 +32,16 @@ class LoadWarps {
         box_token_((thread % 32u * 4 + thread / 32u) / Tile::kPanels * args.box_tokens) {}
 
   __device__ void run() {
-    // The table would otherwise be read only after the plan has come.
-    const uint32_t* guess = guessed_entry(args_, 2 * thread_);
-    ptx::keep_value(reinterpret_cast<uintptr_t>(guess) ^ box_panel_ ^ box_token_, args_.stages < 0);
-    uint32_t touched = 0;
-    const auto touch = [&] {
-      touched = *guess;
-      // The scale is seldom in L2. A copy brings it to L1 and, unlike a load, holds up no other load.
-      if constexpr (S::Cache::kFormat == MLA_KV_FP8) {
-        if (thread_ == 0)
-          ptx::copy_4_async(ptx::shared_address(&shared_.unread), args_.tensors.k_scale.data, 4);
-      }
-    };
+    if constexpr (S::Cache::kFormat == MLA_KV_FP8) {
+      ptx::follow_previous_kernel();
+      lookahead().touch(args_.tensors.k_scale.data);  // seldom in L2
+    }
+    const auto preview = [&](const Segment& segment) { lookahead().preview(args_, segment, pages_); };
     int jobs = 0;
-    for_each_segment(args_, cta_lane(args_), touch, [&](const Segment& segment, RowTile rows, int /*index*/) {
+    for_each_segment(args_, cta_lane(args_), preview, [&](const Segment& segment, RowTile rows, int index) {
       if constexpr (S::kQueryInRing) load_query(segment.sequence.q_begin, rows);
-      pages_.open(args_.sequences, segment.sequence.index);
+      if (S::kRows <= kMostRowsInL1 && index != cta_lane(args_))
+        lookahead().template touch_query<S::kQkDim, S::kVDim>(args_, segment.sequence.q_begin, rows);
       end_ = segment.token_end;
       if (segment.splits > 1 && args_.partials.meetings != nullptr) {
         if (thread_ == kSettlingThread) shared_.agenda.jobs[jobs] = MergeJob(segment, rows);
@@ -55,13 +50,16 @@ class LoadWarps {
 #pragma unroll 1
       for (int begin = segment.token_begin; begin < end_; begin += S::kTokens) load_tile(begin);
     });
-    ptx::keep_value(touched, args_.stages < 0);
     if (thread_ == kSettlingThread) shared_.agenda.settle(args_, jobs);
     __syncwarp();
     clear_padding<kGroupThreads>(args_, S::kVDim);
   }
 
  private:
+  __device__ Lookahead lookahead() const {
+    return Lookahead(ptx::shared_address(&shared_.unread[threadIdx.x]));
+  }
+
   __device__ void load_query(int q_begin, RowTile rows) {
     const int lane = thread_ % kRowLanes;
     const uint32_t tile = await_stage();
@@ -109,7 +107,7 @@ class LoadWarps {
 
     if (boxed) return;  // Its pages are large, and so its table is small.
     const int lead = begin + kTableLeadTokens + thread_ / 2;
-    if (lead < end_) ptx::prefetch_to_l1(pages_.entry_of(args_, lead));
+    if (lead < end_) lookahead().touch(pages_.entry_of(args_, lead));
   }
 
   __device__ uint32_t await_stage() const {

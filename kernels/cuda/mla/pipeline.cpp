@@ -36,6 +36,10 @@ std::vector<int> stages_to_try(int most, bool exhaustive) {
   return stages;
 }
 
+bool takes_query(const Variant& variant, const mla_geometry& geometry) {
+  return variant.converts_query || geometry.q_dtype == format_of(geometry.kv_format).default_q_dtype;
+}
+
 int changes(const Pipeline& a, const Pipeline& b) {
   const std::array differs{a.stages != b.stages, a.merge != b.merge, a.loader != b.loader,
                            a.quantiser != b.quantiser};
@@ -52,12 +56,22 @@ void check_pipeline(Path path, const mla_config& config, const Pipeline& pipelin
   require(variant != nullptr, "has no variant of {} rows for these dims", pipeline.rows);
   require(!variant->computes_in_bf16 || geometry.q_dtype == MLA_DTYPE_BF16,
           "computes this format in bf16, which would round an fp16 Q");
-  require(variant->converts_query || geometry.q_dtype == format_of(geometry.kv_format).default_q_dtype,
-          "needs Q in the cache's type at {} rows", pipeline.rows);
+  require(takes_query(*variant, geometry), "needs Q in the cache's type at {} rows", pipeline.rows);
   require(pipeline.stages <= most_stages(*variant, config.device), "at most {} stages fit in shared memory",
           most_stages(*variant, config.device));
   require(pipeline.loader != kTma || has_tma(path, geometry),
           "TMA needs Hopper and a page size that 8 divides");
+}
+
+int rows_for_long_sequences(Path path, const mla_config& config) {
+  const mla_geometry& geometry = config.geometry;
+  const int all_rows = geometry.heads * config.step.q_len;
+  // Where the cache needs decoding, three CTAs of 32 rows take less time than two of 64.
+  const bool in_thirds = all_rows > 64 && all_rows <= 96 && format_of(geometry.kv_format).key_bits < 16;
+  for (const int rows : rows_to_try(path, config, false)) {
+    if (takes_query(*find_variant(path, geometry, rows), geometry) && !(in_thirds && rows == 64)) return rows;
+  }
+  return 16;
 }
 
 std::vector<std::vector<Pipeline>> propose_pipelines(Path path, const mla_config& config,

@@ -22,15 +22,15 @@ class ScoreWarps {
   __device__ ScoreWarps(const Arguments& args, typename S::Shared& shared, int thread)
       : args_(args), shared_(shared), thread_(thread), warp_(thread / 32 % kScoreWarps), lane_(thread % 32) {}
 
-  __device__ void run(bool is_helper) {
+  __device__ void run() {
     walk_plan<S::kScoreWarpsCheckPlan, S::kScoreThreads>(
         args_, thread_, [&](const Segment& segment, RowTile rows, int index) {
-          if constexpr (S::kWide) {
-            S::QueryBarrier::sync();  // The value warps bring Q.
+          if constexpr (S::kValueWarpsBringQuery) {
+            S::QueryBarrier::sync();
           } else {
             QueryLoader<S>(args_, shared_, thread_).load(segment, rows);
           }
-          if (S::kHelped && is_helper) return help(segment);
+          if (S::kHelped && own_warpgroup() == 2) return help(segment);
 #pragma unroll
           for (int i = 0; i < 2 * kGroups; ++i) {
             references_[i / 2][i % 2] = kNoReference;

@@ -10,7 +10,7 @@ namespace mla::fused::latent {
 inline constexpr int kGroupThreads = 128;  // a warpgroup
 inline constexpr int kScoreWarps = 4;
 
-// Who merges the splits. The load warps and the second score warpgroup are free first, and have their places
+// Who merges the splits. The load warps and the last score warpgroup are free first, and have their places
 // worked out before the results come. But 32 rows need twice the threads to read them in one round trip.
 enum class Mergers : uint8_t { kValueWarps, kFirstFree, kScoreAndValueWarps };
 
@@ -20,7 +20,8 @@ struct TokenSpan {
   uint32_t count;
 };
 
-template <typename EngineType, typename CacheType, int QkDim, int VDim, int Rows, int Tokens = 64>
+template <typename EngineType, typename CacheType, int QkDim, int VDim, int Rows, int Tokens = 64,
+          bool MayBeHelped = true>
 struct Shape {
   using Engine = EngineType;
   using Cache = CacheType;
@@ -37,9 +38,9 @@ struct Shape {
   // A warp cannot decode while its wgmma reads its registers, so where the registers allow it a second
   // warpgroup takes over some blocks of the score. It has no softmax to do, and gets more of them. An
   // fp8 Q needs no decoding, and at 32 rows is slower with help.
-  static constexpr bool kHelped = Engine::kHopper && Rows <= (kFp8Query ? 16 : 32);
+  static constexpr bool kHelped = MayBeHelped && Engine::kHopper && Rows <= (kFp8Query ? 16 : 32);
   // With two score warpgroups on wgmma, mma.sync sums the values as fast, and is done sooner.
-  using ValueEngine = std::conditional_t<kHelped, ptx::WarpEngine, Engine>;
+  using ValueEngine = std::conditional_t<kHelped || Rows == 16, ptx::WarpEngine, Engine>;
   static constexpr int kBlocks = QkDim / kBlock;
   static constexpr int kOwnBlocks = kHelped ? kBlocks * 4 / 9 : kBlocks;
 
@@ -53,23 +54,26 @@ struct Shape {
   // merge can spare some.
   static constexpr bool kWide = Rows == 64;
   static constexpr bool kCrowded = kThreads == 5 * kGroupThreads;
-  static constexpr Mergers kMergers = !kHelped     ? Mergers::kValueWarps
-                                      : Rows == 16 ? Mergers::kFirstFree
-                                                   : Mergers::kScoreAndValueWarps;
+  static constexpr Mergers kMergers = Engine::kHopper && Rows == 16 ? Mergers::kFirstFree
+                                      : kHelped                     ? Mergers::kScoreAndValueWarps
+                                                                    : Mergers::kValueWarps;
   static constexpr int kLaunchRegisters = kCrowded ? 96 : 128;
-  static constexpr int kLoadRegisters = kWide ? 40 : !kCrowded ? kLaunchRegisters : Rows == 16 ? 104 : 64;
+  static constexpr int kLoadRegisters = kWide ? 40 : !kCrowded ? kLaunchRegisters : Rows == 16 ? 104 : 48;
   static constexpr int kScoreRegisters = kWide ? 120 : kCrowded ? 104 : kLaunchRegisters;
-  static constexpr int kValueRegisters = kWide ? 176 : !kCrowded ? kLaunchRegisters : Rows == 16 ? 80 : 104;
+  static constexpr int kValueRegisters = kWide ? 176 : !kCrowded ? kLaunchRegisters : Rows == 16 ? 80 : 112;
   static constexpr bool kShortOfRegisters = kWide || (kCrowded && Rows == 32);
 
-  // At 64 rows only the value warps have the registers to read all of Q at once.
-  static constexpr int kQueryThreads = kWide ? kValueThreads : kScoreThreads;
-  static constexpr bool kScoreWarpsCheckPlan = kWide;  // It falls to the role that does not read Q.
+  // At 64 rows only the value warps have the registers to read all of Q at once, and they convert it twice as
+  // fast as one score warpgroup.
+  static constexpr bool kValueWarpsBringQuery = kWide || !MayBeHelped;
+  static constexpr int kQueryThreads = kValueWarpsBringQuery ? kValueThreads : kScoreThreads;
+  static constexpr bool kScoreWarpsCheckPlan =
+      kValueWarpsBringQuery;  // It falls to the role that does not read Q.
   // From one chunk of a row of Q to the next. The padding puts them in different banks.
   static constexpr int kQueryStride = 16 * Rows + 16;
 
   using SoftmaxBarrier = ptx::NamedBarrier<2, kGroupThreads>;
-  using QueryBarrier = ptx::NamedBarrier<3, kScoreThreads + (kWide ? kValueThreads : 0)>;
+  using QueryBarrier = ptx::NamedBarrier<3, kScoreThreads + (kValueWarpsBringQuery ? kValueThreads : 0)>;
 
   static constexpr int kMessages = kHelped && Tile::kScaled ? 4 : 2;
 
@@ -92,7 +96,7 @@ struct Shape {
     ptx::PhaseBarrier help_empty;
     ptx::PhaseBarrier results_out;
     MergeAgenda agenda;
-    float unread;  // where a copy lands that only serves to fill L1
+    uint32_t unread[kGroupThreads];  // see lookahead.cuh
     alignas(16) float row_scales[Rows];
     alignas(16) TokenSpan row_spans[Rows];
     float warp_peaks[Rows][kScoreWarps];
@@ -102,22 +106,17 @@ struct Shape {
     Message messages[kMessages];
     alignas(1024) uint8_t query[kQueryStride * QkDim / (kFp8Query ? 16 : 8)];
 
-    // By one warp. Every thread arrives for itself, which lets racecheck see the order.
-    __device__ void init_barriers(int lane) {
-      if (lane < kMaxStages) {
-        tile_full[lane].init(kGroupThreads);
-        tile_empty[lane].init(kScoreThreads + kValueThreads);
-      }
-      if (lane < kMessages) {
-        message_full[lane].init(kGroupThreads);
-        message_empty[lane].init(kValueThreads);
-      }
-      if (lane == 0) {
-        help_full.init(kGroupThreads);
-        help_empty.init(kGroupThreads);
-        results_out.init(kValueThreads);
-        agenda.settled.init(1);
-      }
+    // By one thread, since the lanes of a warp would take turns, with a fence each. Every thread arrives for
+    // itself, which lets racecheck see the order.
+    __device__ void init_barriers() {
+      init_all(tile_full, kGroupThreads);
+      init_all(tile_empty, kScoreThreads + kValueThreads);
+      init_all(message_full, kGroupThreads);
+      init_all(message_empty, kValueThreads);
+      help_full.init(kGroupThreads);
+      help_empty.init(kGroupThreads);
+      results_out.init(kValueThreads);
+      agenda.settled.init(1);
     }
 
     __device__ uint32_t tile_address(int stage) const {

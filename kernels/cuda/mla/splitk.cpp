@@ -9,10 +9,11 @@ namespace {
 template <Path ThePath>
 struct SplitK : EvenSchedule<Launch, ThePath> {
   using Params = typename SplitK::EvenSchedule::Params;
-  static constexpr auto kParams = params_with_pipeline<ThePath>(kSplitsParam, kCtasParam, kSplitTileParam);
+  static constexpr auto kParams =
+      params_with_pipeline<ThePath>(kRowsParam, kSplitsParam, kCtasParam, kSplitTileParam);
 
   static std::vector<Params> propose(const mla_config& config, const Params& pinned, bool exhaustive) {
-    const bool second_choice = ThePath == Path::kAmpere && config.device.arch == 90;
+    const bool second_choice = is_second_choice(ThePath, config);
     const int longest = visible_tokens(config, longest_expected(config.step));
     std::vector<Params> proposals;
     for (const auto& pipelines : propose_pipelines(ThePath, config, pinned.pipeline, exhaustive)) {
@@ -30,7 +31,7 @@ struct SplitK : EvenSchedule<Launch, ThePath> {
         }
       }
     }
-    return proposals;
+    return thinned(proposals, config, pinned.count, exhaustive);
   }
 };
 

@@ -25,7 +25,8 @@ class ValueWarps {
     walk_plan<!S::kScoreWarpsCheckPlan, S::kValueThreads>(
         args_, thread_, [&](const Segment& segment, [[maybe_unused]] RowTile rows, int /*index*/) {
           // The score warps were done with the last Q before they sent its destinations.
-          if constexpr (S::kWide) QueryLoader<S>(args_, shared_, ptx::unhoisted(thread_)).load(segment, rows);
+          if constexpr (S::kValueWarpsBringQuery)
+            QueryLoader<S>(args_, shared_, ptx::unhoisted(thread_)).load(segment, rows);
 #pragma unroll
           for (int i = 0; i < kParts * kGroups * 4; ++i) sums_[i / 4 / kGroups][i / 4 % kGroups][i % 4] = 0;
           for (int left = segment.token_end - segment.token_begin; left > 0; left -= S::kTokens) add_tile();

@@ -19,10 +19,11 @@ const std::vector<Variant>& all_variants() {
   return variants;
 }
 
-const Variant* find_variant(Path path, const mla_geometry& geometry, int rows) {
+const Variant* find_variant(Path path, const mla_geometry& geometry, int rows, bool has_narrow_form) {
   const auto found = std::ranges::find_if(all_variants(), [&](const Variant& variant) {
     return variant.path == path && variant.kv_format == geometry.kv_format && variant.rows == rows &&
-           variant.qk_dim == geometry.qk_dim && variant.v_dim == geometry.v_dim;
+           variant.qk_dim == geometry.qk_dim && variant.v_dim == geometry.v_dim &&
+           variant.has_narrow_form == has_narrow_form;
   });
   return found == all_variants().end() ? nullptr : &*found;
 }

@@ -18,11 +18,15 @@ struct Variant {
   bool computes_in_bf16;
   int fixed_bytes;  // shared memory before the stages
   int stage_bytes;
-  bool converts_query = true;  // If not, Q must have the cache's type.
+  bool converts_query = true;    // If not, Q must have the cache's type.
+  bool has_narrow_form = false;  // If so, it takes EitherArguments.
+
+  int shared_bytes(int stages) const { return fixed_bytes + stages * stage_bytes; }
 };
 
 const std::vector<Variant>& all_variants();
-const Variant* find_variant(Path path, const mla_geometry& geometry, int rows);  // null if there is none
+// Null if there is none.
+const Variant* find_variant(Path path, const mla_geometry& geometry, int rows, bool has_narrow_form = false);
 int most_stages(const Variant& variant, const mla_device_info& device);
 
 // One for each file in instances/.

@@ -17,10 +17,11 @@ struct Persistent : BalancedSchedule<Launch, ThePath> {
     if (variant == nullptr) return {};
     const int resident = resident_groups(ThePath, *variant);
     std::vector<PlanParams> plans{pinned.plan};
+    const bool unsplit = has_length_hint(config.step) && Persistent::may_go_unsplit(config, pinned.pipeline);
     vary(plans, &PlanParams::max_splits,
-         exhaustive                                            ? std::vector{kMaxSplits, 32, 8, 1}
-         : Persistent::may_go_unsplit(config, pinned.pipeline) ? std::vector{kMaxSplits, 1}
-                                                               : std::vector{kMaxSplits});
+         exhaustive ? std::vector{kMaxSplits, 32, 8, 1}
+         : unsplit  ? std::vector{kMaxSplits, 1}
+                    : std::vector{kMaxSplits});
     vary(plans, &PlanParams::min_chunk, exhaustive ? std::vector{1, 2, 4, 8} : std::vector{1, 3});
     vary(plans, &PlanParams::ctas_per_sm,
          exhaustive ? std::vector{resident, 1, 2, 3, 4} : std::vector{resident, 3 - resident});

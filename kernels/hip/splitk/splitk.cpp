@@ -27,7 +27,7 @@ struct SplitK : EvenSchedule<Launch, ThePath> {
         if (exhaustive || &count == &counts.front()) proposals.push_back({count, tile, {1}});
       }
     }
-    return proposals;
+    return thinned(proposals, config, pinned.count, exhaustive);
   }
 };
 

@@ -56,22 +56,11 @@ __device__ __forceinline__ void prefetch_tensor_map(const void* tensor_map) {
   asm volatile("prefetch.tensormap [%0];" ::"l"(tensor_map) : "memory");
 }
 
-// Makes the compiler work a value out by this point, even if nothing else needs it. `never` must be false,
-// and unknown to the compiler. A branch here would make it take the warp for diverged from then on.
-__device__ __forceinline__ void keep_value(uint32_t value, bool never) {
-  asm volatile("{ .reg .pred store; setp.ne.u32 store, %1, 0; @store st.shared.u32 [%0], %0; }" ::"r"(value),
-               "r"(static_cast<uint32_t>(never)));
-}
-
 // Keeps what is worked out from a value inside the loop around it, where it takes no register from other
 // code.
 __device__ __forceinline__ int unhoisted(int value) {
   asm volatile("" : "+r"(value));
   return value;
-}
-
-__device__ __forceinline__ void prefetch_to_l1(const void* address) {
-  asm volatile("prefetch.global.L1 [%0];" ::"l"(address) : "memory");
 }
 
 __device__ __forceinline__ void prefetch_to_l2(const void* address) {

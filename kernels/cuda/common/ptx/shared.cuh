@@ -98,6 +98,12 @@ class PhaseBarrier {
   uint64_t word_;
 };
 
+template <int Count>
+__device__ __forceinline__ void init_all(PhaseBarrier (&barriers)[Count], int arrivals) {
+#pragma unroll
+  for (PhaseBarrier& barrier : barriers) barrier.init(arrivals);
+}
+
 // A place in a ring of buffers that PhaseBarriers guard.
 struct RingCursor {
   int index = 0;

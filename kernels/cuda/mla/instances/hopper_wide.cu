@@ -5,17 +5,23 @@
 namespace mla::fused::latent {
 namespace {
 
-template <typename S>
-Variant wide_variant() {
-  Variant variant = variant_of<S, wide::ScoreWarps<S>, wide::ValueWarps<S>>();
-  variant.converts_query = false;
-  return variant;
+template <mla_kv_format Format>
+void add_variants(std::vector<Variant>& variants) {
+  using S = wide::Shape<Format>;
+  for (Variant variant : {variant_of<S, wide::ScoreWarps<S>, wide::ValueWarps<S>>(),
+                          either_variant_of<S, wide::ScoreWarps<S>, wide::ValueWarps<S>>()}) {
+    variant.converts_query = false;
+    variants.push_back(variant);
+  }
 }
 
 }  // namespace
 
 std::vector<Variant> hopper_wide() {
-  return {wide_variant<wide::Shape<MLA_KV_BF16>>(), wide_variant<wide::Shape<MLA_KV_FP16>>()};
+  std::vector<Variant> variants;
+  add_variants<MLA_KV_BF16>(variants);
+  add_variants<MLA_KV_FP16>(variants);
+  return variants;
 }
 
 }  // namespace mla::fused::latent

@@ -22,7 +22,7 @@ class ScoreWarps {
       : args_(args), shared_(shared) {}
 
   // The segment is read again after its tiles, which is cheaper than the registers to keep it in.
-  __device__ void run(bool /*is_helper*/) {
+  __device__ void run() {
     walk_plan<S::kScoreWarpsCheckPlan, S::kScoreThreads>(
         args_, threadIdx.x % kGroupThreads, [&](const Segment& segment, RowTile /*rows*/, int index) {
           const int end = segment.token_end;

@@ -48,21 +48,18 @@ struct Shape {
     ptx::PhaseBarrier destinations_full;
     ptx::PhaseBarrier destinations_empty;
     MergeAgenda agenda;
+    uint32_t unread[kGroupThreads];  // see lookahead.cuh
     float rescales[kStages][kRows];
     Destinations<kRows, kValuePanels, Format> destinations;
     alignas(1024) uint16_t query_rest[kRows * (kQkDim - kHeldQueryColumns)];
 
-    __device__ void init_barriers(int lane) {
-      if (lane < kStages) {
-        tile_full[lane].init(kGroupThreads);
-        tile_empty[lane].init(kValueThreads);
-        tile_scored[lane].init(kGroupThreads);
-      }
-      if (lane == 0) {
-        destinations_full.init(kGroupThreads);
-        destinations_empty.init(kValueThreads);
-        agenda.settled.init(1);
-      }
+    __device__ void init_barriers() {
+      init_all(tile_full, kGroupThreads);
+      init_all(tile_empty, kValueThreads);
+      init_all(tile_scored, kGroupThreads);
+      destinations_full.init(kGroupThreads);
+      destinations_empty.init(kValueThreads);
+      agenda.settled.init(1);
     }
 
     __device__ uint32_t tile_address(int stage) const {
