@@ -4,6 +4,7 @@
 #include <set>
 
 #include "dispatch/table_file.hpp"
+#include "kernels/common/batch_classes.hpp"
 #include "kernels/loaded_plugins.hpp"
 
 namespace mla {
@@ -38,10 +39,11 @@ Router::Router(const DeviceDescription& device, const mla_geometry& geometry, Op
   // whole.
   static const ParamValues invariant_cut{{"splits", 16}, {"ctas", 0}, {"tile", 256}, {"merge", 0}};
   for (int q_len = 1; q_len <= MLA_MAX_Q_LEN; ++q_len) {
-    // Batch mates may raise q_len, so the invariant choice must not depend on it.
-    const mla_step step{.batch = 1, .q_len = batch_invariant_ ? 1 : q_len, .kv_capacity = MLA_MAX_KV_LEN};
-    fallbacks_.push_back(batch_invariant_ ? first_offer("splitk", step, invariant_cut)
-                                          : first_offer("persistent", step, {}));
+    for (const int batch : kLeastBatches) {
+      // The invariant choice must depend neither on the batch nor on q_len, which batch mates may raise.
+      fallbacks_.push_back(batch_invariant_ ? first_offer("splitk", {1, 1, MLA_MAX_KV_LEN}, invariant_cut)
+                                            : first_offer("persistent", {batch, q_len, MLA_MAX_KV_LEN}, {}));
+    }
   }
   table_miss_ = table_miss(device, geometry, options);
   if (batch_invariant_ || !table_miss_.empty()) return;
@@ -113,6 +115,10 @@ Router::Bound Router::first_offer(const char* family, const mla_step& step, cons
   fail(MLA_ERROR_UNSUPPORTED, "no kernel computes {}: {}", geometry_text(config.geometry), refusal);
 }
 
+const Router::Bound& Router::fallback(int q_len, size_t batch_class) const {
+  return fallbacks_.at((q_len - 1) * kLeastBatches.size() + batch_class);
+}
+
 const Router::Bound* Router::usable(const Route* route, const mla_step& step) const {
   if (route == nullptr) return nullptr;
   const Bound& bound = bound_.at(route);
@@ -132,7 +138,7 @@ Choice Router::choice_of(const Bound& bound, const mla_step& step, Match match, 
 
 Choice Router::choose(const mla_step& step) const {
   const auto fall_back = [&](const char* reason) {
-    return choice_of(fallbacks_.at(step.q_len - 1), step, Match::kFallback, reason);
+    return choice_of(fallback(step.q_len, batch_class(step.batch)), step, Match::kFallback, reason);
   };
   if (batch_invariant_) return fall_back("batch-invariant mode uses one candidate for every shape");
   if (!table_) return fall_back(table_miss_.c_str());
@@ -173,7 +179,10 @@ mla_workspace_size Router::worst_workspace(const mla_step& limits) const {
     }
   };
   for (int q_len = 1; q_len <= limits.q_len; ++q_len) {
-    cover(fallbacks_.at(q_len - 1), {1, kUnbounded}, q_len, limits.kv_capacity);
+    for (size_t index = 0; index < kLeastBatches.size(); ++index) {
+      const int most = index + 1 < kLeastBatches.size() ? kLeastBatches[index + 1] - 1 : kUnbounded;
+      cover(fallback(q_len, index), {kLeastBatches[index], most}, q_len, limits.kv_capacity);
+    }
     for (const auto& [route, bound] : bound_) {
       const bool reaches = q_len <= kReach * route->q_len && route->q_len <= kReach * q_len;
       if (bound.kernel == nullptr || !reaches || route->served.kv_len.min > limits.kv_capacity) continue;

@@ -58,6 +58,7 @@ class Router {
   Bound bind_runnable(const Route& route) const;
   Bound bind_route(const Route& route) const;
   Bound first_offer(const char* family, const mla_step& step, const ParamValues& pinned) const;
+  const Bound& fallback(int q_len, size_t batch_class) const;
   const Bound* usable(const Route* route, const mla_step& step) const;
   static Choice choice_of(const Bound& bound, const mla_step& step, Match match, const char* reason);
 
@@ -67,7 +68,7 @@ class Router {
   std::string table_miss_;     // why table_ is null
   bool batch_invariant_;
   std::map<const Route*, Bound> bound_;
-  std::vector<Bound> fallbacks_;  // by q_len - 1
+  std::vector<Bound> fallbacks_;  // by q_len, and then by the class of the batch
 };
 
 // The built-in table for a device, or null.
