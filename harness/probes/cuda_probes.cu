@@ -26,7 +26,6 @@ struct Reading {
 __global__ void __launch_bounds__(kThreads) read_words(const Reading reading) {
   constexpr int kInFlight = 4;
   const uint64_t policy = ptx::l2_policy(reading.evict_first);
-  ptx::follow_previous_kernel();
   uint32_t folded = 0;
   for (int64_t first = int64_t{blockIdx.x} * kInFlight * kThreads + threadIdx.x; first < reading.ends[2];
        first += int64_t{gridDim.x} * kInFlight * kThreads) {
@@ -71,15 +70,8 @@ class CudaProbes final : public Probes {
       reading.starts[i] = static_cast<const uint4*>(spans[i].data);
       reading.ends[i] = words += spans[i].bytes / sizeof(uint4);
     }
-    cudaLaunchAttribute early{};  // Kernels may overlap their launches, so the floor does.
-    early.id = cudaLaunchAttributeProgrammaticStreamSerialization;
-    early.val.programmaticStreamSerializationAllowed = 1;
-    const cudaLaunchConfig_t config{.gridDim = dim3((way < 2 ? 4 : 2) * device_.info().units),
-                                    .blockDim = dim3(kThreads),
-                                    .stream = stream(),
-                                    .attrs = &early,
-                                    .numAttrs = device_.info().arch >= 90 ? 1U : 0U};
-    check_cuda(cudaLaunchKernelEx(&config, read_words, reading), "launching the floor kernel");
+    read_words<<<(way < 2 ? 4 : 2) * device_.info().units, kThreads, 0, stream()>>>(reading);
+    check_cuda(cudaGetLastError(), "launching the floor kernel");
   }
 
   void delay(int microseconds) override {

@@ -151,6 +151,7 @@ class Explanation {
       heads.insert(row.head);
     }
     std::vector<std::string> named;
+    named.reserve(sequences.size());
     for (const int sequence : sequences) named.push_back(sequence_text(sequence));
     std::vector parts{fmt::format("sequence{} {}", named.size() > 1 ? "s" : "", some_of(named))};
     if (const int q_len = std::ranges::max(call_.q_lens); q_len > 1)

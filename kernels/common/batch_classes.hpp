@@ -6,7 +6,7 @@
 
 namespace mla {
 
-inline constexpr std::array kLeastBatches{1, 3, 9, 33, 129};  // of each class
+inline constexpr std::array kLeastBatches{1, 2, 9, 33, 129};  // of each class, as of the bands of routes
 
 inline size_t batch_class(int batch) {
   return std::ranges::count_if(kLeastBatches.begin() + 1, kLeastBatches.end(),

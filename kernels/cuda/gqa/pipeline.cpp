@@ -78,7 +78,9 @@ class Proposer {
   // enough that a token has 1 KiB.
   int usual_heads() const {
     constexpr int kTokenBytes = 1024;
-    const int all_heads = kLeastBatches.at(batch_class(config_.step.batch)) * config_.geometry.kv_heads;
+    const int least_batch = kLeastBatches.at(batch_class(config_.step.batch));
+    const int small_batch = least_batch == 1 ? 1 : least_batch + 1;  // Few batches are a class's very least.
+    const int all_heads = small_batch * config_.geometry.kv_heads;
     int heads = 1;
     while (heads < most_heads() && heads * variant_.tile_row_bytes < kTokenBytes &&
            6 * all_heads > heads * config_.device.units)
