@@ -69,7 +69,8 @@ int rows_for_long_sequences(Path path, const mla_config& config) {
   // Where the cache needs decoding, three CTAs of 32 rows take less time than two of 64.
   const bool in_thirds = all_rows > 64 && all_rows <= 96 && format_of(geometry.kv_format).key_bits < 16;
   for (const int rows : rows_to_try(path, config, false)) {
-    if (takes_query(*find_variant(path, geometry, rows), geometry) && !(in_thirds && rows == 64)) return rows;
+    if (in_thirds && rows == 64) continue;
+    if (takes_query(*find_variant(path, geometry, rows), geometry)) return rows;
   }
   return 16;
 }
