@@ -74,6 +74,13 @@ mla_geometry pick_geometry(const RoutingTable& table, const std::map<std::string
   std::vector<mla_geometry> matches = table.geometries();
   const mla_geometry base = matches.empty() ? default_geometry() : matches.front();
   std::erase_if(matches, [&](const mla_geometry& geometry) { return narrowed(geometry, given) != geometry; });
+  // A table for engines has many layers and page sizes, and the usual ones need no naming.
+  const auto is_unusual = [usual = default_geometry()](const mla_geometry& geometry) {
+    return geometry.op != usual.op || geometry.page_size != usual.page_size;
+  };
+  if (std::ranges::count(matches, false, is_unusual) == 1 &&
+      std::ranges::count(options_that_tell_apart(matches), option_for("page_size")) > 0)
+    std::erase_if(matches, is_unusual);
   if (matches.size() > 1) {
     std::vector<std::string> texts;
     std::ranges::transform(matches, std::back_inserter(texts), geometry_text);

@@ -65,8 +65,11 @@ class BandSearch {
     }
   }
 
-  // With the same band on another page size, or null.
-  void follow(const BandSearch* leader) { leader_ = leader; }
+  // The same band on another page size. Where even the defaults differ, its winners say nothing of these.
+  bool follow(const BandSearch& leader) {
+    if (leader.defaults_ == defaults_) leader_ = &leader;
+    return leader_ != nullptr;
+  }
 
   bool is_done() const { return trial_.outcomes.size() == loads_.size() || is_cut_short_; }
 
@@ -183,8 +186,7 @@ std::vector<RouteTrial> try_any_length(Sweep& sweep, const std::vector<Task>& re
     const BandSearch* leader = nullptr;
     for (const auto& [page_size, tasks] : by_page_size) {
       BandSearch& band = searches.emplace_back(tasks, sweep.device(), defaults);
-      band.follow(leader);
-      (leader == nullptr ? leaders : followers).push_back(&band);
+      (leader != nullptr && band.follow(*leader) ? followers : leaders).push_back(&band);
       if (leader == nullptr && shares_page_sizes) leader = &band;
     }
   }

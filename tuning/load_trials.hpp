@@ -20,7 +20,8 @@ std::vector<Outcome> try_on_draws(Sweep& sweep, const std::vector<Outcome>& shap
 
 // A trial for each band of batch sizes that the requests touch; see any_length_loads. Those that list their
 // lengths are loads themselves. Losers drop out from load to load. Where a layer comes with several page
-// sizes, the built-in kernels' best candidates on the largest are their only ones on the others.
+// sizes, the built-in kernels' best candidates on the largest are their only ones on the others that
+// have the same default.
 std::vector<RouteTrial> try_any_length(Sweep& sweep, const std::vector<Task>& requests,
                                        const std::function<CandidateList(WorkerPool&, const Task&)>& offers,
                                        bool shares_page_sizes);

@@ -170,6 +170,8 @@ def test_other_page_sizes_try_only_the_largest_ones_best(tool):
     )
     assert tried[64] > 3 >= tried[1]
     assert tool.count("draws WHERE kernel LIKE 'bmm%'") == 0
+    assert route(tool, 2, "any")["route"]["page_size"] == 64
+    assert route(tool, 2, "any", "--page-size", 1)["route"]["page_size"] == 1
 
 
 def test_a_tune_for_any_length_that_ran_out_of_budget_is_not_exported(tool):
