@@ -163,7 +163,8 @@ def test_an_engine_sets_the_pages_and_bands_and_keeps_listed_loads(tool):
 
 
 def test_other_page_sizes_try_only_the_largest_ones_best(tool):
-    suite = "{heads: 1, head_dim: 32, page_size: [1, 64], batch: 2, kv_len: 512, kv_capacity: 4k}"
+    suite = """{heads: 1, head_dim: 32, page_size: [1, 64], batch: 2, kv_len: 512, kv_capacity: 4k,
+                kernels: [bmm, persistent, {splitk: {splits: [1, 2, 4]}}]}"""
     tool.tune(suite)
     tried = dict(
         tool.query("SELECT page_size, count(DISTINCT kernel || params) FROM draws GROUP BY page_size")
