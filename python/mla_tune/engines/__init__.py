@@ -1,4 +1,4 @@
-"""Hooks that put libmla under an inference engine: see the modules `transformers` and `vllm`."""
+"""Hooks that put libmla under an inference engine: see `vllm`, `sglang` and `transformers`."""
 
 import logging
 import os

@@ -1,8 +1,6 @@
-"""What every engine hook does: take a call or pass it on, say why once, and share a plan among layers."""
+"""For an engine that shows us one call at a time: take it or pass it on, say why once, and share a plan."""
 
-import logging
 import threading
-from collections import Counter
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass, field
 from typing import TypeVar
@@ -14,8 +12,9 @@ from mla_tune import _layouts, _streams
 from mla_tune._batch import Batch
 from mla_tune._handle import Handle, Layer, Workspace
 from mla_tune.engines import decline_if, logger, raise_if_required
+from mla_tune.engines.counters import Counters
 from mla_tune.errors import InvalidArgumentError, UnsupportedError
-from mla_tune.routes import Geometry, Route, Step, TableSource, as_table, read_route
+from mla_tune.routes import Geometry, Step, TableSource, as_table, read_route
 
 Result = TypeVar("Result")
 
@@ -33,6 +32,7 @@ class _Plan:
     step: Step
     batch: Batch
     workspace: Workspace
+    route: str
     layers: set[int] = field(default_factory=set)
 
 
@@ -43,14 +43,11 @@ class _Plans(threading.local):
         self.latest: dict[Handle, _Plan] = {}
 
 
-class Hook:
+class Hook(Counters):
     """Counts what it did. Calls inside a CUDA graph count when it is captured, not when it is replayed."""
 
     def __init__(self, table: TableSource) -> None:
-        self.calls = 0  # that libmla computed
-        self.passed: Counter[str] = Counter()  # calls that went to the stock path, by reason
-        self.routes: dict[Geometry, Route] = {}  # of each geometry's latest plan
-        self.error: Exception | None = None  # after which every call is passed on
+        super().__init__()
         self._table = as_table(table)
         self._handles: dict[tuple[Geometry, torch.device], Handle | str] = {}
         self._plans = _Plans()
@@ -60,22 +57,14 @@ class Hook:
             self.passed["an earlier error"] += 1
             return stock()
         try:
-            result = ours()
+            return ours()
         except UnsupportedError as reason:
             self.note_passed(str(reason))
         except Exception as error:
             raise_if_required(error)
             self.error = error
             logger.exception("mla-tune failed, and leaves all attention to the stock path from now on")
-        else:
-            self.calls += 1
-            return result
         return stock()
-
-    def note_passed(self, reason: str) -> None:
-        if reason not in self.passed:
-            logger.warning("mla-tune leaves some calls to the stock path: %s", reason)
-        self.passed[reason] += 1
 
     def attend(
         self,
@@ -101,21 +90,19 @@ class Hook:
             or any(old is not new for old, new in zip(plan.sources, sources, strict=True))
         ):
             step, batch = describe_step()
-            workspace = self._plan(handle, step, batch)
-            plan = self._plans.latest[handle] = _Plan(sources, sizes, place, step, batch, workspace)
+            workspace, route = self._plan(handle, step, batch)
+            plan = self._plans.latest[handle] = _Plan(sources, sizes, place, step, batch, workspace, route)
         plan.layers.add(id(module))
-        return handle.run(plan.step, plan.batch, plan.workspace, layer, out)
+        result = handle.run(plan.step, plan.batch, plan.workspace, layer, out)
+        self.by_route[plan.route] += 1
+        return result
 
-    def _plan(self, handle: Handle, step: Step, batch: Batch) -> Workspace:
+    def _plan(self, handle: Handle, step: Step, batch: Batch) -> tuple[Workspace, str]:
         chosen = handle.choose(step)
-        route = read_route(chosen.route)
-        if handle.geometry not in self.routes:
-            level = logging.WARNING if route.match == "fallback" else logging.INFO
-            logger.log(level, "mla-tune decodes with %s", route)
-        self.routes[handle.geometry] = route
+        route = self.note_route(handle.geometry, read_route(chosen.route))
         workspace = Workspace.allocate(chosen.workspace, handle.device)
         handle.plan(step, batch, workspace)
-        return workspace
+        return workspace, route
 
     def _handle_for(self, geometry: Geometry, device: torch.device) -> Handle:
         if (geometry, device) not in self._handles:

@@ -1,0 +1,117 @@
+"""What a serving engine's backend keeps in each worker: the table, the layers taken, and the reports."""
+
+import atexit
+import os
+import threading
+import time
+from collections import Counter
+
+import torch
+
+from mla_tune import _layouts
+from mla_tune._handle import Handle
+from mla_tune.engines import decline_if, logger
+from mla_tune.engines.counters import Counters, MetricsFile
+from mla_tune.engines.recorder import Recorder
+from mla_tune.errors import InvalidArgumentError, MlaError, UnsupportedError
+from mla_tune.routes import Geometry, Step, as_table, read_route
+
+LOG_SECONDS = 60.0
+PUBLISH_SECONDS = 2.0
+
+
+def cache_format(cache_dtype: torch.dtype, model_dtype: torch.dtype) -> dict[str, str]:
+    """A geometry's two types."""
+    decline_if(
+        model_dtype not in _layouts.HALF_DTYPES, f"the model runs in {model_dtype}, not in bf16 or fp16"
+    )
+    q_dtype = _layouts.dtype_name(model_dtype)
+    known = {model_dtype: q_dtype, torch.float8_e4m3fn: "fp8", torch.float8_e4m3fnuz: "fp8_fnuz"}
+    decline_if(cache_dtype not in known, f"a cache of {cache_dtype} under a model in {model_dtype}")
+    return {"kv_format": known[cache_dtype], "q_dtype": q_dtype}
+
+
+class Session(Counters):
+    """Reads MLA_TABLE and MLA_RECORD. Until `start`, the engine is warming up, and its steps are not real."""
+
+    def __init__(self) -> None:
+        super().__init__()
+        table, recording = os.environ.get("MLA_TABLE") or None, os.environ.get("MLA_RECORD")
+        self.table = as_table(table)
+        self.recorder = Recorder(recording) if recording else None
+        self.taken: Counter[str] = Counter()  # layers, by geometry
+        self.left: Counter[str] = Counter()  # layers, by reason
+        self.started = False
+        self._table_name = f"the table {table}" if table else "the built-in table"
+        self._supported: set[Geometry] = set()
+        self._metrics: MetricsFile | None = None
+        self._publishing = threading.Lock()
+
+    def check(self, geometry: Geometry, device: torch.device) -> None:
+        """Raises UnsupportedError if such a layer must stay with the engine."""
+        if geometry in self._supported:
+            return
+        decline_if(
+            device.type not in _layouts.DEVICE_TYPES, f"there are no kernels for the device {device.type}"
+        )
+        try:
+            handle = Handle(geometry, device, self.table)
+        except InvalidArgumentError as refusal:
+            raise UnsupportedError(str(refusal)) from refusal
+        route = read_route(handle.choose(Step(1, 1, 1)).route)
+        # The work and the workspace of `bmm` grow with the engine's longest context, whatever the lengths.
+        unfused = route.match == "fallback" and (route.kernel or "").startswith("bmm")
+        decline_if(unfused, f"no fused kernel takes dims of {geometry.qk_dim}/{geometry.v_dim}")
+        self._supported.add(geometry)
+
+    def note_taken(self, geometry: Geometry) -> None:
+        heads = f"{geometry.heads}/{geometry.kv_heads}" if geometry.op == "gqa" else geometry.heads
+        window = f", window {geometry.window}" if geometry.window else ""
+        dims = f"{geometry.qk_dim}/{geometry.v_dim}"
+        cache = f"{geometry.kv_format} pages of {geometry.page_size}"
+        self.taken[f"{geometry.op.upper()}, {heads} heads of {dims}, {cache}{window}"] += 1
+
+    def start(self, engine: str, steps_left: str, metrics_folder: str | None, *, logs: bool) -> None:
+        """`logs` is for one worker of those that do the same work."""
+        if self.started:
+            return
+        self.by_route.clear()
+        self.passed.clear()
+        self.started = True
+        if logs:
+            (logger.info if self.taken else logger.warning)("%s", self._start_line(engine, steps_left))
+        if metrics_folder and os.path.isdir(metrics_folder):  # A worker on another machine has none.
+            self._metrics = MetricsFile(metrics_folder)
+        atexit.register(self.publish)
+        threading.Thread(target=self._report, args=(logs,), name="mla-tune", daemon=True).start()
+
+    def publish(self) -> None:
+        with self._publishing:
+            if self._metrics is not None:
+                self._metrics.write(self)
+            try:
+                if self.recorder is not None:
+                    self.recorder.save()
+            except (OSError, MlaError) as error:  # A full disk must not stop the engine.
+                logger.error("mla-tune stops recording: %s", error)
+                self.recorder = None
+
+    def _start_line(self, engine: str, steps_left: str) -> str:
+        taken = "".join(f" [{count} x {geometry}]" for geometry, count in self.taken.items())
+        left = "".join(f"; {count} layer{'s' * (count > 1)}: {reason}" for reason, count in self.left.items())
+        recording = f". Recording to {self.recorder.path}" if self.recorder else ""
+        layers = self.taken.total() + self.left.total()
+        return (
+            f"mla-tune decodes {self.taken.total()} of {layers} attention layers"
+            f"{taken} with {self._table_name}. Left to {engine}: {steps_left}{left}{recording}"
+        )
+
+    def _report(self, logs: bool) -> None:
+        """In a thread, so that no step waits for a file and an idle engine's figures are final."""
+        logged, due = self.summary(), 0.0
+        while True:
+            time.sleep(PUBLISH_SECONDS)
+            self.publish()
+            if logs and time.monotonic() >= due and (summary := self.summary()) != logged:
+                logger.info("%s", summary)
+                logged, due = summary, time.monotonic() + LOG_SECONDS
