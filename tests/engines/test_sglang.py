@@ -1,0 +1,145 @@
+"""Live SGLang servers, each on a port of the loopback interface. On a GPU they run under CUDA graphs."""
+
+import json
+import re
+import time
+
+import checkpoints
+import live
+from checkpoints import LAYERS
+
+CONTEXT = 512
+OPTIONS = [
+    *(
+        "--dtype",
+        live.DTYPE,
+        "--context-length",
+        CONTEXT,
+        "--max-total-tokens",
+        4096,
+        "--max-running-requests",
+        8,
+    ),
+    *(
+        "--chunked-prefill-size",
+        32,
+        "--mem-fraction-static",
+        0.5,
+        "--random-seed",
+        0,
+        "--watchdog-timeout",
+        1800,
+    ),
+    *("--skip-tokenizer-init", "--skip-server-warmup", "--enable-metrics", "--host", "127.0.0.1"),
+]
+ENVIRONMENT = {}
+if not live.ON_GPU:
+    OPTIONS += [
+        "--device",
+        "cpu",
+        "--disable-decode-cuda-graph",
+        "--disable-prefill-cuda-graph",
+        "--disable-overlap-schedule",
+    ]
+    ENVIRONMENT = {"SGLANG_USE_CPU_ENGINE": "1", "TRITON_INTERPRET": "1", "CUDA_VISIBLE_DEVICES": ""}
+STOCK = [] if live.ON_GPU else ["--attention-backend", "torch_native"]
+PEER = ["--attention-backend", "triton"]
+OURS = [*STOCK, "--decode-attention-backend", "mla_tune"]
+FP8 = ["--kv-cache-dtype", "fp8_e4m3"]
+CHAIN = [
+    *("--speculative-algorithm", "STANDALONE", "--speculative-eagle-topk", 1),
+    *("--speculative-num-steps", 3, "--speculative-num-draft-tokens", 4),
+]
+MODELS = ("deepseek", "llama")
+
+
+def generate(port):
+    sampling = {"temperature": 0, "max_new_tokens": live.TOKENS, "ignore_eos": True}
+    request = {"sampling_params": sampling, "return_logprob": True, "top_logprobs_num": 20}
+    outputs = [
+        output["meta_info"]
+        for wave in checkpoints.waves()
+        for output in json.loads(live.fetch(port, "/generate", request | {"input_ids": wave}))
+    ]
+    return {
+        "tokens": [[token for _, token, _ in output["output_token_logprobs"]] for output in outputs],
+        "logprobs": [
+            [{token: logprob for logprob, token, _ in top} for top in output["output_top_logprobs"]]
+            for output in outputs
+        ],
+        "shared_tokens": sum(output["cached_tokens"] for output in outputs),
+        "accepted_tokens": sum(
+            live.TOKENS - 1 - output.get("spec_verify_ct", live.TOKENS - 1) for output in outputs
+        ),
+    }
+
+
+def job(model, *options, **environment):
+    def run(lab, name):
+        port, path, recording = live.free_port(), lab.folder / model, lab.folder / f"{name}.shapes"
+        draft = ["--speculative-draft-model-path", f"{path}-draft"] if "STANDALONE" in options else []
+        arguments = [
+            live.HERE / "serve_sglang.py",
+            "--model-path",
+            path,
+            "--port",
+            port,
+            *OPTIONS,
+            *options,
+            *draft,
+        ]
+        with lab.process(name, arguments, ENVIRONMENT | environment | {"MLA_RECORD": str(recording)}) as (
+            child,
+            log,
+        ):
+            live.wait_for(lambda: live.fetch(port, "/model_info"), child, log)
+            result = generate(port)
+            time.sleep(5)  # The counters are published every two seconds.
+            return result | {
+                "metrics": live.fetch(port, "/metrics"),
+                "log": log.read_text(),
+                "recording": recording,
+            }
+
+    return run
+
+
+JOBS = {}
+for model in MODELS:
+    for case, cache in ((model, []), (f"{model}-fp8", FP8)):
+        JOBS[f"{case}-ours"] = job(model, *OURS, *cache)
+        JOBS[f"{case}-stock"] = job(model, *STOCK, *cache)
+        JOBS[f"{case}-peer"] = job(model, *PEER, *cache)
+    JOBS[f"{model}-wrong"] = job(model, *OURS, WRONG_SCALE="1")
+    JOBS[f"{model}-verify"] = job(model, *OURS, *PEER, *CHAIN, "--page-size", 16)
+
+
+def assert_libmla_decoded(run, q_len, page_size):
+    assert re.search(f"mla-tune decodes 2 of 2 attention layers .* pages of {page_size}]", run["log"])
+    assert live.calls_in(run["metrics"]) >= LAYERS * len(checkpoints.waves()) * (live.TOKENS - 1) / q_len
+    assert re.findall('^mla_tune_passed_calls_total{reason="(.*)"}', run["metrics"], re.MULTILINE) == [
+        "prefill"
+    ]
+    assert {(workload["q_len"], workload["page_size"]) for workload in live.recorded(run)} == {
+        (q_len, page_size)
+    }
+    assert run["shared_tokens"] > 0
+
+
+@live.against_stock("ours", *MODELS, "deepseek-fp8", "llama-fp8")
+def test_it_decodes_as_the_stock_backend_does(case, results):
+    assert live.calls_in(results[1]["metrics"]) == 0
+    assert_libmla_decoded(results[0], q_len=1, page_size=1)
+    assert live.is_as_close_as_a_peer(*results)
+
+
+@live.against_stock("wrong", *MODELS)
+def test_a_wrong_scale_fails_that_comparison(case, results):
+    assert not live.is_as_close_as_a_peer(*results)
+
+
+@live.against_stock("verify", *MODELS)
+def test_it_verifies_a_chain_of_drafts_on_larger_pages(case, results):
+    assert_libmla_decoded(results[0], q_len=4, page_size=16)
+    assert results[0]["accepted_tokens"] > 0
+    assert live.is_as_close_as_a_peer(*results)
