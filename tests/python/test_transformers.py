@@ -79,13 +79,45 @@ def test_decoding_and_verifying_match_the_stock_path(
     assert ((logits - expected).norm(dim=-1) < 0.01 * expected.norm(dim=-1)).all()
 
 
+def tiny_mla(device: str, **changes: Any) -> Any:
+    dims = {"qk_nope_head_dim": 128, "qk_rope_head_dim": 64, "v_head_dim": 128, "kv_lora_rank": 512}
+    return tiny(
+        device,
+        "deepseek_v3",
+        num_key_value_heads=4,
+        q_lora_rank=32,
+        initializer_range=0.06,
+        **dims,
+        **changes,
+    )
+
+
+@pytest.mark.parametrize(
+    ("stock", "options"),
+    [("sdpa", {}), ("eager", {"padding": (0, 7)}), ("sdpa", {"padding": (5, 0), "static": True})],
+)
+def test_an_mla_model_runs_on_its_latent_cache(device: str, stock: str, options: Any) -> None:
+    model, steps = tiny_mla(device, stock=stock), [1, 8, 3, 1]
+    expected = decode(model, steps, **options)
+    hook = attach(model)
+    logits = decode(model, steps, **options)
+    assert (hook.calls, hook.passed) == (LAYERS * len(steps), {"prefill": LAYERS})
+    assert [(geometry.op, geometry.qk_dim, geometry.v_dim) for geometry in hook.routes] == [("mla", 576, 512)]
+    assert ((logits - expected).norm(dim=-1) < 0.01 * expected.norm(dim=-1)).all()
+    assert torch.equal(decode(copy.deepcopy(model), steps, **options), expected)
+
+
 @pytest.mark.parametrize(("padding", "calls"), [((0,), LAYERS), ((0, 3), 0)])
-def test_an_mla_model_is_taken_as_gqa_for_one_sequence(padding: tuple[int, ...], calls: int) -> None:
-    dims = {"qk_nope_head_dim": 128, "qk_rope_head_dim": 64, "v_head_dim": 128, "kv_lora_rank": 32}
-    model = tiny("cpu", "deepseek_v3", num_key_value_heads=4, q_lora_rank=32, **dims)
+def test_an_adapted_mla_model_is_taken_as_gqa_for_one_sequence(
+    padding: tuple[int, ...], calls: int, caplog: Any
+) -> None:
+    model = tiny_mla("cpu")
+    for layer in model.model.layers:
+        layer.self_attn.kv_b_proj.register_forward_hook(lambda _module, _inputs, expanded: expanded * 0.5)
     expected = decode(model, [1], padding)
     hook = attach(model)
     assert (decode(model, [1], padding) - expected).norm() < 0.01 * expected.norm()
+    assert "cannot run MLA on the latent cache" in caplog.text
     assert (hook.calls, hook.passed["a cache layout that we cannot read"]) == (calls, LAYERS - calls)
     assert all(
         (geometry.op, geometry.qk_dim, geometry.v_dim) == ("gqa", 192, 128) for geometry in hook.routes

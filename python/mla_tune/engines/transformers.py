@@ -17,7 +17,8 @@ from transformers import AttentionInterface, PreTrainedModel
 from mla_tune import _abi, _layouts, _streams
 from mla_tune._batch import Batch
 from mla_tune._handle import Layer
-from mla_tune.engines import decline_if
+from mla_tune.engines import _latent_cache, decline_if, logger
+from mla_tune.engines._latent_cache import Deferred
 from mla_tune.engines.hook import Hook, dtype_name
 from mla_tune.errors import UnsupportedError
 from mla_tune.routes import Geometry, Step, TableSource
@@ -59,6 +60,13 @@ def attach(model: PreTrainedModel, table: TableSource = None) -> Hook:
     attachment = _Attachment(hook)
     for module in model.modules():
         module._mla_tune = attachment
+    mla_layers = [module for module in model.modules() if _latent_cache.is_mla(module)]
+    for kind in {module.__class__ for module in mla_layers if hasattr(module, "expand_kv")}:
+        _latent_cache.defer_expansion(kind)
+    for reason in {_latent_cache.why_expanded(module) for module in mla_layers} - {None}:
+        logger.warning(
+            "mla-tune cannot run MLA on the latent cache, and takes it as GQA where it can: %s", reason
+        )
     return hook
 
 
@@ -88,8 +96,13 @@ def _dispatch(stock: Callable[..., Any], /, module: Any, *tensors: Any, **option
         return stock(module, *tensors, **options)
     return attachment.hook.serve(
         lambda: (_decode(attachment.hook, stock, module, *tensors, **options), None),
-        functools.partial(stock, module, *tensors, **options),
+        lambda: stock(module, *_expanded(*tensors), **options),
     )
+
+
+def _expanded(*tensors: Any) -> tuple[Any, ...]:
+    deferred = len(tensors) > 2 and isinstance(tensors[1], Deferred)
+    return (tensors[0], *tensors[1].expand(), *tensors[3:]) if deferred else tensors
 
 
 def _decode(
@@ -97,8 +110,8 @@ def _decode(
     stock: Callable[..., Any],
     module: Any,
     query: Tensor,
-    key: Tensor,
-    value: Tensor,
+    key: Tensor | Deferred,
+    value: Any,
     attention_mask: Tensor | None = None,
     *more: Any,
     scaling: float | None = None,
@@ -116,6 +129,10 @@ def _decode(
     decline_if(
         softcap and not _applies_soft_cap(stock), "a soft cap that the model's own attention leaves out"
     )
+    to_value = None
+    if isinstance(key, Deferred):
+        query, key, to_value = _latent_cache.absorb(module, query, key)
+        value, kv_heads, v_dim = key, 1, to_value.shape[-1]
     decline_if(query.requires_grad or key.requires_grad or value.requires_grad, "gradients are wanted")
     decline_if(key.dtype != query.dtype or value.dtype != query.dtype, "Q, K and V differ in dtype")
     decline_if(len(key) != size or len(value) != size, "K and V are not one for each sequence")
@@ -124,10 +141,10 @@ def _decode(
     # window stays in the geometry, by which routes are found, only where it can hide nothing.
     window = sliding_window if sliding_window and (q_len > 1 or length <= sliding_window) else 0
     geometry = Geometry(
-        op="gqa",
+        op="gqa" if to_value is None else "mla",
         heads=heads,
         kv_heads=kv_heads,
-        qk_dim=dim,
+        qk_dim=query.shape[-1],
         v_dim=v_dim,
         kv_format=dtype,
         page_size=1,
@@ -136,7 +153,8 @@ def _decode(
     )
     keys, values, pitch = _as_pages(key, value)
     q = query.transpose(1, 2).flatten(0, 1).contiguous()
-    layer = Layer(q, None, _layouts.Cache(keys, v_cache=values), dim**-0.5 if scaling is None else scaling)
+    cache = _layouts.Cache(keys, v_cache=values if to_value is None else None)
+    layer = Layer(q, None, cache, dim**-0.5 if scaling is None else scaling)
 
     def describe_step() -> tuple[Step, Batch]:
         if attention_mask is None:
@@ -152,7 +170,8 @@ def _decode(
     out, _ = hook.attend(
         geometry, module, layer, (attention_mask,), (size, q_len, length, pitch), describe_step
     )
-    return out.view(size, q_len, heads, v_dim)
+    out = out.view(size, q_len, heads, v_dim)
+    return out if to_value is None else torch.einsum("bqhl,hdl->bqhd", out, to_value)
 
 
 @functools.cache
