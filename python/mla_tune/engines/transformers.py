@@ -60,10 +60,15 @@ def attach(model: PreTrainedModel, table: TableSource = None) -> Hook:
     attachment = _Attachment(hook)
     for module in model.modules():
         module._mla_tune = attachment
-    mla_layers = [module for module in model.modules() if _latent_cache.is_mla(module)]
-    for kind in {module.__class__ for module in mla_layers if hasattr(module, "expand_kv")}:
-        _latent_cache.defer_expansion(kind)
-    for reason in {_latent_cache.why_expanded(module) for module in mla_layers} - {None}:
+    mla_layers = {
+        (module.__class__, _latent_cache.why_expanded(module))
+        for module in model.modules()
+        if _latent_cache.is_mla(module)
+    }
+    for kind, reason in mla_layers:
+        if reason is None:
+            _latent_cache.defer_expansion(kind)
+            continue
         logger.warning(
             "mla-tune cannot run MLA on the latent cache, and takes it as GQA where it can: %s", reason
         )
