@@ -1,4 +1,4 @@
-"""SGLang's server, also without a GPU. Each process that it starts imports this file first."""
+"""SGLang's server, also without a GPU."""
 
 import sys
 

@@ -7,7 +7,6 @@ import copy
 import importlib.abc
 import importlib.machinery
 import multiprocessing
-import os
 import sys
 import types
 
@@ -38,11 +37,9 @@ class _Finder(importlib.abc.MetaPathFinder, importlib.abc.Loader):
 
 def install():
     sys.meta_path.insert(0, _Finder())
-    if not os.environ.get(
-        "SPAWN"
-    ):  # Forked processes need not import SGLang again, which takes longer than a test.
-        multiprocessing.set_start_method("fork", force=True)
-        multiprocessing.set_start_method = lambda *_, **__: None
+    # Forked processes need not import SGLang again, which takes longer than a test.
+    multiprocessing.set_start_method("fork", force=True)
+    multiprocessing.set_start_method = lambda *_, **__: None
     from sglang.kernels.ops.kvcache import cache_move
     from sglang.kernels.ops.speculative import cache_locs, eagle, spec_tree
     from sglang.srt.layers.rotary_embedding import factory

@@ -145,8 +145,8 @@ def test_it_runs_a_draft_model_and_verifies_its_tokens(case, results):
     assert_libmla_decoded(results[0], layers=2 * LAYERS)
     steps = results[0]["workers"][0]["steps"]
     assert any(step["q_len"] == 4 for step in steps)
-    assert any(step["ragged"] for step in steps)
     assert live.is_as_close_as_a_peer(*results)
+    assert any(step["ragged"] for step in steps)
 
 
 @pytest.mark.skipif(torch.cuda.device_count() == 1, reason="needs two GPUs, or none")
