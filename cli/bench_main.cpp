@@ -105,7 +105,7 @@ ExitCode run(const BenchArguments& arguments, const Invocation& /*invocation*/) 
 
 Command bench_command() {
   return {"mla-bench", "Time a table's routes under Google Benchmark, whose --benchmark_* flags it takes",
-          "mla-bench --table results/h100.json --benchmark_filter=fp8 --benchmark_repetitions=9", run};
+          "mla-bench --table results/h200.json --benchmark_filter=fp8 --benchmark_repetitions=9", run};
 }
 
 void print_help() {

@@ -53,6 +53,7 @@ test_folder() {
   case $folder in
     cli | python) pytest_folder mla-tune faulty_plugin ;;
     scripts) pytest_folder all ;;
+    engines) scripts/test-engines.sh "${options[@]}" ;;
     api)
       build release build mla-api-tests
       if ((${#options[@]} > 0)); then build/mla-api-tests "${options[@]}"; else run_ctest -R '^api'; fi

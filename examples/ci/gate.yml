@@ -20,12 +20,12 @@ jobs:
   # Code from forks must not reach your machine.
   gpu:
     if: github.event.pull_request.head.repo.full_name == github.repository
-    runs-on: [self-hosted, h100]
+    runs-on: [self-hosted, h200]
     steps:
       - uses: actions/checkout@v4
-      - run: scripts/gate.sh results/h100-ci.baseline
+      - run: scripts/gate.sh results/h200-ci.baseline
         env:
-          TABLE: results/h100.json
+          TABLE: results/h200.json
           BACKEND: cuda
       - if: always()
         uses: actions/upload-artifact@v4

@@ -53,6 +53,7 @@ class Decoder:
             max_q_len=max_q_len,
             kv_capacity=kv_capacity,
             table=session.table,
+            promises=("no_lse", "padding"),  # The engines' own kernels assume as much.
         )
         self._planned: DecodeStep | None = None
         self._counted: DecodeStep | None = None
