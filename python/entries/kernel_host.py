@@ -47,7 +47,8 @@ class KernelHost(Host):
         self.request: dict[str, Any] = {}
         self.call: Call | None = None
         self.ready: dict[int, Any] = {}  # a call's operands, by the address of their copy of the cache
-        self.is_spoilt = False
+        self.is_capturing = False
+        self.is_spoilt = False  # by a capture that has not ended well
         self.outputs = (0, 0)  # the harness's addresses for the output and the log-sum-exp
         self.returned: Any = None
 
@@ -99,10 +100,11 @@ class KernelHost(Host):
     def begin_capture(self, number: int, text: bytes) -> None:
         """A wait for the device would spoil the capture, and cost the process. This way it only raises."""
         super().begin_capture(number, text)
-        self.is_spoilt = True
+        self.is_capturing = self.is_spoilt = True
         torch.cuda.set_sync_debug_mode("error")
 
     def end_capture(self, number: int, text: bytes) -> None:
+        self.is_capturing = False
         torch.cuda.set_sync_debug_mode("default")
         super().end_capture(number, text)
         self.is_spoilt = False
@@ -182,11 +184,8 @@ class KernelHost(Host):
         # Triton raises this where a configuration is too large for the device.
         if isinstance(error, NotImplementedError) or type(error).__name__ == "OutOfResources":
             return "unsupported", str(error) or "declines the shape"
-        if "synchronizing CUDA operation" in str(error):
-            return (
-                "unsupported",
-                "it waits for the device, so a graph cannot hold it; --mode cold can time it",
-            )
+        if self.is_capturing and isinstance(error, RuntimeError):  # The same call has just worked outside.
+            return "unsupported", f"a graph cannot hold it, but --mode cold can time it: {error}"
         if isinstance(error, InvalidArgumentError) and not self.kernels:
             return "bad_input", str(error)
         described = traceback.TracebackException.from_exception(error)
