@@ -170,7 +170,8 @@ ExitCode run_tune(const TuneArguments& arguments, const Invocation& invocation) 
   const std::optional<Shard> shard = apply_shard(arguments.shard, suite);
   check_destination(arguments.database, arguments.label);
   SweepOptions sweep_options{.bench = bench_options(arguments.mode)};
-  sweep_options.bench.wrong_cases = wrong_cases_beside(arguments.database, pool_options(arguments));
+  PoolOptions workers = pool_options(arguments);
+  sweep_options.bench.wrong_cases = wrong_cases_beside(arguments.database, workers);
   if (!arguments.budget.empty()) sweep_options.budget_s = seconds_from_text("--budget", arguments.budget);
   if (!arguments.timeout.empty())
     sweep_options.bench.timeout_s = seconds_from_text("--timeout", arguments.timeout);
@@ -179,7 +180,6 @@ ExitCode run_tune(const TuneArguments& arguments, const Invocation& invocation) 
   options.only_routes_of = given_table(arguments.table);
 
   catch_interrupts();
-  PoolOptions workers = pool_options(arguments);
   constexpr double kLeastImportTimeoutS = 20;
   if (const auto timeout_s = sweep_options.bench.timeout_s)
     workers.python.open_timeout_s = std::max(*timeout_s, kLeastImportTimeoutS);

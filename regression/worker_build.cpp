@@ -44,8 +44,7 @@ WorkerBuild::WorkerBuild(fs::path file, const Suite& suite, BuildOptions options
       pool_(start_pool(file_, options_.pool)) {
   if (!is_plugin(file_) || !options_.kernel_patterns.empty()) return;
   for (const KernelInfo& kernel : pool_.kernels()) {
-    if (find_kernel(built_in_kernels(), kernel.name) == nullptr)
-      options_.kernel_patterns.push_back(kernel.name);
+    if (!is_built_in(kernel.name)) options_.kernel_patterns.push_back(kernel.name);
   }
 }
 
@@ -54,7 +53,7 @@ void WorkerBuild::check_table(const std::string& table_file) const {
   check_table_covers(table_file, *options_.table, pool_, problems);
   std::erase_if(problems, [&](const Problem& problem) {
     const Route& route = *options_.table->find(problem.geometry, problem.step()).route;
-    return find_kernel(built_in_kernels(), route.candidate.kernel) == nullptr;
+    return !is_built_in(route.candidate.kernel);
   });
   if (is_plugin(file_) && !problems.empty()) {
     reject(

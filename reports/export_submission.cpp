@@ -78,7 +78,7 @@ class SubmissionWriter {
   using ByTime = std::multimap<double, Json>;  // a format for the package, or [hash, kernel, parameters]
 
   bool is_path(const CandidateRecord& record) const {
-    const auto source = sources_.find(record.trials.front().kernel_hash);
+    const auto source = sources_.find(record.build());
     return source != sources_.end() &&
            std::ranges::count(source->second.at("paged"), Json(record.candidate.kernel)) == 0;
   }
@@ -107,8 +107,7 @@ class SubmissionWriter {
     for (const CandidateRecord& record : records) {
       if (!record.is_finalist() || !is_path(record)) continue;
       const auto& [kernel, params] = record.candidate;
-      shapes_[shape].emplace(record.time_us(),
-                             Json::array({record.trials.front().kernel_hash, kernel, params}));
+      shapes_[shape].emplace(record.time_us(), Json::array({record.build(), kernel, params}));
       has_paths_ = true;
     }
   }

@@ -9,11 +9,11 @@
 namespace mla {
 namespace {
 
-// The defaults, and then the first `count` scores, with the best built-in kernel's in any case.
-CandidateList contenders(const std::vector<Candidate>& defaults, const std::vector<Score>& scores,
+// The default, and then the first `count` scores, with the best built-in kernel's in any case.
+CandidateList contenders(const std::optional<Candidate>& fallback, const std::vector<Score>& scores,
                          size_t count) {
   CandidateList list;
-  for (const Candidate& candidate : defaults) list.add(candidate);
+  if (fallback) list.add(*fallback);
   bool has_built_in = false;
   for (size_t place = 0; const Score& score : scores) {
     const bool built_in = is_built_in(score.record->candidate.kernel);
@@ -33,10 +33,8 @@ CandidateList contenders_at(const Outcome& shape, const ChoiceRules& rules) {
   std::erase_if(scores, [](const Score& score) { return !score.record->is_finalist(); });
   const size_t close = std::ranges::count_if(
       scores, [&](const Score& score) { return score.slowdown <= kCloseSlowdown * scores.front().slowdown; });
-  std::vector<Candidate> defaults;
-  if (shape.fallback && find_finalist(shape.records, *shape.fallback) != nullptr)
-    defaults.push_back(*shape.fallback);
-  return contenders(defaults, scores, std::min(close, kMostContenders));
+  const bool default_ran = shape.fallback && find_finalist(shape.records, *shape.fallback) != nullptr;
+  return contenders(default_ran ? shape.fallback : std::nullopt, scores, std::min(close, kMostContenders));
 }
 
 Sweep::Entry entry_with(const Task& task, Purpose purpose, Depth depth, const CandidateList& list) {
@@ -60,14 +58,12 @@ class BandSearch {
     for (const Problem& load :
          any_length_loads(trial_.request.problem, device.info.backend == MLA_BACKEND_CPU))
       loads_.emplace_back(Task{load, trial_.request.workloads}, Purpose::kDraw);
-    for (const auto& [task, purpose] : loads_) {
-      if (const std::optional<Candidate> fallback = defaults.of(task.problem)) defaults_.push_back(*fallback);
-    }
+    fallback_ = defaults.of(trial_.request.problem);
   }
 
   // The same band on another page size. Where even the defaults differ, its winners say nothing of these.
   bool follow(const BandSearch& leader) {
-    if (leader.defaults_ == defaults_) leader_ = &leader;
+    if (leader.fallback_ == fallback_) leader_ = &leader;
     return leader_ != nullptr;
   }
 
@@ -79,10 +75,10 @@ class BandSearch {
     const size_t loads_after = loads_.size() - trial_.outcomes.size() - 1;
     if (!trial_.outcomes.empty()) {
       return entry_with(task, purpose, loads_after == 0 ? Depth::kConfirm : Depth::kScreen,
-                        contenders(defaults_, survivors(), kFinalists + std::min<size_t>(loads_after, 5)));
+                        contenders(fallback_, survivors(), kFinalists + std::min<size_t>(loads_after, 5)));
     }
     const CandidateList first =
-        contenders(defaults_, leader_ == nullptr ? std::vector<Score>{} : leader_->survivors(), kFinalists);
+        contenders(fallback_, leader_ == nullptr ? std::vector<Score>{} : leader_->survivors(), kFinalists);
     const auto offered = [=, task = task, is_led = leader_ != nullptr](WorkerPool& pool) {
       CandidateList list;
       const CandidateList all = offers(pool, task);
@@ -123,7 +119,7 @@ class BandSearch {
   }
 
   std::vector<std::pair<Task, Purpose>> loads_;
-  std::vector<Candidate> defaults_;
+  std::optional<Candidate> fallback_;  // of the whole band
   const BandSearch* leader_ = nullptr;
   RouteTrial trial_;
   bool is_cut_short_ = false;

@@ -63,15 +63,6 @@ std::optional<Score> score_of(const CandidateRecord& first, const std::vector<Lo
   return score;
 }
 
-std::optional<double> default_slowdown(const std::vector<LoadTimes>& loads) {
-  if (std::ranges::none_of(loads, [](const LoadTimes& times) { return times.default_us.has_value(); }))
-    return std::nullopt;
-  double slowdown = 1;
-  for (const LoadTimes& times : loads)
-    slowdown *= std::pow(times.default_us.value_or(times.worst_us) / times.best_us, times.weight);
-  return slowdown;
-}
-
 }  // namespace
 
 std::vector<Score> scores_on(const std::vector<MeasuredLoad>& loads) {
@@ -105,17 +96,11 @@ const CandidateRecord* choose_route(const std::vector<MeasuredLoad>& loads, cons
   });
   if (scores.empty()) return nullptr;
   const Score best = scores.front();
-  const auto ties = [&](double slowdown, const CandidateRecord& record) {
-    const double noise = 2 * std::hypot(best.record->noise(), record.noise());
-    return slowdown <= best.slowdown * (1 + std::clamp(noise, rules.least_noise, kMostNoise));
-  };
-
+  std::erase_if(scores, [&](const Score& score) {
+    const double noise = 2 * std::hypot(best.record->noise(), score.record->noise());
+    return score.slowdown > best.slowdown * (1 + std::clamp(noise, rules.least_noise, kMostNoise));
+  });
   const std::optional<Candidate>& fallback = loads.front().fallback;
-  if (std::ranges::count(loads, fallback, &MeasuredLoad::fallback) < std::ssize(loads)) {
-    const std::optional<double> slowdown = default_slowdown(times_of(loads));
-    if (slowdown && ties(*slowdown, *best.record)) return nullptr;
-  }
-  std::erase_if(scores, [&](const Score& score) { return !ties(score.slowdown, *score.record); });
   const auto precedence = [&](const Score& score) {
     return std::pair<bool, const Candidate&>(score.record->candidate != fallback, score.record->candidate);
   };

@@ -36,9 +36,8 @@ struct ChoiceRules {
   static ChoiceRules for_device(const DeviceDescription& device);
 };
 
-// The best finalist. The default keeps the route unless it is beaten beyond the noise, and other ties go by
-// name, so that two tunes give the same table. Null if there is none, or if the default wins and is not the
-// same candidate on all loads.
+// The best finalist, or null. The default, which all the loads share, keeps the route unless it is beaten
+// beyond the noise. Other ties go by name, so that two tunes give the same table.
 const CandidateRecord* choose_route(const std::vector<MeasuredLoad>& loads, const ChoiceRules& rules);
 
 }  // namespace mla

@@ -313,8 +313,7 @@ void Sweep::finish_suite() {
 Fit Sweep::fit() { return refit(store_, cards_.back().run); }
 
 bool Sweep::is_outdated(const CandidateRecord& record) const {
-  return record.works() &&
-         wrong_builds_.contains({record.candidate.kernel, record.trials.front().kernel_hash});
+  return record.works() && wrong_builds_.contains({record.candidate.kernel, record.build()});
 }
 
 }  // namespace mla

@@ -85,7 +85,7 @@ std::string run_for_profiler(WorkerPool& pool, const Problem& problem, const Can
 
   constexpr double kEndingTimeoutS = 300;
   const bool ended = let_worker_end(pool, candidate.kernel, kEndingTimeoutS);
-  if (find_kernel(built_in_kernels(), candidate.kernel) == nullptr) let_worker_end(pool, "", kEndingTimeoutS);
+  if (!is_built_in(candidate.kernel)) let_worker_end(pool, "", kEndingTimeoutS);
   return ended ? remark : "the worker did not end by itself, so a profiler may have lost data";
 }
 

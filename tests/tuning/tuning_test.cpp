@@ -3,6 +3,7 @@
 
 #include "base/random.hpp"
 #include "dispatch/table_file.hpp"
+#include "kernels/common/batch_classes.hpp"
 #include "tuning/fit.hpp"
 #include "tuning/quality.hpp"
 #include "tuning/race.hpp"
@@ -279,6 +280,11 @@ TEST(Fit, ATracesLoadsWeighMost) {
   EXPECT_EQ(any_length_kernel(band), "persistent_cpu");
   band.back().purpose = Purpose::kDraw;
   EXPECT_EQ(any_length_kernel(band), "a");
+}
+
+TEST(Loads, OneDefaultServesAWholeBand) {
+  for (int batch = 1; batch <= 4096; ++batch)
+    ASSERT_EQ(batch_class(batch), batch_class(band_of(batch).least));
 }
 
 TEST(Loads, StayWithinTheirRoutesAndCoverEveryKind) {
