@@ -14,7 +14,7 @@ namespace mla::gqa {
 template <typename S>
 class LoadWarps {
   static constexpr int kSettlingThread = kLoadThreads - 1;
-  static constexpr int kTableLeadTiles = 4;
+  static constexpr int kTableLeadTiles = 5;
   static constexpr int kLineBytes = 128;
 
  public:
@@ -24,7 +24,7 @@ class LoadWarps {
         lane_(thread % 32),
         warp_rows_(args.layout.tile_rows() / (kLoadThreads / 32)),
         policy_(ptx::l2_policy(args.head_tiles.value == 1)),
-        lookahead_(S::unread_word(shared, args.layout, thread)) {
+        unread_(S::unread_word(shared, args.layout, thread)) {
     const Layout& layout = args.layout;
     const int row = thread / 32 * warp_rows_ + (lane_ & (warp_rows_ - 1));
     token_ = row >> layout.heads_log2;
@@ -34,11 +34,11 @@ class LoadWarps {
   }
 
   __device__ void run() {
-    const auto preview = [&](const Segment& segment) { lookahead_.preview(args_, segment, pages_); };
+    const auto preview = [&](const Segment& segment) { lookahead_.preview(unread_, args_, segment, pages_); };
     int jobs = 0;
     bool first = true;
     const auto load = [&](const Segment& segment, RowTile rows) {
-      if (!first) lookahead_.touch_query<S::kDim, S::kDim>(args_, segment.sequence.q_begin, rows);
+      if (!first) fused::Lookahead::read_query<S::kDim, S::kDim>(args_, segment.sequence.q_begin, rows);
       first = false;
       if (segment.splits > 1 && args_.partials.meetings != nullptr) {
         if (threadIdx.x == kSettlingThread) shared_.agenda.jobs[jobs] = fused::MergeJob(segment, rows);
@@ -64,8 +64,7 @@ class LoadWarps {
       const Slot slot = next;
       next = slot_of(token + tokens);
       load_tile(slot, token < end_, args_.in_bulk && token - token_ + tokens <= end_);
-      if (const int ahead = token + lead + kTableLeadTiles * tokens; ahead < end_)
-        lookahead_.touch(pages_.entry_of(args_, ahead));
+      lookahead_.reach(unread_, args_, pages_, token - token_ + lead + kTableLeadTiles * tokens, end_);
       if (lead == 0) continue;
       if (token + lead < end_ && lane_ < warp_rows_) {
         prefetch_row<S::kKeyBytes>(slot_address(args_.tensors.k, distant, kv_head_));
@@ -140,7 +139,8 @@ class LoadWarps {
   int lane_;
   int warp_rows_;
   uint64_t policy_;
-  const fused::Lookahead lookahead_;
+  uint32_t unread_;
+  fused::Lookahead lookahead_;
   int token_;  // this lane's, within a tile
   int kv_head_;
   int tile_row_;

@@ -19,7 +19,7 @@ class LoadWarps {
   static constexpr int kRowsEach = S::kTokens / kRowsAtOnce;
   static constexpr int kSettlingThread = kGroupThreads - 1;  // in the warp with the fewest TMA boxes
   static constexpr int kMostRowsInL1 = 16;
-  static constexpr int kTableLeadTokens = 4 * S::kTokens;
+  static constexpr int kTableLeadTokens = 5 * S::kTokens;
 
  public:
   // Boxes go to the warps in turn, since a warp issues its lanes' copies one after another.
@@ -34,14 +34,16 @@ class LoadWarps {
   __device__ void run() {
     if constexpr (S::Cache::kFormat == MLA_KV_FP8) {
       ptx::follow_previous_kernel();
-      lookahead().touch(args_.tensors.k_scale.data);  // seldom in L2
+      Lookahead::touch_scale(unread(), args_.tensors.k_scale.data);  // seldom in L2
     }
-    const auto preview = [&](const Segment& segment) { lookahead().preview(args_, segment, pages_); };
+    const auto preview = [&](const Segment& segment) {
+      lookahead_.preview(unread(), args_, segment, pages_);
+    };
     int jobs = 0;
     for_each_segment(args_, cta_lane(args_), preview, [&](const Segment& segment, RowTile rows, int index) {
       if constexpr (S::kQueryInRing) load_query(segment.sequence.q_begin, rows);
       if (S::kRows <= kMostRowsInL1 && index != cta_lane(args_))
-        lookahead().template touch_query<S::kQkDim, S::kVDim>(args_, segment.sequence.q_begin, rows);
+        Lookahead::read_query<S::kQkDim, S::kVDim>(args_, segment.sequence.q_begin, rows);
       end_ = segment.token_end;
       if (segment.splits > 1 && args_.partials.meetings != nullptr) {
         if (thread_ == kSettlingThread) shared_.agenda.jobs[jobs] = MergeJob(segment, rows);
@@ -56,9 +58,7 @@ class LoadWarps {
   }
 
  private:
-  __device__ Lookahead lookahead() const {
-    return Lookahead(ptx::shared_address(&shared_.unread[threadIdx.x]));
-  }
+  __device__ uint32_t unread() const { return ptx::shared_address(&shared_.unread[threadIdx.x]); }
 
   __device__ void load_query(int q_begin, RowTile rows) {
     const int lane = thread_ % kRowLanes;
@@ -105,9 +105,8 @@ class LoadWarps {
     }
     stage_.advance(args_.stages);
 
-    if (boxed) return;  // Its pages are large, and so its table is small.
-    const int lead = begin + kTableLeadTokens + thread_ / 2;
-    if (lead < end_) lookahead().touch(pages_.entry_of(args_, lead));
+    // Boxes need large pages, whose table is small.
+    if (!boxed) lookahead_.reach(unread(), args_, pages_, begin + kTableLeadTokens, end_);
   }
 
   __device__ uint32_t await_stage() const {
@@ -160,6 +159,7 @@ class LoadWarps {
   int box_token_;
   ptx::RingCursor stage_;
   PageList pages_;
+  Lookahead lookahead_;
   int end_ = 0;
 };
 

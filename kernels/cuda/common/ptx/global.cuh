@@ -32,6 +32,13 @@ __device__ __forceinline__ void copy_4_async(uint32_t destination, const void* s
 
 __device__ __forceinline__ void wait_for_copies() { asm volatile("cp.async.wait_all;" ::: "memory"); }
 
+__device__ __forceinline__ void commit_copies() { asm volatile("cp.async.commit_group;" ::: "memory"); }
+
+// It does not wait for those since the last commit.
+__device__ __forceinline__ void wait_for_committed_copies() {
+  asm volatile("cp.async.wait_group 0;" ::: "memory");
+}
+
 // By the TMA engine. Addresses and the size are multiples of 16.
 __device__ __forceinline__ void copy_bulk_async(uint32_t destination, const void* source, int bytes,
                                                 uint32_t barrier, uint64_t policy) {
@@ -61,6 +68,11 @@ __device__ __forceinline__ void prefetch_tensor_map(const void* tensor_map) {
 __device__ __forceinline__ int unhoisted(int value) {
   asm volatile("" : "+r"(value));
   return value;
+}
+
+// Uses a value to no effect, since ptxas drops a load whose result is unused.
+__device__ __forceinline__ void keep(uint32_t value) {
+  asm volatile("{ .reg .pred p; setp.eq.u32 p, %0, 1; @p nanosleep.u32 0; }" ::"r"(value));
 }
 
 __device__ __forceinline__ void prefetch_to_l2(const void* address) {
