@@ -41,9 +41,7 @@ std::vector<Suspect> suspects_of(const mla_geometry& geometry, double sm_scale,
   for (int position = begin; position < sequence.kv_len; ++position) {
     std::array<double, kMaxDim> key;
     sequence.read(Side::kKey, position, kv_head, key.data());
-    double score = sm_scale * dot_of(queries, key);
-    if (geometry.soft_cap > 0) score = geometry.soft_cap * std::tanh(score / geometry.soft_cap);
-    tokens[position - begin] = {position, score,
+    tokens[position - begin] = {position, score_of(geometry, sm_scale, dot_of(queries, key)),
                                 position > own || position < first_visible(own, geometry.window)};
   }
   std::erase_if(tokens, [](const StrayToken& token) { return !std::isfinite(token.weight); });

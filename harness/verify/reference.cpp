@@ -137,8 +137,7 @@ Expected attend_one_head(const mla_geometry& geometry, double sm_scale, const Re
         const ptrdiff_t position = first_query + row / heads;
         for (ptrdiff_t token = first; token < first + kGroup; ++token) {
           const ptrdiff_t distance = position - (begin + token);
-          double score = sm_scale * dots[row * kGroup + token - first];
-          if (geometry.soft_cap > 0) score = geometry.soft_cap * std::tanh(score / geometry.soft_cap);
+          const double score = score_of(geometry, sm_scale, dots[row * kGroup + token - first]);
           weights[row * tokens + token] = distance >= 0 && distance < window ? score : -INFINITY;
         }
       }
@@ -165,6 +164,11 @@ Expected attend_one_head(const mla_geometry& geometry, double sm_scale, const Re
 }
 
 }  // namespace
+
+double score_of(const mla_geometry& geometry, double sm_scale, double product) {
+  const double score = sm_scale * product;
+  return geometry.soft_cap > 0 ? geometry.soft_cap * std::tanh(score / geometry.soft_cap) : score;
+}
 
 void attend_in_fp64(const mla_geometry& geometry, double sm_scale, const ReferenceSequence& sequence,
                     Expected& expected) {

@@ -15,6 +15,9 @@ struct ReferenceSequence {
   std::function<void(Side side, int position, int kv_head, double* row)> read;
 };
 
+// A token's score, from the product of Q and its key.
+double score_of(const mla_geometry& geometry, double sm_scale, double product);
+
 // The first refers to `data`.
 ReferenceSequence reference_sequence(const Case& data, int index);
 ReferenceSequence reference_sequence(const Generator& generator, int index, int kv_len, QueryKind kind);
