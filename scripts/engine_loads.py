@@ -2,12 +2,14 @@
 """Times a tune's held-out loads as an engine runs them: through the Python package, in graphs, without hints.
 
     mla-tune --shapes engines --holdout 80 --seed 7 --json > tune.json
-    scripts/engine_loads.py tune.json --peers flashinfer flashmla fa3
+    mla-tune export --format json --out table.json
+    scripts/engine_loads.py tune.json table.json --peers flashinfer flashmla fa3
 
-It needs a GPU, and shares no timing code with the tuner. Kernels are not validated here.
+It needs a GPU and the package xxhash, and shares no timing code with the tuner. Kernels are not validated here.
 """
 
 import argparse
+import dataclasses
 import functools
 import itertools
 import json
@@ -19,6 +21,7 @@ from pathlib import Path
 from typing import Any
 
 import torch
+import xxhash
 from torch import Tensor
 
 import mla_tune
@@ -30,6 +33,7 @@ CUDA: Any = torch.cuda  # Its events and streams have no annotations.
 DEVICE = torch.device("cuda", 0)
 LAUNCH_US, OPERATIONS_PER_US = 1.5, 700e6  # of the bound
 MOST_PEER_HEADS = 32
+ROUNDS = 5
 
 Call = Callable[[int], object]
 
@@ -40,7 +44,8 @@ class Load:
     def __init__(self, listed: dict[str, Any]) -> None:
         self.geometry = geometry = mla_tune.Geometry(**{name: listed[name] for name in _abi.FIELDS})
         self.q_len, self.capacity, self.sm_scale = listed["q_len"], listed["kv_capacity"], listed["sm_scale"]
-        lengths = listed["lengths"]["each"]
+        self.best = listed["best"]  # the candidate, as the tuner found it
+        self.lengths = lengths = listed["lengths"]["each"]
         self.kv_lens = torch.tensor(lengths, dtype=torch.int32, device=DEVICE)
         counts = [math.ceil(length / geometry.page_size) for length in lengths]
         self.table = self.kv_lens.new_zeros(len(lengths), self.capacity // geometry.page_size)
@@ -111,7 +116,25 @@ def time_us(call: Call, calls: int) -> float:
     return (replay_us(call, calls + 1) - replay_us(call, 1)) / calls
 
 
-def own_call(load: Load, **options: Any) -> Call:
+def table_for_best(load: Load, table: dict[str, Any]) -> mla_tune.Table:
+    """With one route, to the load's best candidate. The checksum is over the rest, as compact JSON."""
+    batch, geometry = len(load.lengths), dataclasses.asdict(load.geometry)
+    route = {name: geometry.get(name, value) for name, value in table["routes"][0].items()}
+    route |= {
+        "lengths": "ragged",
+        "q_len": load.q_len,
+        "any_length": True,
+        "measured": [[batch, max(load.lengths)]],
+    }
+    route |= {"batch_min": batch, "batch_max": batch, "kv_len_min": 1, "kv_len_max": 2**31 - 1}
+    route |= {"kernel": load.best["kernel"], "params": load.best["params"]}
+    heading = {name: value for name, value in table.items() if name not in ("checksum", "routes")}
+    meaning = "".join(json.dumps(part, separators=(",", ":")) for part in (heading, route))
+    checksum = xxhash.xxh3_128_hexdigest(meaning.encode())
+    return mla_tune.Table.parse(json.dumps(heading | {"checksum": checksum, "routes": [route]}))
+
+
+def own_call(load: Load, *, hinted: bool = False, **options: Any) -> Call:
     attention = mla_tune.Attention(
         load.geometry,
         device=DEVICE,
@@ -120,7 +143,11 @@ def own_call(load: Load, **options: Any) -> Call:
         max_q_len=load.q_len,
         **options,
     )
-    attention.plan(kv_lens=load.kv_lens, block_table=load.table, q_len=load.q_len)
+    longest, total = max(load.lengths), sum(load.lengths)
+    hints: dict[str, Any] = (
+        {"max_kv_len": longest, "total_kv_len": total, "kv_capacity": longest} if hinted else {}
+    )
+    attention.plan(kv_lens=load.kv_lens, block_table=load.table, q_len=load.q_len, **hints)
 
     def call(index: int) -> object:
         q, cache, cache_scale, v_cache, v_scale, sm_scale, *_ = load.layer(index)
@@ -152,7 +179,7 @@ def peer_calls(load: Load, kernels: list[_plugins.PythonKernel]) -> Iterator[tup
 
 
 def measure(
-    load: Load, table: Path | None, peers: list[_plugins.PythonKernel], bytes_per_us: float
+    load: Load, table_text: str, peers: list[_plugins.PythonKernel], bytes_per_us: float
 ) -> dict[str, Any]:
     between_us = time_us(lambda _: None, load.calls)
     has_peers = load.geometry.op == "mla" and load.geometry.heads <= MOST_PEER_HEADS
@@ -160,10 +187,25 @@ def measure(
         (time_us(call, load.calls) - between_us, name)
         for name, call in peer_calls(load, peers if has_peers else [])
     ]
+    table = mla_tune.Table.parse(table_text)
+    ways: dict[str, dict[str, Any]] = {
+        "table_us": {"table": table},
+        "no_table_us": {"table": table, "mode": "cold"},  # a miss
+        "best_us": {
+            "table": table_for_best(load, json.loads(table_text)),
+            "hinted": load.best["hinted"],
+            "strict": True,
+        },
+    }
+    # In turns and with new graphs, since where a workspace lies moves a short step's time by a few percent.
+    rounds = [
+        {name: time_us(own_call(load, **options), load.calls) for name, options in ways.items()}
+        for _ in range(ROUNDS)
+    ]
     return {
         "kv_format": load.geometry.kv_format,
-        "table_us": time_us(own_call(load, table=table), load.calls) - between_us,
-        "no_table_us": time_us(own_call(load, table=table, mode="cold"), load.calls) - between_us,  # a miss
+        "page_size": load.geometry.page_size,
+        **{name: statistics.median(times[name] for times in rounds) - between_us for name in ways},
         "bound_us": LAUNCH_US + max(load.cache_bytes / bytes_per_us, load.operations / OPERATIONS_PER_US),
         "peer": min(others, default=None),
     }
@@ -171,11 +213,15 @@ def measure(
 
 def summary(rows: list[dict[str, Any]]) -> Iterator[str]:
     def line(title: str, ratios: list[float]) -> str:
-        mean = statistics.geometric_mean(ratios)
-        return f"{title:<34} {len(ratios):>5} {mean:8.3f} {min(ratios):6.3f} {max(ratios):6.3f}"
+        mean, high = statistics.geometric_mean(ratios), sorted(ratios)[math.ceil(0.95 * len(ratios)) - 1]
+        return f"{title:<34} {len(ratios):>5} {mean:8.3f} {min(ratios):6.3f} {high:6.3f} {max(ratios):6.3f}"
 
-    yield f"{'':<34} loads  geomean  least   most"
+    yield f"{'':<34} loads  geomean  least   95th   most"
     yield line("table over no table", [row["table_us"] / row["no_table_us"] for row in rows])
+    yield line(
+        "table over the best candidate",
+        [row["table_us"] / min(row["best_us"], row["table_us"]) for row in rows],
+    )
     yield line("table over the bound", [row["table_us"] / row["bound_us"] for row in rows])
     yield line("no table over the bound", [row["no_table_us"] / row["bound_us"] for row in rows])
     for kv_format in sorted({row["kv_format"] for row in rows if row["peer"]}):
@@ -190,7 +236,7 @@ def main() -> None:
         description=__doc__, formatter_class=argparse.RawDescriptionHelpFormatter
     )
     parser.add_argument("tune", type=Path, help="what `mla-tune --holdout N --json` printed")
-    parser.add_argument("--table", type=Path, help="by default the built-in one")
+    parser.add_argument("table", type=Path, help="that tune's table")
     parser.add_argument(
         "--peers", nargs="*", default=[], help=f"providers, for MLA up to {MOST_PEER_HEADS} heads"
     )
@@ -209,7 +255,7 @@ def main() -> None:
 
     loads = [each for each in json.loads(arguments.tune.read_bytes())["holdout"] if each["kv_capacity"]]
     with torch.cuda.stream(CUDA.Stream()):
-        rows = [measure(Load(listed), arguments.table, peers, bytes_per_us) for listed in loads]
+        rows = [measure(Load(listed), arguments.table.read_text(), peers, bytes_per_us) for listed in loads]
     if arguments.out:
         arguments.out.write_text("".join(json.dumps(row) + "\n" for row in rows))
     print(*summary(rows), sep="\n")

@@ -19,7 +19,7 @@ std::optional<Regret> regret_of(Regret regret, const TimeOf& policy_time,
   std::vector<double> ratios;
   for (const HeldOut& load : held_out) {
     if ((load.task.problem.kv_capacity > 0) != regret.any_length) continue;
-    const std::optional<double> best_us = load.best_us();
+    const std::optional<double> best_us = time_of(load.best());
     const std::optional<double> time_us = policy_time(load);
     if (!best_us || !time_us) continue;
     if (const auto default_us = time_of(load.timed(load.fallback)))
@@ -46,16 +46,19 @@ const CandidateRecord* HeldOut::timed(const std::optional<Candidate>& candidate)
                                       : find_finalist(records, *candidate);
 }
 
-std::optional<double> HeldOut::best_us() const {
-  double best = INFINITY;
+const CandidateRecord* HeldOut::best() const {
+  const CandidateRecord* best = nullptr;
+  const auto consider = [&](const CandidateRecord& record) {
+    if (best == nullptr || record.time_us() < best->time_us()) best = &record;
+  };
   for (const CandidateRecord& record : records) {
     const bool counts = is_built_in(record.candidate.kernel) || record.candidate == routed.candidate;
-    if (counts && timed(record.candidate) != nullptr) best = std::min(best, record.time_us());
+    if (counts && timed(record.candidate) != nullptr) consider(record);
   }
   for (const CandidateRecord& record : hinted) {
-    if (record.works()) best = std::min(best, record.time_us());
+    if (record.works()) consider(record);
   }
-  return best == INFINITY ? std::nullopt : std::optional(best);
+  return best;
 }
 
 const CandidateRecord* HeldOut::fastest_other() const {

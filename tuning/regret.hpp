@@ -21,7 +21,7 @@ struct Regret {
 struct HeldOut : Outcome {
   std::vector<CandidateRecord> hinted;
 
-  std::optional<double> best_us() const;  // of the built-in kernels, and of the route
+  const CandidateRecord* best() const;  // of the built-in kernels, and of the route
   // Null unless the candidate has a time that is fit to publish.
   const CandidateRecord* timed(const std::optional<Candidate>& candidate) const;
   const CandidateRecord* fastest_other() const;  // that is not built in
