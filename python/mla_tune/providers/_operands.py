@@ -1,7 +1,8 @@
 """Turns the paged form's operands into what the packages take, and their results back."""
 
 import functools
-from typing import NamedTuple
+from dataclasses import dataclass
+from typing import ClassVar, NamedTuple
 
 import torch
 from torch import Tensor
@@ -20,6 +21,20 @@ DTYPES = {
     "fp8_fnuz": torch.float8_e4m3fnuz,
 }
 MLA_QK_DIM, MLA_V_DIM = 576, 512
+
+
+@dataclass(frozen=True)
+class Scores:
+    """What a geometry does to the scores, as the packages take it."""
+
+    FEATURES: ClassVar[str] = "window soft_cap"  # of a kernel that heeds both
+
+    window_left: int  # the tokens before the query's own, or -1 for all
+    logit_cap: float  # or 0
+
+    @classmethod
+    def of(cls, geometry: Geometry) -> "Scores":
+        return cls(geometry.window - 1, geometry.soft_cap)
 
 
 def q_dtype(geometry: Geometry) -> torch.dtype:

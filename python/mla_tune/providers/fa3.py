@@ -7,7 +7,7 @@ from torch import Tensor
 
 from mla_tune.paged import Kernel, Layer, Sequences, Shape
 from mla_tune.providers import _operands, _packages
-from mla_tune.providers._operands import Result
+from mla_tune.providers._operands import Result, Scores
 from mla_tune.providers._packages import require
 
 # 0 is its heuristic. The others are bounds: its scheduler splits each sequence by its length.
@@ -52,10 +52,11 @@ class _Fa3(Kernel):
         _operands.require_matching_types(geometry)
         self._fa3 = _package()
         self._key_dim = key_dim
+        self._scores = Scores.of(geometry)
         self._query_offsets = _operands.query_offsets(shape, shape.device)
         self._options: dict[str, Any] = {
             "causal": True,
-            "window_size": (geometry.window - 1, 0) if geometry.window else (-1, -1),
+            "window_size": (self._scores.window_left, 0 if geometry.window else -1),
             "num_splits": num_splits,
         }
         self._schedules: dict[int, Tensor] = {}  # by the table's width, on which a schedule's layout depends
@@ -78,7 +79,7 @@ class _Fa3(Kernel):
             headdim_v=geometry.v_dim,
             cu_seqlens_q=self._query_offsets,
             page_size=geometry.page_size,
-            has_softcap=geometry.soft_cap > 0,
+            has_softcap=self._scores.logit_cap > 0,
             **self._options,
         )
         self._schedules.setdefault(longest, schedule).copy_(schedule)
@@ -92,7 +93,7 @@ class _Fa3(Kernel):
             "cu_seqlens_q": self._query_offsets,
             "max_seqlen_q": self.shape.q_len,
             "softmax_scale": layer.sm_scale,
-            "softcap": self.shape.geometry.soft_cap,
+            "softcap": self._scores.logit_cap,
             "scheduler_metadata": self._schedules[longest],
             "return_softmax_lse": True,  # It writes one in any case.
         }
@@ -142,7 +143,7 @@ class fa3_mla_wide(fa3_mla):
 
 
 class fa3_gqa(_Fa3):
-    features = "gqa q_bf16 q_fp16 bf16 fp16 window soft_cap"
+    features = f"gqa q_bf16 q_fp16 bf16 fp16 {Scores.FEATURES}"
 
     def __init__(self, shape: Shape, num_splits: int = 0) -> None:
         geometry = shape.geometry
@@ -159,7 +160,7 @@ class fa3_gqa(_Fa3):
 
 
 class fa3_gqa_fast(fa3_gqa):
-    features = "gqa q_bf16 fp8 window soft_cap"
+    features = f"gqa q_bf16 fp8 {Scores.FEATURES}"
     precision = "fast"
 
     def __init__(self, shape: Shape, num_splits: int = 0) -> None:

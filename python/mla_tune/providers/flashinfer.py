@@ -8,7 +8,7 @@ from torch import Tensor
 
 from mla_tune.paged import Kernel, Layer, Sequences, Shape
 from mla_tune.providers import _operands, _packages
-from mla_tune.providers._operands import HostScales, PageLists, Result
+from mla_tune.providers._operands import HostScales, PageLists, Result, Scores
 from mla_tune.providers._packages import require
 
 TUNE: dict[str, dict[str, list[int]]] = {
@@ -84,13 +84,15 @@ class flashinfer_mla(_Planned):
             self._plan_wrapper(wrapper, sm_scale)
 
     def run(self, sequences: Sequences, layer: Layer) -> Result:
-        # Given the cache's scale, it would round the scaled keys to bf16, which moves the scores too far.
+        # It rounds the cache's scale and the scaled keys to bf16, which moves the output too far. So it gets
+        # only a scale whose products with fp8's four bits fit in bf16's eight.
         scale = self._read_scale(layer.cache_scale)
-        unscaled = layer._replace(sm_scale=layer.sm_scale * scale)
+        given, left = (scale, 1.0) if (16 * math.frexp(scale)[0]).is_integer() else (1.0, scale)
+        scaled = layer._replace(sm_scale=layer.sm_scale * left)
         out: Tensor
-        out, lse = self._attend(sequences, unscaled, 1.0, return_lse=True, return_lse_base_on_e=True)
-        if scale != 1:
-            out *= scale
+        out, lse = self._attend(sequences, scaled, given, return_lse=True, return_lse_base_on_e=True)
+        if left != 1:
+            out *= left
         return (out, _operands.without_empty_rows(lse, sequences)) if layer.wants_lse else out
 
     def _describe(self, sequences: Sequences) -> Any:
@@ -164,7 +166,7 @@ class flashinfer_mla_fast(flashinfer_mla):
 
 
 class flashinfer_gqa(_Planned):
-    features = "gqa q_bf16 q_fp16 bf16 fp16 fp8 window soft_cap"
+    features = f"gqa q_bf16 q_fp16 bf16 fp16 fp8 {Scores.FEATURES}"
 
     def __init__(self, shape: Shape, tensor_cores: bool = False) -> None:
         geometry = shape.geometry
@@ -199,9 +201,10 @@ class flashinfer_gqa(_Planned):
         lists = PageLists.of(sequences, geometry.page_size)
         sizes = (geometry.heads, geometry.kv_heads, geometry.qk_dim, geometry.page_size)
         arguments = (lists.offsets, lists.pages, lists.last_page_lens, *sizes)
+        scores = Scores.of(geometry)
         options = {
-            "window_left": geometry.window - 1,
-            "logits_soft_cap": geometry.soft_cap,
+            "window_left": scores.window_left,
+            "logits_soft_cap": scores.logit_cap,
             "q_data_type": _operands.q_dtype(geometry),
             "kv_data_type": _operands.cache_dtype(geometry),
             "sm_scale": 1.0,  # A run multiplies it by q_scale, on the host.
@@ -266,7 +269,7 @@ class flashinfer_xqa(Kernel):
             sequences.kv_capacity,
             bmm1_scale=layer.sm_scale * self._read_scale(layer.cache_scale),
             bmm2_scale=self._read_scale(layer.v_scale),
-            window_left=self.shape.geometry.window - 1,
+            window_left=Scores.of(self.shape.geometry).window_left,
             q_len_per_req=self.shape.q_len,
             mask=self._causal_mask,
         )

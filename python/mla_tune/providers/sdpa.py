@@ -5,7 +5,7 @@ from torch import Tensor
 
 from mla_tune.paged import Kernel, Layer, Sequences, Shape
 from mla_tune.providers import _operands
-from mla_tune.providers._operands import Result
+from mla_tune.providers._operands import Result, Scores
 
 TUNE: dict[str, dict[str, list[int]]] = {"sdpa_bmm": {}, "sdpa": {}}
 
@@ -93,8 +93,8 @@ class sdpa(Kernel):
     def _masked_scores(self, q: Tensor, keys: Tensor, seen: Tensor, layer: Layer) -> Tensor:
         factor = layer.sm_scale if layer.cache_scale is None else layer.sm_scale * layer.cache_scale.view(1)
         scores = _scores(q, keys).mul_(factor)
-        if soft_cap := self.shape.geometry.soft_cap:
-            scores.div_(soft_cap).tanh_().mul_(soft_cap)
+        if cap := Scores.of(self.shape.geometry).logit_cap:
+            scores.div_(cap).tanh_().mul_(cap)
         return torch.where(seen, scores, -torch.inf)
 
     def _attend(
@@ -107,7 +107,7 @@ class sdpa(Kernel):
 class sdpa_bmm(sdpa):
     """Faster than SDPA on MLA's wide heads, and able to scale and cap the scores."""
 
-    features = "mla gqa q_bf16 q_fp16 bf16 fp16 fp8 fp8_fnuz window soft_cap"
+    features = f"mla gqa q_bf16 q_fp16 bf16 fp16 fp8 fp8_fnuz {Scores.FEATURES}"
 
     def _attend(
         self, q: Tensor, keys: Tensor, values: Tensor, seen: Tensor, layer: Layer
