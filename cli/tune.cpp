@@ -7,13 +7,14 @@
 #include "cli/commands.hpp"
 #include "cli/progress_line.hpp"
 #include "harness/worker/interrupt.hpp"
+#include "reports/advice_summary.hpp"
 #include "reports/tune_summary.hpp"
 #include "spec/spelling.hpp"
 #include "store/entries.hpp"
 #include "store/renewals.hpp"
 #include "store/sources.hpp"
 #include "tuning/shard.hpp"
-#include "workloads/shapes/engines.hpp"
+#include "workloads/shapes/served_models.hpp"
 
 namespace mla::cli {
 namespace {
@@ -43,7 +44,9 @@ struct TuneArguments : DeviceArguments {
         .showing_default();
     options.add("--shard", shard, "Tune only part I/N of the suite, with I from 0; see merge");
     add_plugins(options, *this);
-    options.add("--engine", engine, "Tune for this engine's page size and graphs, whose lengths are unknown")
+    options
+        .add("--engine", engine,
+             "Tune for this engine's pages and graphs; with --peers, say which backend is fastest")
         .one_of({"vllm", "sglang"});
     add_kernel_filter(options, tuning.kernel_patterns);
     options.add("--budget", budget, "Share this much time among the problems, such as 90s or 5m");
@@ -158,12 +161,56 @@ void announce_peers(const std::vector<KernelInfo>& kernels) {
                    fmt::join(names, ", ")));
 }
 
+UserChoices choices_of(const SuiteArguments& suite) {
+  return {.page_size = suite.has("page_size"),
+          .batches = suite.has("batch"),
+          .kv_format = suite.has("kv_format"),
+          .lengths = suite.model.empty() || suite.has("kv_len")};
+}
+
+std::optional<AdviceRequest> advice_request(const TuneArguments& arguments, const Suite& given,
+                                            const DeviceDescription& device) {
+  if (arguments.engine.empty() || !arguments.peers) return std::nullopt;
+  if (!arguments.shard.empty() || !arguments.table.empty() || arguments.mode != "graph") {
+    note("the engine's backends are not compared with --shard, --table or --mode cold");
+    return std::nullopt;
+  }
+  const Engine engine = kEngines.parse(arguments.engine);
+  AdviceRequest request{engine, served_models(given, engine, choices_of(arguments.suite), device)};
+  if (request.models.empty())
+    note("the engine's backends are not compared, since --kv-format has neither the model's type nor fp8");
+  return request;
+}
+
+ServingContext serving_context(const TuneArguments& arguments, const DeviceDescription& device) {
+  ServingContext context{.is_format_fixed = arguments.suite.has("kv_format"),
+                         .export_options = {"--device", device.name}};
+  const auto add = [&](const char* option, const std::string& value, const char* usual) {
+    if (value != usual) context.export_options.insert(context.export_options.end(), {option, value});
+  };
+  add("--db", arguments.database, kDefaultDatabase);
+  add("--label", arguments.label, kDefaultLabel);
+  // An engine takes the folder of a config.json, and no file of another name.
+  const std::filesystem::path model = arguments.suite.model;
+  std::error_code ignored;
+  if (std::filesystem::is_directory(model, ignored)) context.model = model;
+  if (model.filename() == "config.json" && model.has_parent_path()) context.model = model.parent_path();
+  return context;
+}
+
+void print_summary(const TuneResult& result, const ServingContext& context, bool as_json) {
+  if (!as_json) return print(tune_summary_text(result) + advice_text(result, context));
+  Json summary = tune_summary_json(result);
+  summary["advice"] = advice_json(result, context);
+  print_json(summary);
+}
+
 ExitCode run_tune(const TuneArguments& arguments, const Invocation& invocation) {
   // Everything that can be refused comes before the database is touched.
-  Suite suite = load_suite(arguments.suite);
-  if (!arguments.engine.empty())
-    suite = as_engine_runs(std::move(suite), kEngines.parse(arguments.engine),
-                           {arguments.suite.has("page_size"), arguments.suite.has("batch")});
+  const Suite given = load_suite(arguments.suite);
+  Suite suite = arguments.engine.empty()
+                    ? given
+                    : as_engine_runs(given, kEngines.parse(arguments.engine), choices_of(arguments.suite));
   if (!arguments.shard.empty() && (arguments.tuning.refine || arguments.tuning.holdout > 0))
     reject("--refine and --holdout need the whole table; use them without --shard on the merged database");
   const std::vector<Problem> whole_suite = problems_of(suite.tasks);
@@ -190,6 +237,7 @@ ExitCode run_tune(const TuneArguments& arguments, const Invocation& invocation) 
     check_kernel_pattern(pattern, "--kernel", pool.kernels());
   announce(suite, pool.device(), arguments.require_device);
   if (arguments.peers) announce_peers(pool.kernels());
+  options.advice = advice_request(arguments, given, pool.device());
   if (options.only_routes_of)
     check_table_covers(arguments.table, *options.only_routes_of, pool, problems_of(suite.tasks));
 
@@ -216,7 +264,7 @@ ExitCode run_tune(const TuneArguments& arguments, const Invocation& invocation) 
   progress.reset();
   if (shard && result.finished()) record_shard(store, first, *shard, true);
 
-  invocation.json ? print_json(tune_summary_json(result)) : print(tune_summary_text(result));
+  print_summary(result, serving_context(arguments, pool.device()), invocation.json);
   if (std::ssize(result.held_out) < arguments.tuning.holdout) {
     note(fmt::format("the suite's ranges of batch and kv_len gave only {} shapes to hold out",
                      result.held_out.size()));

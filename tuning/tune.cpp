@@ -46,6 +46,7 @@ class Tuner {
     }
     std::vector<RouteTrial> any_length = try_requests(outcomes);
     std::vector<Outcome> inexact = measure(inexact_entries(outcomes));
+    std::vector<RouteTrial> other_layouts = try_other_layouts();
     replace_wrong_builds(outcomes);
 
     // Two problems that are the same to a route share it, so one may not have timed it yet.
@@ -58,14 +59,20 @@ class Tuner {
 
     std::vector<HeldOut> held_out = hold_out_shapes(outcomes, fit.table);
     append(held_out, hold_out_loads(any_length, fit.table));
-    if (std::ranges::any_of(held_out, [](const HeldOut& load) { return has_fault(&load); })) {
+    append(any_length, std::move(other_layouts));
+    std::vector<Outcome> compared;
+    std::vector<Advice> advice;
+    if (options_.advice) advice = advise(sweep_, *options_.advice, fit.table, compared);
+    const auto is_faulty = [](const Outcome& load) { return has_fault(&load); };
+    if (std::ranges::any_of(held_out, is_faulty) || std::ranges::any_of(compared, is_faulty)) {
       fit = sweep_.fit();
       find_routes(outcomes, fit);
     }
     for (HeldOut& load : held_out) name_route(load, fit.table, load.records);
     std::vector<Regret> regret = regrets(held_out, outcomes);
-    return {std::move(fit.table),  std::move(outcomes), std::move(inexact), std::move(draws),
-            std::move(any_length), std::move(held_out), std::move(regret)};
+    return {std::move(fit.table), std::move(outcomes),   std::move(inexact),
+            std::move(draws),     std::move(any_length), std::move(held_out),
+            std::move(regret),    std::move(advice),     std::move(compared)};
   }
 
  private:
@@ -152,6 +159,22 @@ class Tuner {
     for (const Task& request : requests_) sweep_.mark_finished(request.problem);
     if (is_whole(outcomes)) sweep_.finish_suite();
     return trials;
+  }
+
+  // The advice may name a cache that the suite lacks, and the table must then have its routes. Sweeping the
+  // peers' knobs there too would cost minutes of compiling.
+  std::vector<RouteTrial> try_other_layouts() {
+    if (!options_.advice) return {};
+    std::vector<Task> requests;
+    for (const ServedModel& model : options_.advice->models) append(requests, model.requests);
+    Defaults defaults(sweep_.device());
+    std::erase_if(requests, [&](const Task& task) { return !defaults.of(task.problem); });
+    const auto offered = [this](WorkerPool& pool, const Task& task) {
+      CandidateList all = offers(pool, task, {});
+      std::erase_if(all.candidates, [](const Candidate& one) { return !is_built_in(one.kernel); });
+      return all;
+    };
+    return try_any_length(sweep_, requests, offered, !options_.exhaustive);
   }
 
   // Most peers' fp8 kernels round Q. They win no exact route, but users want to see their times.
@@ -270,6 +293,7 @@ std::vector<const Outcome*> TuneResult::all_outcomes() const {
   add(draws);
   for (const RouteTrial& trial : any_length) add(trial.outcomes);
   add(held_out);
+  add(compared);
   return all;
 }
 

@@ -1,5 +1,6 @@
 #pragma once
 
+#include "tuning/advice.hpp"
 #include "tuning/load_trials.hpp"
 #include "tuning/regret.hpp"
 
@@ -13,6 +14,7 @@ struct TuneOptions {
   uint64_t holdout_seed = 1;
   std::shared_ptr<const RoutingTable> only_routes_of;  // time that table's choices and nothing else
   bool is_shard = false;                               // which has only some lengths of each batch
+  std::optional<AdviceRequest> advice;
 };
 
 struct TuneResult {
@@ -23,6 +25,8 @@ struct TuneResult {
   std::vector<RouteTrial> any_length;
   std::vector<HeldOut> held_out;
   std::vector<Regret> regrets;
+  std::vector<Advice> advice;
+  std::vector<Outcome> compared;  // the loads of that advice
 
   std::vector<const Outcome*> all_outcomes() const;
 

@@ -1,5 +1,6 @@
 // Linked into mla-tune in place of open_device, it makes the CPU pose as three cards: two alike, and one of
-// another kind. A card does not open while the working folder holds a file named card-N-is-lost.
+// another kind. A card does not open while the working folder holds a file named card-N-is-lost. With
+// one named cards-are-hopper, they have that architecture's number.
 #include <filesystem>
 
 #include "base/error.hpp"
@@ -16,6 +17,7 @@ std::unique_ptr<Device> open_posing_device(mla_backend /*backend*/, int index) {
   DeviceDescription card = describe_cpu();
   card.info.index = index;
   card.name = index < 2 ? "Card A" : "Card B";
+  if (std::filesystem::exists("cards-are-hopper")) card.info.arch = 90;
   return open_cpu(card);
 }
 

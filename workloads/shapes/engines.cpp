@@ -11,8 +11,6 @@ namespace {
 constexpr int32_t kLargestGraphBatch = 512;  // in both engines, on a card of 80 GB or more
 constexpr int32_t kUsualContext = 128 << 10;
 
-int32_t default_page_size(Engine engine) { return engine == Engine::kSglang ? 1 : 64; }
-
 int32_t context_of(const Suite& suite, const mla_geometry& geometry) {
   for (const Stack& stack : suite.stacks) {
     if (stack.max_context > 0 && std::ranges::count(stack.kinds, geometry, &LayerKind::geometry) > 0)
@@ -32,7 +30,7 @@ Suite as_engine_runs(Suite suite, Engine engine, UserChoices chosen) {
     Problem& problem = task.problem;
     const bool is_recorded = problem.kv_capacity > 0;  // in an engine, with the page size that it ran on
     const int32_t context = is_recorded ? problem.kv_capacity : context_of(suite, problem.geometry);
-    if (!chosen.page_size && !is_recorded) problem.geometry.page_size = default_page_size(engine);
+    if (!chosen.page_size && !is_recorded) problem.geometry.page_size = facts_of(engine).page_sizes.front();
     problem.kv_capacity = std::max(context, problem.kv_len);
     if (!problem.each.empty()) add(task);
     problem.each.clear();

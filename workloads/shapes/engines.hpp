@@ -1,16 +1,15 @@
 #pragma once
 
-#include "workloads/shapes/suite.hpp"
+#include "workloads/shapes/engine_backends.hpp"
 
 namespace mla {
-
-enum class Engine : uint8_t { kVllm, kSglang };
-inline constexpr Names<Engine, 2> kEngines{"engine", {"vllm", "sglang"}};
 
 // What the user has chosen, and the engine's defaults therefore leave alone.
 struct UserChoices {
   bool page_size;
   bool batches;
+  bool kv_format = false;
+  bool lengths = false;  // The suite's shapes are not just a model's grid.
 };
 
 // The suite's layers as the engine runs them: on its default page size, and in graphs of each of its batch
