@@ -14,7 +14,8 @@ class AdviceReport {
   std::string text() const {
     const EngineSetup* fastest = advice_.fastest();
     const EngineSetup* own_type = advice_.fastest_in_own_type();
-    std::string text = heading() + table() + untimed_text() + '\n' + default_text();
+    std::string text =
+        heading() + (fastest == nullptr ? "" : table()) + untimed_text() + '\n' + default_text();
     if (fastest == nullptr) return text + "No backend has times, so there is no advice.\n";
     text += verdict("Fastest", *fastest);
     if (fastest->layout.is_fp8() && own_type != nullptr)
@@ -34,8 +35,11 @@ class AdviceReport {
                 {"default", chosen(advice_.engine_default())},
                 {"fastest", chosen(advice_.fastest())},
                 {"fastest_in_own_type", chosen(advice_.fastest_in_own_type())}};
-    for (const LayerKind& kind : advice_.model.stack.kinds)
-      object["layers"].emplace_back(geometry_json(kind.geometry))["count"] = kind.layers;
+    for (const LayerKind& kind : advice_.model.stack.kinds) {
+      Json& layer = object["layers"].emplace_back(geometry_json(kind.geometry));
+      for (const char* of_a_setup : {"kv_format", "page_size", "precision"}) layer.erase(of_a_setup);
+      layer["count"] = kind.layers;
+    }
     for (const auto& [kind, load] : advice_.model.loads)
       object["loads"].push_back({{"layer", kind}, {"q_len", load.q_len}, {"lengths", load.kv_lens()}});
     for (const auto& [q_len, band] : advice_.bands)
@@ -72,10 +76,14 @@ class AdviceReport {
 
   std::string heading() const {
     const ServedModel& model = advice_.model;
+    // Each row has a cache of its own.
+    const mla_geometry& layer = model.stack.kinds.front().geometry;
+    const std::string cache = fmt::format(" {} page {}", kKvFormats.of(layer.kv_format), layer.page_size);
+    std::string layers = model.stack.text();
+    while (layers.find(cache) != std::string::npos) layers.erase(layers.find(cache), cache.size());
     return fmt::format("\nBackends of {} for {}{}\nAttention in us a step, by batch size, on {} {} loads\n",
-                       facts_.title, model.stack.text(),
-                       model.stack.counted ? "" : " (the layers are not counted)", model.loads.size(),
-                       model.has_given_loads ? "given" : "drawn");
+                       facts_.title, layers, model.stack.counted ? "" : " (the layers are not counted)",
+                       model.loads.size(), model.has_given_loads ? "given" : "drawn");
   }
 
   std::string table() const {
@@ -123,10 +131,12 @@ class AdviceReport {
 
   std::string default_text() const {
     const EngineSetup* usual = advice_.engine_default();
-    if (usual == nullptr) {
-      return fmt::format("{}'s own backends are not known for this {}, and one of them may be faster.\n",
-                         facts_.title, has_known_backends(device_) ? "page size" : "device");
-    }
+    if (usual == nullptr && has_known_backends(device_))
+      return fmt::format("{} has no backend for pages of {}.\n", facts_.title,
+                         advice_.model.layouts.front().page_size);
+    if (usual == nullptr)
+      return fmt::format("{}'s own backends are not known for this device, and one of them may be faster.\n",
+                         facts_.title);
     if (!usual->untimed.empty())
       return fmt::format("{}'s default, {}, was not timed and may be faster.\n", facts_.title,
                          name_of(*usual));

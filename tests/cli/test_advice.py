@@ -110,6 +110,7 @@ def test_it_says_when_the_answer_is_not_us(tool, peers):
     options = ["--kv-cache-dtype", "fp8", "--block-size", "64", "--attention-backend", "FLASHMLA"]
     assert shlex.split(command) == SERVE + options
     assert "Fastest in its own type: MLA_TUNE, bf16" in own_type
+    assert "Backends of vLLM for 61 x mla 4 heads 576/512\n" in text
     assert "vLLM's default: FLASH_ATTN_MLA, bf16, pages of 64" in text
 
 

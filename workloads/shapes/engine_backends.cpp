@@ -151,7 +151,7 @@ std::vector<std::string> serve_words(Engine engine, const DeviceDescription& dev
   // Left alone, the engines follow a checkpoint that quantises its cache. SGLang has no word for fp16 here.
   if (layout.is_fp8()) {
     add({"--kv-cache-dtype", facts.fp8_name});
-  } else if ((model.cache_format || is_format_fixed) && !(is_fp16 && engine == Engine::kSglang)) {
+  } else if ((model.cache_format || is_format_fixed) && (!is_fp16 || engine == Engine::kVllm)) {
     add({"--kv-cache-dtype", dtype});
   }
   add({facts.page_option, std::to_string(layout.page_size)});

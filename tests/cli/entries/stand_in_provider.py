@@ -1,6 +1,7 @@
 """Takes the place of a provider's module, under its kernels' names, with times that a test chooses.
 
-STAND_INS is JSON. By kernel it has "quick", "wrong" or "declines", and by provider "missing". The rest are slow.
+STAND_INS is JSON. By kernel it has "quick", "wrong" or "declines", and by provider "missing".
+The other kernels are slow.
 """
 
 import json
