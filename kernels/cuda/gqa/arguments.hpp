@@ -11,9 +11,6 @@ inline constexpr int kWarpRows = 8;      // query rows of a compute warp
 inline constexpr int kSliceTokens = 16;  // tokens of one product
 inline constexpr int kMostTileRows = kLoadThreads;
 
-// Rows in shared memory are padded by this, so that ldmatrix meets no bank conflict.
-inline constexpr int kPadBytes = 16;
-
 // How a CTA is divided. Its compute warps are KV heads x row groups x teammates, and a tile has a row of K
 // and of V for each of its heads and tokens.
 struct Layout {
@@ -48,7 +45,6 @@ struct Arguments {
   int32_t kv_format;
   int32_t stages;
   int32_t prefetch;
-  int32_t in_bulk;
 };
 
 }  // namespace mla::gqa

@@ -32,7 +32,8 @@ __global__ void __launch_bounds__(S::kThreadBound, 1) attend(const __grid_consta
   // Polling before this CTA's own result is out would only take bandwidth from the others.
   if (threadIdx.x < fused::kMergeThreads) {
     shared.agenda.merge_all<fused::kMergeThreads, S::kPanels, 64>(
-        args, threadIdx.x, {S::Cache::kFormat, tensor_scale_of(S::Cache::kFormat, args.tensors.v_scale)},
+        args, ptx::unhoisted(threadIdx.x),
+        {S::Cache::kFormat, tensor_scale_of(S::Cache::kFormat, args.tensors.v_scale)},
         [&] { shared.results_out.wait(0); });
   }
 }

@@ -96,7 +96,7 @@ class ComputeWarp {
 
   __device__ void add_slice(const typename S::Tile& tile, int tile_row, int first_token) {
     float scores[1][4];
-    multiply_keys(scores[0], tile.keys + (tile_row + lane_ % 16) * S::kKeyStride + lane_ / 16 * 16);
+    multiply_keys(scores[0], tile.keys.from(tile_row));
     float2 token_scales[2] = {};  // x is K's and y is V's
 #pragma unroll
     for (int i = 0; Cache::kTokenScales && i < 2; ++i)
@@ -125,19 +125,20 @@ class ComputeWarp {
       weights[half] =
           ptx::transpose_matrix(ptx::pack_pair(Cache::kComputesInBf16, even * share, odd * share));
     }
-    add_values(weights,
-               tile.values + (tile_row + lane_ % 8 + lane_ / 16 * 8) * S::kValueStride + lane_ / 8 % 2 * 16);
+    add_values(weights, tile.values.from(tile_row));
   }
 
-  __device__ void multiply_keys(float (&scores)[4], uint32_t address) const {
+  __device__ void multiply_keys(float (&scores)[4], uint32_t slice) const {
+    using Rows = TileRows<S::kKeyBytes>;
     constexpr int kChains =
         S::kDim >= 256 && Keys::kBits == 16 ? 4 : 2;  // of products that wait for one another
     float chains[kChains][4] = {};
+    const uint32_t chunk = slice + Rows::further(Rows::offset_of(lane_ % 16), lane_ / 16 * 16);
 #pragma unroll
     for (int block = 0; block < S::kKeyBytes / kBlockBytes; ++block) {
       Block words;
       ptx::Fragment fragments[Keys::kSteps];
-      ptx::load_matrices<false>(address + block * kBlockBytes, words);
+      ptx::load_matrices<false>(Rows::further(chunk, block * kBlockBytes), words);
       Keys::decode(words, fragments);
 #pragma unroll
       for (int i = 0; i < Keys::kSteps; ++i) {
@@ -153,12 +154,15 @@ class ComputeWarp {
     }
   }
 
-  __device__ void add_values(const uint32_t (&weights)[2], uint32_t address) {
+  __device__ void add_values(const uint32_t (&weights)[2], uint32_t slice) {
+    using Rows = TileRows<S::kValueBytes>;
+    const uint32_t chunk =
+        slice + Rows::further(Rows::offset_of(lane_ % 8 + lane_ / 16 * 8), lane_ / 8 % 2 * 16);
 #pragma unroll
     for (int block = 0; block < S::kValueBytes / kBlockBytes; ++block) {
       Block words;
       ptx::Fragment fragments[Values::kSteps];
-      ptx::load_matrices<true>(address + block * kBlockBytes, words);
+      ptx::load_matrices<true>(Rows::further(chunk, block * kBlockBytes), words);
       Values::decode(words, fragments);
 #pragma unroll
       for (int i = 0; i < Values::kSteps; ++i)

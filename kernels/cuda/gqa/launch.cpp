@@ -103,8 +103,7 @@ void Launch::run(const mla_sequences& sequences, const mla_tensors& tensors, voi
                       .layout = layout_of(pipeline_),
                       .group = Divisor::of(group_size(geometry)),
                       .head_tiles = Divisor::of(head_tiles(config_, pipeline_)),
-                      .prefetch = pipeline_.prefetch,
-                      .in_bulk = pipeline_.loader == fused::kTma ? 1 : 0};
+                      .prefetch = pipeline_.prefetch};
   fused::describe_call(arguments, config_, store_, pipeline_.stages, sequences, tensors);
   fused::enqueue(variant_.function, arguments.schedule.ctas, kLoadThreads + 32 * pipeline_.warps,
                  shared_bytes(variant_, pipeline_), false, &arguments, stream);

@@ -2,8 +2,7 @@
 //
 // A lane finds one row of a tile through the page table, a tile ahead of its use. Its warp then copies the
 // rows of its lanes, with neighbouring heads one after another as they lie in memory. Tokens past a segment's
-// end become zeros, since their slots may hold NaN. On Hopper a whole tile may go by TMA instead, a row at a
-// time.
+// end become zeros, since their slots may hold NaN.
 #pragma once
 
 #include "kernels/cuda/common/lookahead.cuh"
@@ -24,7 +23,7 @@ class LoadWarps {
         lane_(thread % 32),
         warp_rows_(args.layout.tile_rows() / (kLoadThreads / 32)),
         policy_(ptx::l2_policy(args.head_tiles.value == 1)),
-        unread_(S::unread_word(shared, args.layout, thread)) {
+        unread_(ptx::shared_address(&shared.unread[thread])) {
     const Layout& layout = args.layout;
     const int row = thread / 32 * warp_rows_ + (lane_ & (warp_rows_ - 1));
     token_ = row >> layout.heads_log2;
@@ -63,7 +62,7 @@ class LoadWarps {
     for (int token = segment.token_begin + token_; token - token_ < end_; token += tokens) {
       const Slot slot = next;
       next = slot_of(token + tokens);
-      load_tile(slot, token < end_, args_.in_bulk && token - token_ + tokens <= end_);
+      load_tile(slot, token < end_);
       lookahead_.reach(unread_, args_, pages_, token - token_ + lead + kTableLeadTiles * tokens, end_);
       if (lead == 0) continue;
       if (token + lead < end_ && lane_ < warp_rows_) {
@@ -77,7 +76,7 @@ class LoadWarps {
   // Past the end it is the last token's.
   __device__ Slot slot_of(int token) const { return pages_.slot_of(args_, min(token, end_ - 1)); }
 
-  __device__ void load_tile(Slot slot, bool present, bool in_bulk) {
+  __device__ void load_tile(Slot slot, bool present) {
     const typename S::Tile tile(shared_, args_.layout, stage_.index);
     const uint8_t* key = slot_address(args_.tensors.k, slot, kv_head_);
     const uint8_t* value = slot_address(args_.tensors.v, slot, kv_head_);
@@ -89,41 +88,28 @@ class LoadWarps {
       ptx::copy_4_async(scales + sizeof(float), slot_address(args_.tensors.v_scale, slot, kv_head_),
                         present ? 4 : 0);
     }
-    ptx::PhaseBarrier& full = shared_.tile_full[stage_.index];
-    if (!S::kHopper || !in_bulk) {
-      const int place = 2 * tile_row_ + present;
-      copy_rows<S::kKeyBytes>(tile.keys, key, place);
-      copy_rows<S::kValueBytes>(tile.values, value, place);
-    } else if constexpr (S::kHopper) {
-      if (lane_ < warp_rows_) {
-        full.expect_bytes(S::kKeyBytes + S::kValueBytes);
-        ptx::copy_bulk_async(tile.keys + tile_row_ * S::kKeyStride, key, S::kKeyBytes, full.address(),
-                             policy_);
-        ptx::copy_bulk_async(tile.values + tile_row_ * S::kValueStride, value, S::kValueBytes, full.address(),
-                             policy_);
-      }
-      __syncwarp();
-    }
-    full.arrive_after_copies();
+    copy_rows(tile.keys, key, present);
+    copy_rows(tile.values, value, present);
+    shared_.tile_full[stage_.index].arrive_after_copies();
     stage_.advance(args_.stages);
   }
 
-  // A place is twice a row of the tile, plus whether its token is present.
   template <int RowBytes>
-  __device__ void copy_rows(uint32_t rows, const uint8_t* own_source, int own_place) const {
+  __device__ void copy_rows(TileRows<RowBytes> rows, const uint8_t* own_source, bool present) const {
     constexpr int kRowLanes = lesser(RowBytes / 16, 32);
     const int offset = lane_ % kRowLanes * 16;
+    const uint32_t own_place = rows.start + rows.offset_of(tile_row_) + present;  // The lowest bit is spare.
 #pragma unroll 4
     for (int first = 0; first < warp_rows_; first += 32 / kRowLanes) {
       const int owner = first + lane_ / kRowLanes;
       const auto* source = reinterpret_cast<const uint8_t*>(
           __shfl_sync(ptx::kAllLanes, reinterpret_cast<uintptr_t>(own_source), owner));
-      const int place = __shfl_sync(ptx::kAllLanes, own_place, owner);
+      const uint32_t place = __shfl_sync(ptx::kAllLanes, own_place, owner);
       if (kRowLanes < 8 && owner >= warp_rows_) continue;
 #pragma unroll
       for (int byte = 0; byte < RowBytes; byte += 16 * kRowLanes) {
-        ptx::copy_16_async(rows + (place >> 1) * (RowBytes + kPadBytes) + offset + byte,
-                           source + offset + byte, (place & 1) * 16, policy_);
+        ptx::copy_16_async(rows.further(place & ~1U, offset) + byte, source + offset + byte, (place & 1) * 16,
+                           policy_);
       }
     }
   }

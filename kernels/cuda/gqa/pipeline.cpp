@@ -126,7 +126,6 @@ class Proposer {
     for (const int stages : {4, 2, 3, kMostStages}) offer(&Pipeline::stages, stages);
     if (has_work_for_eight(usual)) offer(&Pipeline::warps, 8);
     if (usual.tokens > kSliceTokens) offer(&Pipeline::tokens, usual.tokens / 2);
-    if (variant_.path == Path::kHopper) offer(&Pipeline::loader, fused::kTma);
     offer(&Pipeline::merge, fused::kSecondKernel);
     offer(&Pipeline::prefetch, 2);
     return group;
@@ -140,7 +139,7 @@ class Proposer {
     vary(group, &Pipeline::warps, {4, 8});
     vary(group, &Pipeline::tokens, {128, 64, 32, 16});
     vary(group, &Pipeline::stages, {2, 3, 4, kMostStages});
-    vary(group, &Pipeline::loader, {fused::kCpAsync, fused::kTma});
+    vary(group, &Pipeline::loader, {fused::kCpAsync});
     vary(group, &Pipeline::prefetch, {0, 2});
     vary(group, &Pipeline::merge, {fused::kSameLaunch, fused::kSecondKernel});
     return group;
@@ -173,7 +172,8 @@ void check_pipeline(Path path, const mla_config& config, const Pipeline& pipelin
   require(pipeline.heads * pipeline.rows <= pipeline.warps * kWarpRows,
           "needs a warp for every {} of heads x rows", kWarpRows);
   require(pipeline.heads * pipeline.tokens <= kMostTileRows, "heads x tokens is at most {}", kMostTileRows);
-  require(pipeline.loader != fused::kTma || path == Path::kHopper, "TMA needs Hopper");
+  require(pipeline.loader == fused::kCpAsync,
+          "loads only by cp.async (loader=0), since it swizzles its rows");
   const int64_t limit_bytes = fused::shared_limit_bytes(path, config.device);
   require(shared_bytes(*variant, pipeline) <= limit_bytes, "needs more than {} KiB of shared memory",
           limit_bytes >> 10);

@@ -4,6 +4,7 @@
 #include "kernels/cuda/common/merge.cuh"
 #include "kernels/cuda/gqa/caches.cuh"
 #include "kernels/cuda/gqa/rows.cuh"
+#include "kernels/cuda/gqa/tile_rows.cuh"
 #include "kernels/cuda/gqa/variant.hpp"
 
 namespace mla::gqa {
@@ -25,6 +26,7 @@ struct alignas(128) Shared {
   Ticket tickets[kTickets];
   fused::MergeAgenda agenda;
   float lses[kMostComputeWarps][kWarpRows];
+  uint32_t unread[kLoadThreads];  // see lookahead.cuh
 
   // By one thread. Every thread arrives for itself, which lets racecheck see the order.
   __device__ void init_barriers(int compute_threads) {
@@ -37,7 +39,6 @@ struct alignas(128) Shared {
     }
     results_out.init(compute_threads);
     agenda.settled.init(1);
-    ptx::publish_to_async_proxy();
   }
 };
 
@@ -49,11 +50,9 @@ struct Shape {
   static constexpr int kPanels = Dim / fused::kPanelColumns;
   static constexpr int kKeyBytes = Dim * Cache::Keys::kBits / 8;
   static constexpr int kValueBytes = Dim * Cache::Values::kBits / 8;
-  static constexpr int kKeyStride = kKeyBytes + kPadBytes;
-  static constexpr int kValueStride = kValueBytes + kPadBytes;
   static constexpr int kTileRowBytes =
-      kKeyStride + kValueStride + (Cache::kTokenScales ? 2 * sizeof(float) : 0);
-  static constexpr int kResultStride = 2 * Dim + kPadBytes;
+      kKeyBytes + kValueBytes + (Cache::kTokenScales ? 2 * sizeof(float) : 0);
+  static constexpr int kResultStride = 2 * Dim + 16;  // padded against bank conflicts
 
   // Q and the output take 3/8 of a register for each column.
   static constexpr int kMostWarps = Dim > 256 ? 4 : kMostComputeWarps;
@@ -69,24 +68,16 @@ struct Shape {
     return ptx::shared_at<fused::Range>(result_address(shared, warp, row) + 2 * Dim);
   }
 
-  // One of 128 words in the padding of the first stage's rows of K and V.
-  __device__ static uint32_t unread_word(const Shared& shared, const Layout& layout, uint32_t index) {
-    const Tile tile(shared, layout, 0);
-    const uint32_t row = index / 8;
-    return index % 4 * 4 + (index % 8 < 4 ? tile.keys + row * kKeyStride + kKeyBytes
-                                          : tile.values + row * kValueStride + kValueBytes);
-  }
-
   // Row head x tokens + token of each array belongs to that head and token.
   struct Tile {
-    uint32_t keys;
-    uint32_t values;
+    TileRows<kKeyBytes> keys;
+    TileRows<kValueBytes> values;
     uint32_t scales;  // K's and V's in turn
 
     __device__ Tile(const Shared& shared, const Layout& layout, int stage)
-        : keys(result_address(shared, layout.warps(), 0) + stage * layout.tile_rows() * kTileRowBytes),
-          values(keys + layout.tile_rows() * kKeyStride),
-          scales(values + layout.tile_rows() * kValueStride) {}
+        : keys{result_address(shared, layout.warps(), 0) + stage * layout.tile_rows() * kTileRowBytes},
+          values{keys.from(layout.tile_rows())},
+          scales(values.from(layout.tile_rows())) {}
   };
 };
 

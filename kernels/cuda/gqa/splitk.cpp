@@ -27,9 +27,7 @@ struct SplitK : EvenSchedule<Launch, ThePath> {
           for (const SplitCount& count : propose_split_counts(pinned.count, tasks, places, tiles, further))
             proposals.push_back({count, tile, pipeline});
         };
-        // The loader sets how much one SM can read, and so may move the best count.
-        const bool leading =
-            &pipeline == &pipelines.front() || (!exhaustive && pipeline.loader != pipelines.front().loader);
+        const bool leading = &pipeline == &pipelines.front();
         // With many splits, slightly fewer may leave the longest share as it is, and less to merge.
         const int least = 8 * tasks <= config.device.units ? 1 : 0;
         offer(config.device.units, leading && (first_group || exhaustive) ? more : least);

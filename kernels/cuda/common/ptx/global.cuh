@@ -39,16 +39,6 @@ __device__ __forceinline__ void wait_for_committed_copies() {
   asm volatile("cp.async.wait_group 0;" ::: "memory");
 }
 
-// By the TMA engine. Addresses and the size are multiples of 16.
-__device__ __forceinline__ void copy_bulk_async(uint32_t destination, const void* source, int bytes,
-                                                uint32_t barrier, uint64_t policy) {
-  asm volatile(
-      "cp.async.bulk.shared::cluster.global.mbarrier::complete_tx::bytes.L2::cache_hint [%0], [%1], %2, "
-      "[%3], %4;" ::"r"(destination),
-      "l"(source), "r"(bytes), "r"(barrier), "l"(policy)
-      : "memory");
-}
-
 // One TMA box of a three-dimensional tensor.
 __device__ __forceinline__ void copy_box_async(uint32_t destination, const void* tensor_map, int x, int y,
                                                int z, uint32_t barrier, uint64_t policy) {
