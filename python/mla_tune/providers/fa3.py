@@ -102,6 +102,7 @@ class _Fa3(Kernel):
             out, lse = self._fa3.flash_attn_varlen_func(
                 *qkv,
                 q_v=q_v,
+                out=layer.out,
                 max_seqlen_k=longest,
                 seqused_k=sequences.kv_lens,
                 block_table=sequences.block_table,

@@ -1,6 +1,6 @@
 """FlashMLA's dense decoding, from its own package or from vLLM's copy. Only the copy reads an fp8 cache."""
 
-from typing import Any
+from typing import Any, ClassVar
 
 import torch
 from torch import Tensor
@@ -39,7 +39,7 @@ def version(device: torch.device) -> str:
 class _Scheduled(Kernel):
     """A schedule names the pages that each block reads, so it must follow the lengths."""
 
-    assumes = ("replan",)
+    assumes: ClassVar[tuple[str, ...]] = ("replan",)
 
     def __init__(self, shape: Shape) -> None:
         super().__init__(shape)
@@ -109,6 +109,7 @@ class flashmla_dense(_Scheduled):
 class flashmla_fast(_Scheduled):
     features = "mla q_bf16 fp8"
     precision = "fast"
+    assumes = ("replan", "padding")  # An empty sequence's rows may be NaN.
 
     def __init__(self, shape: Shape) -> None:
         super().__init__(shape)

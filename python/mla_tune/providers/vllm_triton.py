@@ -67,7 +67,6 @@ class vllm_triton(Kernel):
         out = layer.q.new_empty((*rows, geometry.v_dim))
         lse = layer.q.new_empty(rows, dtype=torch.float32)
         partials = lse.new_empty((*rows, splits, geometry.v_dim + 1))
-        key_scale, value_scale = _operands.cache_scales(layer, self._one)
         self._decode(
             layer.q,
             *_operands.keys_and_values(geometry, layer),
@@ -80,8 +79,8 @@ class vllm_triton(Kernel):
             layer.sm_scale,
             page_size=geometry.page_size,
             logit_cap=Scores.of(geometry).logit_cap,
-            k_scale=key_scale,
-            v_scale=value_scale,
+            k_scale=self._one,
+            v_scale=self._one if layer.v_scale is None else layer.v_scale,
             is_mla=geometry.op == "mla",
             sliding_window=geometry.window,
         )
@@ -89,7 +88,7 @@ class vllm_triton(Kernel):
 
 
 class vllm_triton_fp8(vllm_triton):
-    """Given K's scale, it rounds the scaled keys to 16 bits, which moves the log-sum-exp too far."""
+    """Given K's scale, it would round the scaled keys to 16 bits, which moves the scores too far."""
 
     features = f"mla gqa q_bf16 q_fp16 fp8 fp8_fnuz {Scores.FEATURES}"
     assumes = ("padding", "fixed_scales")
@@ -104,9 +103,7 @@ class vllm_triton_fp8(vllm_triton):
 
     def run(self, sequences: Sequences, layer: Layer) -> Result:
         key_scale = self._read_scale(layer.cache_scale)
-        if layer.v_cache is None and not layer.wants_lse:  # Its output alone is right.
-            return super().run(sequences, layer)
-        result = super().run(sequences, layer._replace(sm_scale=layer.sm_scale * key_scale, cache_scale=None))
+        result = super().run(sequences, layer._replace(sm_scale=layer.sm_scale * key_scale))
         if layer.v_cache is None and key_scale != 1:  # MLA's values are its keys.
             (result[0] if isinstance(result, tuple) else result).mul_(key_scale)
         return result
