@@ -74,7 +74,8 @@ class Decoder:
             and self._session.started
             and (begun := time.monotonic()) >= self._sample_due
         ):
-            recording.add(self._fields, step.q_len, self._kv_capacity, read_lengths())
+            fields = self._fields | {"layers": self._session.layers[self._geometry] or 1}
+            recording.add(fields, step.q_len, self._kv_capacity, read_lengths())
             self._sample_due = begun + max(SAMPLE_SECONDS, (time.monotonic() - begun) / SAMPLE_SHARE)
 
     def run(self, layer: object, step: DecodeStep, q: Tensor, cache: Tensor, **operands: Any) -> Tensor:

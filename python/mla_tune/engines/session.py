@@ -31,6 +31,14 @@ def cache_format(cache_dtype: torch.dtype, model_dtype: torch.dtype) -> dict[str
     return {"kv_format": known[cache_dtype], "q_dtype": q_dtype}
 
 
+def _in_words(geometry: Geometry) -> str:
+    heads = f"{geometry.heads}/{geometry.kv_heads}" if geometry.op == "gqa" else geometry.heads
+    window = f", window {geometry.window}" if geometry.window else ""
+    dims = f"{geometry.qk_dim}/{geometry.v_dim}"
+    cache = f"{geometry.kv_format} pages of {geometry.page_size}"
+    return f"{geometry.op.upper()}, {heads} heads of {dims}, {cache}{window}"
+
+
 class Session(Counters):
     """Reads MLA_TABLE and MLA_RECORD. Until `start`, the engine is warming up, and its steps are not real."""
 
@@ -39,7 +47,7 @@ class Session(Counters):
         table, recording = os.environ.get("MLA_TABLE") or None, os.environ.get("MLA_RECORD")
         self.table = as_table(table)
         self.recorder = Recorder(recording) if recording else None
-        self.taken: Counter[str] = Counter()  # layers, by geometry
+        self.layers: Counter[Geometry] = Counter()  # that were taken
         self.left: Counter[str] = Counter()  # layers, by reason
         self.started = False
         self._table_name = f"the table {table}" if table else "the built-in table"
@@ -65,11 +73,12 @@ class Session(Counters):
         self._supported.add(geometry)
 
     def note_taken(self, geometry: Geometry) -> None:
-        heads = f"{geometry.heads}/{geometry.kv_heads}" if geometry.op == "gqa" else geometry.heads
-        window = f", window {geometry.window}" if geometry.window else ""
-        dims = f"{geometry.qk_dim}/{geometry.v_dim}"
-        cache = f"{geometry.kv_format} pages of {geometry.page_size}"
-        self.taken[f"{geometry.op.upper()}, {heads} heads of {dims}, {cache}{window}"] += 1
+        self.layers[geometry] += 1
+
+    @property
+    def taken(self) -> Counter[str]:
+        """The layers, by their geometry in words."""
+        return Counter(map(_in_words, self.layers.elements()))
 
     def start(self, engine: str, steps_left: str, metrics_folder: str | None, *, logs: bool) -> None:
         """`logs` is for one worker of those that do the same work."""
