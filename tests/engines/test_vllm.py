@@ -2,6 +2,8 @@
 
 import json
 import re
+import sqlite3
+import sys
 import time
 from pathlib import Path
 
@@ -37,6 +39,7 @@ if not live.ON_GPU:
 OURS = {"attention_backend": "MLA_TUNE"}
 FP8 = {"kv_cache_dtype": "fp8"}
 MODELS = ("deepseek", "llama")
+VLLMS_KERNEL = "fa3_gqa" if live.ON_GPU else "vllm_triton"
 
 
 def job(model, environment=None, draft=None, **options):
@@ -62,9 +65,37 @@ def peer(model, **options):
     """A second way in which stock vLLM computes the same. Without a GPU there are few to choose from."""
     if live.ON_GPU:
         return job(model, attention_backend="TRITON_MLA" if model == "deepseek" else "TRITON_ATTN", **options)
-    if model == "deepseek" or options == FP8:
+    if model == "deepseek":
         return job(model, {"OTHER_KERNELS": "1"}, **options)
     return job(model, dtype="float32")  # GQA's two Triton kernels round alike, so they are no second opinion.
+
+
+def routed_to_vllms_kernel(lab, name):
+    """The engine's kernel wins one shape for want of rivals, and that route is widened to every step."""
+    database, table = lab.folder / f"{name}.db", lab.folder / f"{name}.table"
+
+    def run(*words):
+        with lab.process(name, ["-m", "mla_tune", *words, "--db", database], ENVIRONMENT) as (child, log):
+            assert child.wait(live.LIMIT_SECONDS) == 0, log.read_text()
+
+    shape = {
+        "op": "gqa",
+        "heads": 8,
+        "kv_heads": 2,
+        "head_dim": 128,
+        "page_size": 16,
+        "batch": 2,
+        "kv_len": 20,
+    }
+    shape |= {"kv_format": "bf16" if live.ON_GPU else "fp16", "kernels": {VLLMS_KERNEL: {"num_splits": 4}}}
+    (shapes := lab.folder / f"{name}.yaml").write_text(json.dumps(shape))
+    run("tune", "--shapes", shapes, "--peers", "--python", sys.executable, "--timeout", 600)
+    wide = {"any_length": True, "lengths": "ragged", "measured": [[1, CONTEXT], [8, CONTEXT]]}
+    wide |= {"batch_min": 1, "batch_max": 8, "kv_len_min": 1, "kv_len_max": CONTEXT}
+    with sqlite3.connect(database) as connection:
+        connection.execute("UPDATE regions SET json = json_patch(json, ?)", [json.dumps(wide)])
+    run("export", "--format", "json", "--out", table)
+    return job("llama", {"MLA_TABLE": str(table)}, block_size=16)(lab, name)
 
 
 def serve(lab, name):
@@ -99,7 +130,7 @@ def serve(lab, name):
         }
 
 
-JOBS = {"deepseek-serve": serve}
+JOBS = {"deepseek-serve": serve, "llama-routed": routed_to_vllms_kernel}
 for case, model, options in (
     *((model, model, {}) for model in (*MODELS, "gemma")),
     *((f"{model}-fp8", model, FP8) for model in MODELS),
@@ -111,6 +142,16 @@ for model in MODELS:
     JOBS[f"{model}-wrong"] = job(model, {"WRONG_SCALE": "1"}, **OURS)
     JOBS[f"{model}-draft"] = job(model, draft=f"{model}-draft", **OURS)
     JOBS[f"{model}-tp"] = job(model, tensor_parallel_size=2, **OURS)
+# For GQA's fp8 cache the stock backends round Q, all alike, which moves them further than all their other
+# errors do. So as we are, we are held to one that does not. With Q rounded for us too, we are held to them.
+# The additional config keeps vLLM from reusing a model that it compiled the other way.
+JOBS["llama-fp8-rounding-peer"] = JOBS["llama-fp8-peer"]
+JOBS["llama-fp8-peer"] = job(
+    "llama", {"KEEP_TRITONS_Q": "1"}, attention_backend="TRITON_ATTN", additional_config={"q": "kept"}, **FP8
+)
+JOBS["llama-fp8-rounded"] = job(
+    "llama", {"ROUND_OUR_Q": "1"}, additional_config={"q": "rounded"}, **OURS, **FP8
+)
 JOBS["llama-left"] = job("llama", dtype="float32", **OURS)
 
 
@@ -135,9 +176,24 @@ def test_it_decodes_as_the_stock_backend_does(case, results):
     assert live.is_as_close_as_a_peer(*results)
 
 
+@pytest.mark.skipif(not live.ON_GPU, reason="only one stock backend rounds Q without a GPU")
+@pytest.mark.jobs("llama-fp8-rounded", "llama-fp8-stock", "llama-fp8-rounding-peer")
+def test_given_a_rounded_q_it_is_as_close_as_the_backends_that_round_it(results):
+    assert_libmla_decoded(results[0])
+    assert live.is_as_close_as_a_peer(*results)
+
+
 @live.against_stock("wrong", *MODELS)
 def test_a_wrong_scale_fails_that_comparison(case, results):
     assert not live.is_as_close_as_a_peer(*results)
+
+
+@live.against_stock("routed", "llama")
+def test_a_step_goes_to_the_engines_kernel_where_the_table_says_so(case, results):
+    calls = results[0]["workers"][0]["by_route"]
+    theirs = sum(count for route, count in calls.items() if route.startswith(VLLMS_KERNEL))
+    assert theirs >= LAYERS * len(checkpoints.waves()) * (live.TOKENS - 1), calls
+    assert live.is_as_close_as_a_peer(*results)
 
 
 @live.against_stock("draft", *MODELS)
@@ -172,7 +228,7 @@ def test_it_records_each_kind_of_layer(results):
     assert {(workload.get("window"), workload["soft_cap"]) for workload in workloads} == {(None, 4), (24, 4)}
     prompts = [len(prompt) for wave in checkpoints.waves() for prompt in wave]
     for workload in workloads:
-        assert workload["kv_capacity"] == CONTEXT
+        assert (workload["kv_capacity"], workload["layers"]) == (CONTEXT, 1)
         for length in workload["lengths"]["each"]:
             assert any(0 <= length - prompt < live.TOKENS for prompt in prompts)
 

@@ -81,19 +81,17 @@ def _read_fp8_context():
 def _behave_as_on_hopper():
     """There, short prefills of MLA run on the latent, and Q is rounded for GQA's fp8 cache.
 
-    OTHER_KERNELS makes a second stock backend of vLLM's other ways: MLA decodes through its prefill, and GQA
-    takes Q as it is.
+    OTHER_KERNELS makes a second stock backend, in which MLA decodes through its prefill.
     """
     from vllm.v1.attention.backends.mla.triton_mla import TritonMLAMetadataBuilder
     from vllm.v1.attention.backends.triton_attn import TritonAttentionImpl
 
-    other = os.environ.get("OTHER_KERNELS")
-    TritonMLAMetadataBuilder.reorder_batch_threshold = 0 if other else 12
+    TritonMLAMetadataBuilder.reorder_batch_threshold = 0 if os.environ.get("OTHER_KERNELS") else 12
     create = TritonAttentionImpl.__init__
 
     def create_rounding(impl, *arguments, **options):
         create(impl, *arguments, **options)
-        impl.supports_quant_query_input = not other
+        impl.supports_quant_query_input = not os.environ.get("KEEP_TRITONS_Q")
 
     TritonAttentionImpl.__init__ = create_rounding
 
