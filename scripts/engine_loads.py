@@ -5,7 +5,7 @@
     mla-tune export --format json --out table.json
     scripts/engine_loads.py tune.json table.json --peers flashinfer flashmla fa3
 
-It needs a GPU and the package xxhash, and shares no timing code with the tuner. Kernels are not validated here.
+It needs a GPU and xxhash, and shares no timing code with the tuner. Kernels are not validated here.
 """
 
 import argparse
