@@ -37,6 +37,7 @@ Suite suite_of_model(const SuiteArguments& arguments) {
         for (const auto& precision : storage_choices(arguments, "precision")) {
           stacks.push_back(model.stored_as(
               {format, q_dtype, page_size.value_or(usual.page_size), precision.value_or(usual.precision)}));
+          for (const LayerKind& kind : stacks.back().kinds) check_geometry_is_valid(kind.geometry);
         }
       }
     }

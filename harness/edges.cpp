@@ -15,11 +15,17 @@ constexpr int32_t kLargestPage = 8192;
 
 std::vector<int32_t> odd_lengths(const mla_geometry& geometry) {
   const int32_t page = std::min(geometry.page_size, kLargestPage);
-  return {page + 1, 1, 0, kPrimeLength, page - 1};
+  // That many entries of a second cache too.
+  const int64_t longest = int64_t{kPrimeLength} * std::max(geometry.compress, 1);
+  return {page + 1, 1, 0, static_cast<int32_t>(std::min<int64_t>(longest, MLA_MAX_KV_LEN)), page - 1};
 }
 
 // A sequence that is not empty holds its new tokens.
 EdgeCall call_on(Problem problem, std::vector<int32_t> lengths, int32_t q_len, IndexForm form) {
+  if (is_sparse(problem.geometry)) {
+    problem.lists = kIrregularLists;
+    form = form == IndexForm::kBlockTable ? IndexForm::kPaddedLists : IndexForm::kCutLists;
+  }
   const int32_t unit = form == IndexForm::kWholePages ? problem.geometry.page_size : 1;
   for (int32_t& length : lengths) length = length == 0 ? 0 : round_up(std::max(length, q_len), unit);
   problem.batch = static_cast<int32_t>(lengths.size());

@@ -1,5 +1,6 @@
 // A route serves far more than the shape that it was timed on. These small calls stand for the rest: odd
-// lengths, empty rows, ragged batches, other query lengths, and each way to give the pages.
+// lengths, empty rows, ragged batches, other query lengths, and each way to give the pages. Token lists
+// have holes and repeats, and end in either way.
 #pragma once
 
 #include "dispatch/table.hpp"

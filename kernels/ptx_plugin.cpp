@@ -93,6 +93,7 @@ class PtxKernel {
       if (handles(flag)) words += word;
     }
     for (int format = 0; format < kFormatCount; ++format) {
+      if (format_of(format).scaling == Scaling::kPacked) continue;  // Its grid is one of sequences.
       if ((description.kv_formats >> format & 1) != 0) words += " " + kKvFormats.of(format);
     }
     return words;

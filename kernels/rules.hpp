@@ -19,7 +19,7 @@ struct RuleChoice {
 };
 
 // The rules were written for one KV head and no window. So that they are no straw men elsewhere, they fill
-// the device with every KV head of the batch, and split only what the window shows.
+// the device with every KV head of the batch, and split only what the window or the lists show.
 RuleChoice apply_rule(Rule rule, int units, int batch, int kv_len,
                       const mla_geometry& geometry = default_geometry());
 

@@ -9,7 +9,7 @@ namespace mla {
 
 bool suits_contest(const mla_geometry& geometry) {
   static const Features contest(fmt::format("mla q_bf16 {}", fmt::join(kKvFormats.names, " ")));
-  return !contest.refusal(geometry);
+  return !contest.refusal(geometry) && !is_sparse(geometry);
 }
 
 Problem shape_of(Problem problem) {

@@ -9,6 +9,8 @@ namespace {
 
 using enum Field::Role;
 
+constexpr std::array<std::string_view, 4> kSwitchWords{"false", "true", "0", "1"};
+
 // clang-format off
 constexpr std::array kFields = std::to_array<Field>({
     {.name = "op", .member = &mla_geometry::op, .help = "The kind of attention",
@@ -40,6 +42,12 @@ constexpr std::array kFields = std::to_array<Field>({
     {.name = "precision", .member = &mla_geometry::precision, .help = "Whether a kernel may round Q to fp8",
      .role = kStorage, .values = kPrecisions.names, .always_stored = true},
     {.name = "chunk", .member = &mla_geometry::chunk, .help = "A query sees only its own chunk of this many tokens"},
+    {.name = "topk", .member = &mla_geometry::topk, .help = "A query reads this many listed entries",
+     .most = MLA_MAX_KV_LEN, .synonyms = "index_topk"},
+    {.name = "compress", .member = &mla_geometry::compress, .help = "A second cache has an entry for this many tokens",
+     .most = MLA_MAX_KV_LEN, .synonyms = "compress_ratio"},
+    {.name = "sinks", .member = &mla_geometry::sinks, .help = "Each head has a logit that joins its softmax",
+     .most = 1, .is_switch = true},
 
     {.name = "sm_scale", .member = &Problem::sm_scale, .help = "The factor on q.k",
      .role = kCall, .least = 1e-30, .most = 1e30, .synonyms = "softmax_scale", .always_stored = true},
@@ -55,6 +63,8 @@ constexpr std::array kFields = std::to_array<Field>({
      .synonyms = "q_seq_len qseqlen", .always_stored = true},
     {.name = "kv_capacity", .member = &Problem::kv_capacity, .help = "The longest that a graph is captured for",
      .role = kCall, .most = MLA_MAX_KV_LEN, .synonyms = "max_model_len"},
+    {.name = "lists", .member = &Problem::lists, .help = "How generated lists choose their entries",
+     .role = kCall, .values = kListPatterns.names},
 });
 // clang-format on
 
@@ -109,12 +119,14 @@ void Field::set(Problem& problem, double value) const {
 
 Json Field::to_json(double value) const {
   if (!values.empty()) return values[static_cast<size_t>(value)];
+  if (is_switch) return value != 0;
   if (!is_real()) return static_cast<int32_t>(value);
   return in_geometry() ? shortest_double(static_cast<float>(value)) : value;
 }
 
 double Field::from_json(const Json& value) const {
   if (!values.empty()) return index_of(name, values, value.get<std::string>());
+  if (is_switch) return value.get<bool>() ? 1 : 0;
   const double number = is_real() ? value.get<double>() : int_from_json(value);
   check(number);
   return number;
@@ -122,6 +134,7 @@ double Field::from_json(const Json& value) const {
 
 double Field::parse(const std::string& text) const {
   if (!values.empty()) return index_of(name, values, canonical_value(text));
+  if (is_switch) return index_of(name, kSwitchWords, canonical_value(text)) % 2;
   const std::optional<double> number = is_real() ? parse_real(trimmed(text)) : parse_count(text);
   if (!number)
     reject("{} is '{}'; write a number like 0.135, with a decimal point", name, text.substr(0, 40));
@@ -133,7 +146,7 @@ void Field::check(double value) const {
   if (!values.empty() && (value < 0 || value >= static_cast<double>(values.size())))
     reject("{} has the unknown value {}", name, value);
   if (value >= least && value <= most) return;
-  if (role == kOption) reject("{} is {}; use a positive number, or 0 for none", name, value);
+  if (role == kOption && !is_switch) reject("{} is {}; use a positive number, or 0 for none", name, value);
   if (is_real()) reject("{} is {}; use a positive number", name, value);
   reject("{} is {}; use {} to {}", name, value, least, most);
 }
@@ -147,7 +160,7 @@ Json spec_json() {
                       {"values", std::vector(field.values.begin(), field.values.end())},
                       {"help", field.help}});
   }
-  constexpr Names<Scaling, 4> kScalings{"scaling", {"none", "tensor", "block", "token"}};
+  constexpr Names<Scaling, 5> kScalings{"scaling", {"none", "tensor", "block", "token", "packed"}};
   Json formats = Json::array();
   for (int index = 0; index < kFormatCount; ++index) {
     const Format format = format_of(index);
@@ -156,6 +169,10 @@ Json spec_json() {
                        {"value_codec", format_of(format.value_codec).name},
                        {"scaling", kScalings.of(format.scaling)},
                        {"default_q_dtype", kDtypes.of(format.default_q_dtype)}});
+    if (format.scaling != Scaling::kPacked) continue;
+    const Packing packing = packing_of(index);
+    formats.back().update(
+        Json{{"dim", packing.dim}, {"row_bytes", packing.row_bytes}, {"plane_bytes", packing.plane_bytes}});
   }
   return {{"fields", fields}, {"formats", formats}, {"block", kBlock}};
 }

@@ -35,10 +35,12 @@ struct Field {
   // Only the fields of database format 1. Any other is left out of keys and checksums at its default, so that
   // adding it changes none.
   bool always_stored = false;
+  bool is_switch = false;  // 0 or 1, written false or true
 
   bool in_geometry() const { return role != Role::kCall; }
   bool is_number() const { return !std::holds_alternative<std::monostate>(member); }
   bool is_real() const;
+  bool is_count() const { return values.empty() && !is_switch && !is_real(); }
 
   // An enumeration's value is its number. The forms for a geometry need in_geometry().
   double get(const mla_geometry& geometry) const;

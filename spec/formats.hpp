@@ -9,7 +9,25 @@ namespace mla {
 // Rows are encoded and decoded in blocks of this many values.
 inline constexpr int kBlock = 32;
 
-enum class Scaling : uint8_t { kNone, kPerTensor, kPerBlock, kPerToken };
+// With kPacked, the scales lie in the cache's own pages.
+enum class Scaling : uint8_t { kNone, kPerTensor, kPerBlock, kPerToken, kPacked };
+
+// A packed row has e4m3 values with a scale for each group, and then kPackedTail values in bf16.
+inline constexpr int kPackedTail = 64;
+
+struct Packing {
+  int dim;
+  int group;
+  int row_bytes;
+  int plane_bytes;  // of a row's scales, if they follow the page's rows. Otherwise they follow its e4m3
+
+  MLA_PORTABLE constexpr int scaled_values() const { return dim - kPackedTail; }
+  MLA_PORTABLE constexpr int tail_offset() const { return row_bytes - 2 * kPackedTail; }
+};
+
+MLA_PORTABLE constexpr Packing packing_of(int kv_format) {
+  return kv_format == MLA_KV_FP8_DSV32 ? Packing{576, 128, 656, 0} : Packing{512, 64, 576, 8};
+}
 
 struct Format {
   const char* name;
@@ -22,13 +40,14 @@ struct Format {
   const char* file_type;      // of its codes in a case file
   const char* synonyms;
 
+  // Of formats that are not packed. RowFormat knows all.
   MLA_PORTABLE int64_t row_bytes(int64_t dim) const { return dim * key_bits / 8; }
   MLA_PORTABLE int64_t row_scale_bytes(int64_t dim) const {
     return scaling == Scaling::kPerBlock ? dim / kBlock : 0;
   }
 };
 
-inline constexpr int kFormatCount = 6;
+inline constexpr int kFormatCount = 8;
 
 // A switch and no array, which a GPU would have to keep in memory.
 MLA_PORTABLE constexpr Format format_of(int kv_format) {
@@ -40,6 +59,8 @@ MLA_PORTABLE constexpr Format format_of(int kv_format) {
     case MLA_KV_FP8_FNUZ: return {"fp8_fnuz", 8,  Scaling::kPerTensor, 240, MLA_DTYPE_BF16, 0x80, MLA_KV_FP8_FNUZ, "U8",      "e4m3fnuz fp8_e4m3fnuz float8_e4m3fnuz"};
     case MLA_KV_MXFP4:    return {"mxfp4",    4,  Scaling::kPerBlock,  0,   MLA_DTYPE_BF16, 0xFF, MLA_KV_MXFP4,    "U8",      ""};
     case MLA_KV_INT4_FP8: return {"int4_fp8", 4,  Scaling::kPerToken,  7,   MLA_DTYPE_FP16, 0xFF, MLA_KV_FP8,      "U8",      ""};
+    case MLA_KV_FP8_DSV32: return {"fp8_dsv32", 8, Scaling::kPacked,   448, MLA_DTYPE_BF16, 0xFF, MLA_KV_FP8_DSV32, "U8",     ""};
+    case MLA_KV_FP8_DSV4: return {"fp8_dsv4", 8,  Scaling::kPacked,    448, MLA_DTYPE_BF16, 0xFF, MLA_KV_FP8_DSV4, "U8",      ""};
   }
   // clang-format on
 }
@@ -53,9 +74,13 @@ struct RowFormat {
   int dim;  // 0 for MLA's V, which is not stored apart
 
   MLA_PORTABLE int blocks() const { return dim / kBlock; }
-  MLA_PORTABLE int64_t bytes() const { return format_of(codec).row_bytes(dim); }
+  MLA_PORTABLE int64_t bytes() const {
+    return scaling == Scaling::kPacked ? packing_of(codec).row_bytes : format_of(codec).row_bytes(dim);
+  }
+  // Beyond those.
   MLA_PORTABLE int64_t scale_bytes() const {
     if (scaling == Scaling::kPerToken) return sizeof(float);
+    if (scaling == Scaling::kPacked) return packing_of(codec).plane_bytes;
     return format_of(codec).row_scale_bytes(dim);
   }
 };
@@ -76,6 +101,12 @@ MLA_PORTABLE int64_t token_bytes(const mla_geometry& geometry) {
   const RowFormat key = row_format(geometry, Side::kKey);
   const RowFormat value = row_format(geometry, Side::kValue);
   return geometry.kv_heads * (key.bytes() + key.scale_bytes() + value.bytes() + value.scale_bytes());
+}
+
+// What a page takes. Engines round one with a plane of scales up to whole rows.
+MLA_PORTABLE int64_t page_bytes(const mla_geometry& geometry, int64_t page_size) {
+  const RowFormat key = row_format(geometry, Side::kKey);
+  return round_up(page_size * token_bytes(geometry), key.scaling == Scaling::kPacked ? key.bytes() : 1);
 }
 
 }  // namespace mla

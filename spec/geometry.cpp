@@ -1,8 +1,29 @@
 #include "spec/geometry.hpp"
 
 #include "spec/fields.hpp"
+#include "spec/sparsity.hpp"
 
 namespace mla {
+namespace {
+
+void check_sparse_layer(const mla_geometry& geometry) {
+  const Format format = format_of(geometry.kv_format);
+  if (format.scaling == Scaling::kPacked) {
+    constexpr int kValueDim = 512;
+    const int dim = packing_of(geometry.kv_format).dim;
+    if (geometry.op != MLA_OP_MLA || geometry.qk_dim != dim || geometry.v_dim != kValueDim)
+      reject("kv_format {} holds an MLA latent with qk_dim {} and v_dim {}", format.name, dim, kValueDim);
+  }
+  if (geometry.op != MLA_OP_MLA) reject("topk and compress need op mla");
+  if (format.scaling == Scaling::kPerBlock || format.scaling == Scaling::kPerToken)
+    reject("kv_format {} cannot be read through token lists; use bf16, fp8 or a packed format", format.name);
+  if (geometry.compress > 0 && geometry.window == 0)
+    reject("compress needs a window, through which the first cache is read");
+  if (geometry.compress == 0 && geometry.topk > 0 && geometry.window > 0)
+    reject("topk and window would both choose from one cache; remove one, or add compress for a second");
+}
+
+}  // namespace
 
 const mla_geometry& default_geometry() {
   static const mla_geometry defaults = [] {
@@ -26,6 +47,7 @@ void check_geometry_is_valid(const mla_geometry& geometry) {
     reject("v_dim {} is above qk_dim {}; in MLA, V is the first v_dim columns of K", geometry.v_dim,
            geometry.qk_dim);
   }
+  if (is_sparse(geometry)) check_sparse_layer(geometry);
 }
 
 GeometryKey sort_key(const mla_geometry& geometry) {
@@ -46,8 +68,9 @@ std::string geometry_text(const mla_geometry& geometry) {
   if (geometry.q_dtype != format_of(geometry.kv_format).default_q_dtype)
     text += " Q " + kDtypes.of(geometry.q_dtype);
   for (const Field& field : geometry_fields()) {
-    if (field.role == Field::Role::kOption && field.get(geometry) != field.default_value)
-      text += fmt::format(" {} {}", field.title, field.to_json(field.get(geometry)).get<double>());
+    if (field.role != Field::Role::kOption || field.get(geometry) == field.default_value) continue;
+    text += fmt::format(" {}", field.title);
+    if (!field.is_switch) text += fmt::format(" {}", field.to_json(field.get(geometry)).get<double>());
   }
   if (geometry.precision != MLA_PRECISION_EXACT) text += " fast";
   return text;

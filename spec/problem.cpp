@@ -34,6 +34,15 @@ Problem fields_from_json(const Json& object, std::span<const Field> fields) {
   return problem;
 }
 
+int64_t entries_in_lists(const Problem& problem) {
+  int64_t entries = 0;
+  for (const int32_t length : problem.kv_lens()) {
+    for (int later = 0; later < std::min(problem.q_len, length); ++later)
+      entries += listed_entries(problem.geometry, length - later);
+  }
+  return entries;
+}
+
 }  // namespace
 
 std::vector<int32_t> Problem::kv_lens() const {
@@ -66,29 +75,49 @@ Spread Problem::spread() const {
                                                                                      : Spread::kUniform;
 }
 
+int32_t Problem::unshared_entries() const {
+  return lists == kClusteredLists ? geometry.topk / 4 : geometry.topk;
+}
+
+int32_t Problem::distinct_entries(int cache, int32_t length) const {
+  const CacheUse use = CacheUse::of(geometry, cache);
+  const int64_t most = use.window > 0 ? int64_t{use.window} + q_len - 1
+                       : use.topk > 0 ? use.topk + int64_t{unshared_entries()} * (q_len - 1)
+                                      : length;
+  return static_cast<int32_t>(std::min<int64_t>(use.entries(length), most));
+}
+
 int64_t Problem::visible_tokens() const {
-  const int64_t most = geometry.window > 0 ? int64_t{geometry.window} + q_len - 1 : kv_len;
   int64_t tokens = 0;
-  for (const int64_t length : kv_lens()) tokens += std::min(length, most);
+  for (const int32_t length : kv_lens()) {
+    for (int cache = 0; cache < cache_count(geometry); ++cache) tokens += distinct_entries(cache, length);
+  }
   return tokens;
 }
 
 int64_t Problem::cache_bytes() const { return visible_tokens() * token_bytes(geometry); }
 
 int64_t Problem::bytes() const {
-  return cache_bytes() + int64_t{2} * batch * q_len * geometry.heads * (geometry.qk_dim + geometry.v_dim);
+  const int64_t list_bytes = is_sparse(geometry) ? 4 * entries_in_lists(*this) : 0;
+  return cache_bytes() + list_bytes +
+         int64_t{2} * batch * q_len * geometry.heads * (geometry.qk_dim + geometry.v_dim);
 }
 
 double Problem::multiply_adds() const {
-  return static_cast<double>(visible_tokens()) * q_len * geometry.heads * (geometry.qk_dim + geometry.v_dim);
+  const int64_t scores = is_sparse(geometry) ? entries_in_lists(*this) : visible_tokens() * q_len;
+  return static_cast<double>(scores) * geometry.heads * (geometry.qk_dim + geometry.v_dim);
 }
 
 std::string Problem::shape_text() const {
-  return fmt::format("{} x {}{}{}{}", batch, kv_len, q_len > 1 ? fmt::format(", q_len {}", q_len) : "",
+  return fmt::format("{} x {}{}{}{}{}", batch, kv_len, q_len > 1 ? fmt::format(", q_len {}", q_len) : "",
                      ragged         ? ", ragged"
                      : each.empty() ? ""
                                     : ", listed",
-                     kv_capacity > 0 ? fmt::format(", capacity {}", kv_capacity) : "");
+                     kv_capacity > 0 ? fmt::format(", capacity {}", kv_capacity) : "", lists_text());
+}
+
+std::string Problem::lists_text() const {
+  return lists != kClusteredLists ? fmt::format(", {} lists", kListPatterns.of(lists)) : "";
 }
 
 std::string Problem::text() const { return fmt::format("{}, {}", geometry_text(geometry), shape_text()); }

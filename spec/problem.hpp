@@ -6,12 +6,17 @@
 #include "base/json.hpp"
 #include "spec/geometry.hpp"
 #include "spec/names.hpp"
+#include "spec/sparsity.hpp"
 
 namespace mla {
 
 // Named after the length of a batch's sequences: much the same, or not.
 enum class Spread : uint8_t { kUniform, kRagged };
 inline constexpr Names<Spread, 2> kSpreads{"lengths", {"uniform", "ragged"}};
+
+// How a sparse problem's lists are drawn: see harness/inputs/list_patterns.hpp. A field holds it as a number.
+enum ListPattern : uint8_t { kClusteredLists, kUniformLists, kIrregularLists };
+inline constexpr Names<ListPattern, 3> kListPatterns{"lists", {"clustered", "uniform", "irregular"}};
 
 // One decode call to be measured.
 struct Problem {
@@ -23,6 +28,7 @@ struct Problem {
   bool ragged = false;
   std::vector<int32_t> each;  // the lengths, where they are listed
   int32_t kv_capacity = 0;    // Unless it is 0, the kernel is told only this, and nothing of the lengths.
+  int32_t lists = kClusteredLists;
 
   bool operator==(const Problem&) const = default;
 
@@ -32,13 +38,19 @@ struct Problem {
   mla_step step() const;
   Spread spread() const;
 
+  // Of a sparse problem's `topk` entries, those that a new token does not share with its sequence's others.
+  int32_t unshared_entries() const;
+  // The entries of a cache that some new token of a sequence of this length lists.
+  int32_t distinct_entries(int cache, int32_t length) const;
+
   int64_t visible_tokens() const;
-  // The least that a kernel must move: the visible cache, Q and the output.
+  // The least that a kernel must move: the visible cache, Q, the output and any lists.
   int64_t cache_bytes() const;
   int64_t bytes() const;
   double multiply_adds() const;
 
   std::string shape_text() const;  // "32 x 8192, q_len 2, ragged"
+  std::string lists_text() const;  // ", uniform lists", or nothing for the default
   std::string text() const;
 };
 

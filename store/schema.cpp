@@ -201,21 +201,24 @@ std::map<std::string, std::string> view_definitions() {
                     : field.is_real() ? "REAL"
                                       : "INTEGER");
   }
-  const auto view = [&](const char* name, const char* own_columns, const char* tables) {
+  const auto view = [&](const char* name, const char* own_columns, const char* tables,
+                        const char* last = "") {
     return std::pair<std::string, std::string>(
         name,
         fmt::format(
-            "CREATE VIEW {} AS SELECT label, device, backend, mode{}, lengths, q_len, kernel, params, {}{}"
+            "CREATE VIEW {} AS SELECT label, device, backend, mode{}, lengths, q_len, kernel, params, {}{}{}"
             " FROM {} JOIN runs ON runs.id = run JOIN geometries ON geometries.id = geometry",
-            name, first, own_columns, later, tables));
+            name, first, own_columns, later, last, tables));
   };
   constexpr const char* kTrialColumns =
       "run, round, sm_scale, batch, kv_len, status, median_us, floor_us, rel_error, plan_us, format_loss,"
       " holdout, message, samples_us, coalesce(json_extract(problems.json, '$.kv_capacity'), 0) AS "
       "kv_capacity";
-  return {view("timings", kTrialColumns, "trials JOIN problems ON problems.id = problem AND holdout < 2"),
-          view("draws", kTrialColumns, "trials JOIN problems ON problems.id = problem AND holdout >= 2"),
-          view("routes", "batch_min, batch_max, kv_len_min, kv_len_max, any_length", "regions")};
+  constexpr const char* kLists = ", coalesce(json_extract(problems.json, '$.lists'), 'clustered') AS lists";
+  return {
+      view("timings", kTrialColumns, "trials JOIN problems ON problems.id = problem AND holdout < 2", kLists),
+      view("draws", kTrialColumns, "trials JOIN problems ON problems.id = problem AND holdout >= 2", kLists),
+      view("routes", "batch_min, batch_max, kv_len_min, kv_len_max, any_length", "regions")};
 }
 
 void update_views(const Connection& connection) {

@@ -11,7 +11,8 @@ namespace {
 
 // What stays the same while batch and kv_len vary.
 auto grid_key(const Problem& problem) {
-  return std::tuple(sort_key(problem.geometry), problem.sm_scale, problem.ragged, problem.q_len);
+  return std::tuple(sort_key(problem.geometry), problem.sm_scale, problem.ragged, problem.q_len,
+                    problem.lists);
 }
 
 using Grid = std::map<Point, const Outcome*>;

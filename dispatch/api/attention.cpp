@@ -4,6 +4,7 @@
 #include "dispatch/router.hpp"
 #include "kernels/cuda/common/padding.hpp"
 #include "kernels/hip/families.hpp"
+#include "spec/sparsity.hpp"
 
 using namespace mla;
 using namespace mla::api;
@@ -102,6 +103,13 @@ mla_attention* create(const mla_geometry& geometry, const mla_attention_options&
   return attention.release();
 }
 
+const mla_sequences& checked_sequences(const mla_config& config, const mla_sequences* given) {
+  static constexpr mla_sequences kNone{};
+  if (given == nullptr && is_sparse(config.geometry)) return kNone;
+  check_sequences(config, required(given, "sequences"));
+  return *given;
+}
+
 // An empty batch has only padding.
 void run_empty_batch(const mla_config& config, const mla_tensors& tensors, void* stream) {
   if (tensors.rows == 0) return;
@@ -155,10 +163,10 @@ mla_status mla_plan(const mla_attention* attention, const mla_step* step, const 
     const mla_step_plan chosen = choose(required(attention, "attention"), required(step, "step"));
     if (const Planned planned = planned_in(chosen); planned.kernel != nullptr) {
       const mla_config& config = planned.config;
-      check_sequences(config, required(sequences, "sequences"));
+      const mla_sequences& batch = checked_sequences(config, sequences);
       check_workspace(config, required(workspace, "workspace"), chosen.workspace);
       on_device(config.device.backend, config.device.index,
-                [&] { planned.kernel->plan(config, *sequences, *workspace, stream); });
+                [&] { planned.kernel->plan(config, batch, *workspace, stream); });
     }
     result = chosen;
   });
@@ -173,15 +181,15 @@ mla_status mla_run(const mla_step_plan* plan, const mla_sequences* sequences, co
       if (tensors != nullptr) run_empty_batch(config, *tensors, stream);
       return;
     }
-    check_sequences(config, required(sequences, "sequences"));
+    const mla_sequences& batch = checked_sequences(config, sequences);
     const mla_tensors& layer = required(tensors, "tensors");
-    check_tensors(config, *sequences, layer);
+    check_tensors(config, batch, layer);
     check_workspace(config, required(workspace, "workspace"), plan->workspace);
     on_device(config.device.backend, config.device.index, [&] {
       const Kernel& kernel = *planned.kernel;
-      if (!kernel.outlives_plan()) kernel.plan(config, *sequences, *workspace, stream);
-      kernel.run(config, *sequences, layer, *workspace, stream);
-      if (!kernel.clears_padding()) clear_padding(config, *sequences, layer, stream);
+      if (!kernel.outlives_plan()) kernel.plan(config, batch, *workspace, stream);
+      kernel.run(config, batch, layer, *workspace, stream);
+      if (!kernel.clears_padding()) clear_padding(config, batch, layer, stream);
     });
   });
 }

@@ -3,7 +3,9 @@
 #include <array>
 #include <cmath>
 
-#include "kernels/common/paging.hpp"
+#include "dispatch/list_bounds.hpp"
+#include "kernels/common/token_lists.hpp"
+#include "spec/sparsity.hpp"
 
 namespace mla::api {
 namespace {
@@ -44,6 +46,55 @@ void check_without_pages(const mla_config& config, const mla_sequences& sequence
   }
 }
 
+void check_listed_cache(const mla_config& config, const mla_tensors& tensors, int index) {
+  const mla_geometry& geometry = config.geometry;
+  struct Spellings {
+    const char *cache, *scale, *indices, *lens, *width, *slot_count;
+  };
+  const Spellings names =
+      index == 0
+          ? Spellings{"k", "k_scale", "lists.indices", "lists.lens", "lists.width", "lists.slot_count"}
+          : Spellings{"k2", "k2_scale", "lists2.indices", "lists2.lens", "lists2.width", "lists2.slot_count"};
+  if (index == 1) check_range("page_size2", tensors.page_size2, 1, MLA_MAX_KV_LEN);
+  const ListedCache cache = ListedCache::of(geometry, tensors, index);
+  const auto& [indices, lens, stride_bytes, width, slot_count] = cache.lists;
+  const int64_t tokens = int64_t{config.step.batch} * config.step.q_len;
+  check_range(names.width, width, 0, MLA_MAX_KV_LEN / 2);
+  check_range(names.slot_count, slot_count, 0, INT32_MAX);
+  if (lens != nullptr) check_pointer(names.lens, lens, 4);
+  if (width > 0) {
+    check_pointer(names.indices, indices, 4);
+    // Tokens may share one list.
+    check_stride(names.indices, {"token_stride_bytes", stride_bytes, stride_bytes == 0 ? 1 : tokens},
+                 int64_t{4} * width, 4);
+  }
+  if (slot_count > 0) {
+    const auto& [format, codes, scales] = cache.side;
+    const auto pages = ceil_div<int64_t>(slot_count, cache.page_size);
+    check_rows(names.cache, codes.data, format.bytes(), kVectorBytes,
+               {"token_stride_bytes", codes.token_stride_bytes, cache.page_size},
+               {"page_stride_bytes", codes.page_stride_bytes, pages});
+    check_scale_plane(names.cache, geometry.kv_format, codes, cache.page_size, pages);
+    if (format.scaling == Scaling::kPerTensor) check_pointer(names.scale, scales.data, sizeof(float));
+  }
+  if (config.device.backend == MLA_BACKEND_CPU)
+    check_list_bounds(cache.lists, tokens, names.indices, names.lens);
+}
+
+// What the geometry does not announce would be ignored in silence.
+void check_announced(const mla_geometry& geometry, const mla_tensors& tensors) {
+  if (geometry.sinks != 0) check_pointer("sinks", tensors.sinks, sizeof(float));
+  if (geometry.sinks == 0 && tensors.sinks != nullptr)
+    reject("sinks is set, but the geometry has none; set its `sinks` too");
+  if (!is_sparse(geometry) && tensors.lists.indices != nullptr)
+    reject("lists is set, but the geometry is dense; set its `topk`");
+  if (is_sparse(geometry) && tensors.lists.indices == nullptr && tensors.lists.slot_count == 0 &&
+      tensors.k.data != nullptr)
+    reject("lists is not set; a layer with topk, compress or a packed cache reads token lists");
+  if (geometry.compress == 0 && (tensors.k2.data != nullptr || tensors.lists2.indices != nullptr))
+    reject("k2 or lists2 is set, but the geometry has one cache; set its `compress`");
+}
+
 }  // namespace
 
 void check_pointer(const char* name, const void* pointer, int64_t alignment) {
@@ -78,6 +129,18 @@ void check_heads(const char* name, const mla_rows& rows, int64_t tokens, int hea
              {"token_stride_bytes", rows.token_stride_bytes, tokens});
 }
 
+void check_scale_plane(const char* name, int kv_format, const mla_pages& rows, int64_t page_size,
+                       int64_t pages) {
+  const Packing packing = packing_of(kv_format);
+  if (format_of(kv_format).scaling != Scaling::kPacked || packing.plane_bytes == 0) return;
+  if (page_size > 1 && rows.token_stride_bytes != packing.row_bytes) {
+    reject("{}: token_stride_bytes is {}; {} has rows of {} bytes, with their scales after the page's last",
+           name, rows.token_stride_bytes, format_of(kv_format).name, packing.row_bytes);
+  }
+  check_stride(name, {"page_stride_bytes", rows.page_stride_bytes, pages},
+               page_size * (packing.row_bytes + packing.plane_bytes), kVectorBytes);
+}
+
 void check_cache(const mla_geometry& geometry, const mla_tensors& tensors, int64_t pages) {
   const auto check_pages = [&](const char* name, const mla_pages& rows, int64_t bytes, int64_t alignment) {
     check_rows(
@@ -99,6 +162,13 @@ void check_cache(const mla_geometry& geometry, const mla_tensors& tensors, int64
 
 void check_sequences(const mla_config& config, const mla_sequences& sequences) {
   check_spare("sequences", sequences);
+  if (is_sparse(config.geometry)) {
+    if (sequences.qo_indptr != nullptr || sequences.page_ids != nullptr)
+      reject(
+          "a sparse layer reads token lists, one for each of batch x q_len tokens; give it no qo_indptr or "
+          "page_ids");
+    return;
+  }
   if (sequences.qo_indptr != nullptr) check_pointer("qo_indptr", sequences.qo_indptr, 4);
   if (sequences.kv_lens != nullptr || sequences.kv_indptr == nullptr)
     check_pointer("kv_lens", sequences.kv_lens, 4);
@@ -142,7 +212,12 @@ void check_tensors(const mla_config& config, const mla_sequences& sequences, con
   if (split && geometry.op == MLA_OP_GQA) reject("q_rope is set, but op gqa takes a joined Q; leave it NULL");
   check_heads("q", tensors.q, tokens, geometry.heads, split ? geometry.v_dim : geometry.qk_dim);
   if (split) check_heads("q_rope", tensors.q_rope, tokens, geometry.heads, geometry.qk_dim - geometry.v_dim);
-  check_cache(geometry, tensors, 2);
+  check_announced(geometry, tensors);
+  if (is_sparse(geometry)) {
+    for (int cache = 0; cache < cache_count(geometry); ++cache) check_listed_cache(config, tensors, cache);
+  } else {
+    check_cache(geometry, tensors, 2);
+  }
   // 0 would quietly average the cache, and is far more likely a field left unset.
   if (!std::isfinite(tensors.sm_scale) || tensors.sm_scale == 0)
     reject("sm_scale is {}; give the model's softmax scale", tensors.sm_scale);

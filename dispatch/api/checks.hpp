@@ -38,6 +38,10 @@ void check_rows(const char* name, const void* data, int64_t row_bytes, int64_t a
 // [tokens, heads, dim] of 16-bit values.
 void check_heads(const char* name, const mla_rows& rows, int64_t tokens, int heads, int64_t dim);
 
+// Where a format's scales follow the rows of each page, the strides must leave them their place.
+void check_scale_plane(const char* name, int kv_format, const mla_pages& rows, int64_t page_size,
+                       int64_t pages);
+
 // K and, for GQA, V of `tensors`, with their scales.
 void check_cache(const mla_geometry& geometry, const mla_tensors& tensors, int64_t pages);
 

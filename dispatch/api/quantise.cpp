@@ -24,11 +24,25 @@ void check_source(const Args& args, const char* count_name, int64_t count) {
     check_index_pointer("slot_mapping", args.slot_mapping, args.slot_type);
 }
 
+void check_packed_kinds(const mla_quantise_args& args) {
+  const char* name = format_of(args.kv_format).name;
+  const Packing packing = packing_of(args.kv_format);
+  if (args.backend != MLA_BACKEND_CPU) fail(MLA_ERROR_UNSUPPORTED, "only the CPU writes {}", name);
+  if (args.dim != packing.dim) reject("dim is {}; a row of {} has {} values", args.dim, name, packing.dim);
+  if (args.find_scale != 0 && (args.find_scale != MLA_UNROUNDED_SCALES || args.kv_format != MLA_KV_FP8_DSV32))
+    reject("find_scale is {}; {} finds its own scales, and only those of fp8_dsv32 can be unrounded",
+           args.find_scale, name);
+  check_range("page_size", args.page_size, packing.plane_bytes > 0 ? 1 : 0, MLA_MAX_KV_LEN);
+}
+
 void check_kinds(const mla_quantise_args& args) {
   check_source(args, "rows", args.rows);
+  if (format_of(args.kv_format).scaling == Scaling::kPacked) return check_packed_kinds(args);
   if (args.kv_format != MLA_KV_FP8 && args.kv_format != MLA_KV_FP8_FNUZ && args.kv_format != MLA_KV_MXFP4)
-    reject("kv_format is {}; mla_quantise writes fp8, fp8_fnuz and mxfp4, and mla_append int4_fp8",
-           args.kv_format);
+    reject(
+        "kv_format is {}; mla_quantise writes fp8, fp8_fnuz, mxfp4 and the packed formats, and mla_append "
+        "int4_fp8",
+        args.kv_format);
   if (args.kv_format == MLA_KV_MXFP4 && args.find_scale != 0)
     reject("find_scale is set, but mxfp4 has no scale for the whole tensor");
   if (args.dim < kBlock || args.dim % kBlock != 0)
@@ -39,7 +53,8 @@ void check_kinds(const mla_quantise_args& args) {
 void check_memory(const mla_quantise_args& args) {
   const Format format = format_of(args.kv_format);
   if (format.scaling == Scaling::kPerTensor) check_pointer("scale", args.scale, sizeof(float));
-  if (args.find_scale != 0) check_pointer("scratch", args.scratch, kVectorBytes);
+  if (format.scaling == Scaling::kPerTensor && args.find_scale != 0)
+    check_pointer("scratch", args.scratch, kVectorBytes);
   if (args.rows == 0) return;
 
   check_rows("source", args.source, int64_t{2} * args.dim, kVectorBytes,
@@ -50,7 +65,10 @@ void check_memory(const mla_quantise_args& args) {
                {"token_stride_bytes", slots.token_stride_bytes, page_size},
                {"page_stride_bytes", slots.page_stride_bytes, ceil_div(args.slot_count, page_size)});
   };
-  check_slots("codes", args.codes, format.row_bytes(args.dim), kVectorBytes);
+  check_slots("codes", args.codes, row_format(args.kv_format, Side::kKey, args.dim).bytes(), kVectorBytes);
+  check_scale_plane("codes", args.kv_format,
+                    {args.codes.data, args.codes.page_stride_bytes, args.codes.token_stride_bytes}, page_size,
+                    ceil_div(args.slot_count, page_size));
   if (format.scaling == Scaling::kPerBlock)
     check_slots("block_scales", args.block_scales, format.row_scale_bytes(args.dim), 1);
 }

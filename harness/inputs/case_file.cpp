@@ -7,6 +7,7 @@
 
 #include "base/files.hpp"
 #include "base/json.hpp"
+#include "dispatch/list_bounds.hpp"
 #include "harness/inputs/generated_call.hpp"
 #include "kernels/common/paging.hpp"
 #include "spec/fields.hpp"
@@ -102,10 +103,15 @@ class CaseReader {
 
   Case read() {
     read_geometry();
-    read_sequences();
     const mla_geometry& geometry = case_.geometry;
-    case_.k = read_rows("k", row_format(geometry, Side::kKey));
-    if (geometry.op == MLA_OP_GQA) case_.v = read_rows("v", row_format(geometry, Side::kValue));
+    if (is_sparse(geometry)) {
+      count_listed_entries();
+    } else {
+      read_sequences();
+      case_.k = read_rows("k", row_format(geometry, Side::kKey));
+      if (geometry.op == MLA_OP_GQA) case_.v = read_rows("v", row_format(geometry, Side::kValue));
+    }
+    if (geometry.sinks != 0) case_.sinks = tensor("sinks", {"F32"}, {geometry.heads}).values<float>();
     const int64_t tokens = case_.qo_indptr.back();
     case_.q = tensor("q", {"BF16", "F16"}, {tokens, geometry.heads, geometry.qk_dim}).values<uint16_t>();
     const auto widened = [](const std::vector<float>& values) {
@@ -151,23 +157,94 @@ class CaseReader {
   void read_geometry() {
     const mla_kv_format format = kKvFormats.parse(text("kv_format"));
     const StoredTensor& q = tensor("q", {"BF16", "F16"}, {kAnySize, kAnySize, kAnySize});
-    const StoredTensor& k = codes("k", format, q.shape[2], {kAnySize, kAnySize, kAnySize});
     case_.geometry = {.op = kOps.parse(text("op")),
                       .heads = static_cast<int32_t>(q.shape[1]),
-                      .kv_heads = static_cast<int32_t>(k.shape[2]),
+                      .kv_heads = 1,
                       .qk_dim = static_cast<int32_t>(q.shape[2]),
                       .v_dim = static_cast<int32_t>(number(field_named("v_dim"))),
                       .q_dtype = q.dtype == "BF16" ? MLA_DTYPE_BF16 : MLA_DTYPE_FP16,
-                      .kv_format = format,
-                      .page_size = static_cast<int32_t>(k.shape[1])};
+                      .kv_format = format};
+    const bool has_lists = tensors_.contains("indices");
     for (const Field& field : geometry_fields()) {
-      if (field.role == Field::Role::kOption && (field.always_stored || metadata_.contains(field.name)))
+      if (field.role == Field::Role::kOption &&
+          ((field.always_stored && !has_lists) || metadata_.contains(field.name)))
         field.set(case_.geometry, number(field));
     }
     if (metadata_.contains("precision")) case_.geometry.precision = kPrecisions.parse(text("precision"));
+    if (tensors_.contains("sinks")) case_.geometry.sinks = 1;
+    if (has_lists || is_sparse(case_.geometry)) {
+      read_listed_caches(q.shape[0]);
+    } else {
+      const StoredTensor& k = codes("k", format, q.shape[2], {kAnySize, kAnySize, kAnySize});
+      pages_ = k.shape[0];
+      case_.geometry.page_size = static_cast<int32_t>(k.shape[1]);
+      case_.geometry.kv_heads = static_cast<int32_t>(k.shape[2]);
+    }
     check_geometry_is_valid(case_.geometry);
     case_.sm_scale = static_cast<float>(number(field_named("sm_scale")));
-    pages_ = k.shape[0];
+  }
+
+  // The widths of the lists stand for the fields that the metadata lacks.
+  void read_listed_caches(int64_t tokens) {
+    if (tokens == 0 || tokens > kMaxBatch) reject("q has {} tokens; use 1 to {}", tokens, kMaxBatch);
+    mla_geometry& geometry = case_.geometry;
+    case_.listed.push_back(read_listed_cache("", tokens));
+    geometry.page_size = case_.listed.front().page_size;
+    if (geometry.compress > 0 || tensors_.contains("k2") || tensors_.contains("indices2")) {
+      case_.listed.push_back(read_listed_cache("2", tokens));
+      if (geometry.window == 0) geometry.window = std::max(case_.listed.front().width, 1);
+    }
+    if (geometry.compress > 0) return;
+    if (case_.listed.size() == 1) geometry.window = 0;
+    if (case_.listed.size() == 2) geometry.compress = 1;
+    if (geometry.topk == 0) geometry.topk = std::max(case_.listed.back().width, 1);
+  }
+
+  StoredCache read_listed_cache(const std::string& suffix, int64_t tokens) const {
+    const mla_geometry& geometry = case_.geometry;
+    const Format format = format_of(geometry.kv_format);
+    const std::string name = "k" + suffix;
+    const bool packed = format.scaling == Scaling::kPacked;
+    const StoredTensor& pages =
+        packed ? tensor(name, {format.file_type}, {kAnySize, kAnySize})
+               : codes(name, geometry.kv_format, geometry.qk_dim, {kAnySize, kAnySize, 1});
+    const Field& page_size = field_named("page_size");
+    StoredCache cache{
+        pages.values<uint8_t>(),
+        static_cast<int32_t>(packed ? page_size.parse(text("page_size" + suffix)) : pages.shape[1])};
+    if (pages.bytes.empty() || pages.shape[0] * cache.page_size > INT32_MAX)
+      reject("tensor '{}' must have from 1 to {} slots", name, INT32_MAX);
+    cache.page_bytes = std::ssize(cache.pages) / pages.shape[0];
+    if (const int64_t least = cache.page_size * token_bytes(geometry);
+        packed && (cache.page_bytes < least || cache.page_bytes % 16 != 0)) {
+      reject("tensor '{}' has pages of {} bytes; {} tokens of {} need a multiple of 16 from {} up", name,
+             cache.page_bytes, cache.page_size, format.name, least);
+    }
+    if (format.scaling == Scaling::kPerTensor)
+      cache.scale = tensor(name + "_scale", {"F32"}, {1}).values<float>().front();
+
+    const std::string indices = "indices" + suffix;
+    const std::string lens = "index_lens" + suffix;
+    const StoredTensor& lists = tensor(indices, {"I32"}, {tokens, 1, kAnySize});
+    cache.width = static_cast<int32_t>(lists.shape[2]);
+    cache.indices = lists.values<int32_t>();
+    if (tensors_.contains(lens)) cache.lens = tensor(lens, {"I32"}, {tokens}).values<int32_t>();
+    check_list_bounds(
+        {cache.indices.data(), cache.lens.empty() ? nullptr : cache.lens.data(), int64_t{4} * cache.width,
+         cache.width, static_cast<int32_t>(pages.shape[0] * cache.page_size)},
+        tokens, indices.c_str(), lens.c_str());
+    return cache;
+  }
+
+  void count_listed_entries() {
+    case_.qo_indptr = {0};
+    for (int token = 0; token < tensors_.at("q").shape[0]; ++token) {
+      int64_t entries = 0;
+      for (const StoredCache& cache : case_.listed) entries += cache.length(token);
+      if (entries > MLA_MAX_KV_LEN) reject("token {} lists more than {} entries", token, MLA_MAX_KV_LEN);
+      case_.kv_lens.push_back(static_cast<int32_t>(entries));
+      case_.qo_indptr.push_back(token + 1);
+    }
   }
 
   void read_sequences() {
@@ -237,6 +314,12 @@ Result read_case_file(const std::filesystem::path& path, Result (CaseReader::*re
 }
 
 }  // namespace
+
+CacheSide side_of_pages(const mla_geometry& geometry, const void* pages, int32_t page_size,
+                        int64_t page_bytes) {
+  const RowFormat format = row_format(geometry, Side::kKey);
+  return listed_side(format, {pages, page_bytes, format.bytes(), format.bytes()}, nullptr, page_size);
+}
 
 mla_step Case::step() const {
   int32_t q_len = 1;

@@ -4,7 +4,7 @@
 #include <vector>
 
 #include "harness/verify/judge.hpp"
-#include "mla/types.h"
+#include "kernels/common/token_lists.hpp"
 
 namespace mla {
 
@@ -14,6 +14,23 @@ struct StoredRows {
   std::vector<uint8_t> scales;  // one float, or scale_row_bytes for each row
   int64_t scale_row_bytes = 0;
 };
+
+// A cache of a sparse call, with its lists.
+struct StoredCache {
+  std::vector<uint8_t> pages;
+  int32_t page_size = 0;
+  int64_t page_bytes = 0;
+  float scale = 1;
+  int32_t width = 0;
+  std::vector<int32_t> indices;  // [token][width]
+  std::vector<int32_t> lens;     // empty if all have the width
+
+  int32_t length(int token) const { return lens.empty() ? width : lens[token]; }
+};
+
+// Pages of a sparse layer whose rows follow one another. It has no scale of the whole tensor.
+CacheSide side_of_pages(const mla_geometry& geometry, const void* pages, int32_t page_size,
+                        int64_t page_bytes);
 
 // One decode call with all its data in host memory, dense, and its expected result.
 struct Case {
@@ -26,6 +43,9 @@ struct Case {
   StoredRows k;
   StoredRows v;  // GQA only
   Expected expected;
+  std::vector<float> sinks;
+  // Instead of block_table and k. Each query token is then a sequence, as long as its lists together.
+  std::vector<StoredCache> listed;
 
   mla_step step() const;
   int64_t table_width() const { return static_cast<int64_t>(block_table.size() / kv_lens.size()); }

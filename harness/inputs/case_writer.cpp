@@ -27,7 +27,7 @@ class CaseWriter {
   explicit CaseWriter(const GeneratedCall& call) : call_(call) {}
 
   std::string content() {
-    if (is_small_enough_to_save(call_.problem)) {
+    if (!is_sparse(geometry_) && is_small_enough_to_save(call_.problem)) {
       add_inputs();
       add_results();
     }
@@ -80,6 +80,7 @@ class CaseWriter {
     add("block_table", "I32", 4, {problem.batch, sequences.table_width}, sequences.page_ids);
     add("q", geometry_.q_dtype == MLA_DTYPE_BF16 ? "BF16" : "F16", 2,
         {tokens_, geometry_.heads, geometry_.qk_dim}, tensors.q.data);
+    if (geometry_.sinks != 0) add("sinks", "F32", 4, {geometry_.heads}, tensors.sinks);
     add_cache("k", cache_side(geometry_, tensors, Side::kKey));
     if (geometry_.op == MLA_OP_GQA) add_cache("v", cache_side(geometry_, tensors, Side::kValue));
   }

@@ -18,6 +18,9 @@ void check_generated_call(const GeneratedCall& call) {
   };
   if (std::ssize(lengths) != problem.batch || !std::ranges::all_of(lengths, fits))
     reject("its lengths do not suit its batch, kv_len, q_len and index form");
+  const bool names_lists = call.form == IndexForm::kPaddedLists || call.form == IndexForm::kCutLists;
+  if (call.edge_step && names_lists != is_sparse(problem.geometry))
+    reject("its index form does not suit its layer");
   const auto exists = [&](int32_t sequence) { return sequence >= 0 && sequence < problem.batch; };
   if (call.sampled.empty() || call.sampled.size() > kMostJudgedSequences ||
       !std::ranges::all_of(call.sampled, exists))

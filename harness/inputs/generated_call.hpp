@@ -29,7 +29,7 @@ GeneratedCall generated_call_from_json(const Json& object);
 inline constexpr const char* kGeneratedKey = "generated";
 inline constexpr const char* kTensorsHashKey = "tensors_hash";
 
-// The content of a case file. Where they are small it has the tensors too, for a debugger's eyes.
+// The content of a case file. Where they are small and dense it has the tensors too, for a debugger's eyes.
 std::string case_file_of(const GeneratedCall& call);
 
 // A case file of either kind.

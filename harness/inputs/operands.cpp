@@ -25,6 +25,14 @@ Operands::Operands(Device& device, const Case& data)
       queries_(device, data.q),
       keys_{.scale_row_bytes = data.k.scale_row_bytes},
       values_{.scale_row_bytes = data.v.scale_row_bytes} {
+  allocate_outputs();
+  if (!data.sinks.empty()) sinks_ = Buffer(device, data.sinks);
+  if (is_sparse(data.geometry)) {
+    copy_bytes_ = listed_.emplace(device, data).bytes();
+    caches_ = Buffer(device, copy_bytes_);
+    listed_->write(data, caches_.data());
+    return;
+  }
   upload_sequences(data.kv_lens, data.block_table, 0);
   lay_out(data.k.codes.size() / row_format(data.geometry, Side::kKey).bytes());
   caches_ = Buffer(device, copy_bytes_);
@@ -42,33 +50,54 @@ Operands::Operands(Device& device, const Problem& problem, int copies, PageOrder
   const mla_geometry& geometry = problem.geometry;
   for (int sequence = 0; sequence <= problem.batch; ++sequence)
     qo_indptr_.push_back(sequence * problem.q_len);
+  is_sparse(geometry) ? lay_out_lists(problem) : lay_out_pages(problem, order);
+  allocate_outputs();
+  normals_ = Buffer(device, normal_quantiles());
+  queries_ = Buffer(device, 2 * rows() * geometry.qk_dim);
+  if (geometry.precision == MLA_PRECISION_FAST) coarse_queries_ = Buffer(device, queries_.bytes());
+  caches_ = Buffer(device, copy_bytes_ * copies);
+  device.fill(caches_.data(), format_of(geometry.kv_format).nan_byte, copy_bytes_);
+  if (geometry.sinks != 0) sinks_ = Buffer(device, sink_logits(problem));
+}
+
+// In floating point, since an absurd shape would overflow.
+void Operands::check_room(double cache_bytes, double index_bytes) const {
+  const mla_geometry& geometry = config_.geometry;
+  const double needed = cache_bytes * copies_ + index_bytes +
+                        8.0 * static_cast<double>(rows()) * std::max(geometry.qk_dim, geometry.v_dim);
+  const auto available = static_cast<double>(device_.available_bytes());
+  if (needed > 0.9 * available) {
+    fail(MLA_ERROR_OUT_OF_MEMORY, "it needs {:.1f} GiB, and the device has {:.1f} GiB free", needed / 0x1p30,
+         available / 0x1p30);
+  }
+}
+
+// The first check spares drawing lists that cannot fit.
+void Operands::lay_out_lists(const Problem& problem) {
+  check_room(static_cast<double>(problem.cache_bytes()),
+             static_cast<double>(problem.bytes() - problem.cache_bytes()));
+  copy_bytes_ = listed_.emplace(device_, problem).bytes();
+  check_room(static_cast<double>(copy_bytes_), 0);
+}
+
+void Operands::lay_out_pages(const Problem& problem, PageOrder order) {
+  const mla_geometry& geometry = problem.geometry;
   const std::vector<int32_t> kv_lens = problem.kv_lens();
   const int64_t pages = pages_needed(kv_lens, geometry.page_size);
   keys_.scale_row_bytes = row_format(geometry, Side::kKey).scale_bytes();
   values_.scale_row_bytes = row_format(geometry, Side::kValue).scale_bytes();
 
-  // In floating point, since an absurd shape would overflow.
   const double slots = static_cast<double>(pages) * geometry.page_size;
-  const double needed = slots * copies * static_cast<double>(token_bytes(geometry)) +
-                        4.0 * problem.batch * ceil_div(config_.step.kv_capacity, geometry.page_size) +
-                        8.0 * static_cast<double>(rows()) * std::max(geometry.qk_dim, geometry.v_dim);
-  const auto available = static_cast<double>(device.available_bytes());
-  if (needed > 0.9 * available || pages > INT32_MAX) {
-    fail(MLA_ERROR_OUT_OF_MEMORY, "it needs {:.1f} GiB, and the device has {:.1f} GiB free", needed / 0x1p30,
-         available / 0x1p30);
-  }
+  check_room(slots * static_cast<double>(token_bytes(geometry)),
+             4.0 * problem.batch * ceil_div(config_.step.kv_capacity, geometry.page_size));
+  if (pages > INT32_MAX) fail(MLA_ERROR_OUT_OF_MEMORY, "it needs more pages than a block table can name");
 
   PageTable table = shuffle_pages(kv_lens, geometry.page_size, mix(problem.batch, problem.kv_len));
   if (order == PageOrder::kEndToEnd) {
     for (int32_t next = 0; int32_t & page : table.entries) page = page < 0 ? page : next++;
   }
   upload_sequences(kv_lens, table.entries, ceil_div(problem.kv_capacity, geometry.page_size));
-  normals_ = Buffer(device, normal_quantiles());
-  queries_ = Buffer(device, 2 * rows() * geometry.qk_dim);
-  if (geometry.precision == MLA_PRECISION_FAST) coarse_queries_ = Buffer(device, queries_.bytes());
   lay_out(static_cast<size_t>(slots) * geometry.kv_heads);
-  caches_ = Buffer(device, copy_bytes_ * copies);
-  device.fill(caches_.data(), format_of(geometry.kv_format).nan_byte, copy_bytes_);
 }
 
 void Operands::lay_out(size_t cache_rows) {
@@ -101,6 +130,9 @@ void Operands::upload_sequences(const std::vector<int32_t>& kv_lens, const std::
     }
     sequences_.page_ids = table.data();
   }
+}
+
+void Operands::allocate_outputs() {
   out_ = GuardedBuffer(device_, rows() * config_.geometry.v_dim * sizeof(uint16_t));
   lse_ = GuardedBuffer(device_, rows() * sizeof(float));
 }
@@ -108,6 +140,7 @@ void Operands::upload_sequences(const std::vector<int32_t>& kv_lens, const std::
 void Operands::present(IndexForm form, const mla_step& step) {
   config_.step = step;
   if (form == IndexForm::kBlockTable) return;
+  if (listed_) return listed_->end_lists(form == IndexForm::kCutLists);
   std::vector<int32_t> table(step.batch * sequences_.table_width);
   device_.copy(table.data(), sequences_.page_ids, table.size() * sizeof(int32_t));
   std::vector<int64_t> indptr{0};
@@ -150,11 +183,15 @@ void Operands::refill(Probes& probes, const Problem& problem, uint64_t seed, int
 }
 
 void Operands::generate(Probes& probes, const Problem& problem, uint64_t seed) {
-  const Fill fill = fill_job(problem, seed, 0);
-  probes.fill(fill);
-  if (format_of(problem.geometry.kv_format).scaling == Scaling::kPerTensor) {
-    device_.copy(caches_.data() + keys_.scales_offset, &fill.generator.key_scale, sizeof(float));
-    device_.copy(caches_.data() + values_.scales_offset, &fill.generator.value_scale, sizeof(float));
+  if (listed_) {
+    listed_->generate(problem, seed, caches_.data(), queries_, coarse_queries_);
+  } else {
+    const Fill fill = fill_job(problem, seed, 0);
+    probes.fill(fill);
+    if (format_of(problem.geometry.kv_format).scaling == Scaling::kPerTensor) {
+      device_.copy(caches_.data() + keys_.scales_offset, &fill.generator.key_scale, sizeof(float));
+      device_.copy(caches_.data() + values_.scales_offset, &fill.generator.value_scale, sizeof(float));
+    }
   }
   for (int done = 1; done < copies_; done *= 2) {
     device_.copy(caches_.data() + done * copy_bytes_, caches_.data(),
@@ -173,7 +210,9 @@ mla_tensors Operands::tensors(int copy, QueryKind kind) const {
       .k_scale = dense_pages(cache + keys_.scales_offset, geometry, keys_.scale_row_bytes),
       .out = dense_rows(out_.data(), geometry.heads, geometry.v_dim),
       .lse = lse_.data<float>(),
-      .sm_scale = sm_scale_};
+      .sm_scale = sm_scale_,
+      .sinks = sinks_.data<float>()};
+  if (listed_) listed_->describe(cache, tensors);
   if (geometry.op == MLA_OP_GQA) {
     tensors.v =
         dense_pages(cache + values_.codes_offset, geometry, row_format(geometry, Side::kValue).bytes());
@@ -182,16 +221,17 @@ mla_tensors Operands::tensors(int copy, QueryKind kind) const {
   return tensors;
 }
 
-Spans Operands::floor_spans(int copy, size_t cache_bytes) const {
-  return {{{caches_.data() + copy * copy_bytes_, cache_bytes},
-           {queries_.data(), queries_.bytes()},
-           {out_.data(), out_.bytes()}}};
+void Operands::read_as_floor(Probes& probes, int copy, size_t cache_bytes, int way) const {
+  const std::byte* cache = caches_.data() + copy * copy_bytes_;
+  const Spans spans{{{cache, cache_bytes}, {queries_.data(), queries_.bytes()}, {out_.data(), out_.bytes()}}};
+  listed_ ? probes.gather(listed_->gathered(cache), spans, way) : probes.read(spans, way);
 }
 
 std::vector<Span> Operands::input_spans(int copy) const {
   std::vector<Span> spans{{caches_.data() + copy * copy_bytes_, copy_bytes_},
                           {queries_.data(), queries_.bytes()}};
   for (const Buffer& indices : indices_) spans.push_back({indices.data(), indices.bytes()});
+  if (sinks_.bytes() > 0) spans.push_back({sinks_.data(), sinks_.bytes()});
   return spans;
 }
 

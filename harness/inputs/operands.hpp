@@ -2,6 +2,7 @@
 
 #include "harness/inputs/case_file.hpp"
 #include "harness/inputs/guarded_buffer.hpp"
+#include "harness/inputs/listed_caches.hpp"
 #include "harness/probes/probes.hpp"
 #include "spec/problem.hpp"
 
@@ -9,9 +10,11 @@ namespace mla {
 
 enum class PageOrder : uint8_t { kShuffled, kEndToEnd };
 
-enum class IndexForm : uint8_t { kBlockTable, kWideIndptr, kWholePages };
-inline constexpr Names<IndexForm, 3> kIndexForms{
-    "index form", {"a block table", "int64 kv_indptr", "kv_indptr without kv_lens or qo_indptr"}};
+enum class IndexForm : uint8_t { kBlockTable, kWideIndptr, kWholePages, kPaddedLists, kCutLists };
+inline constexpr Names<IndexForm, 5> kIndexForms{
+    "index form",
+    {"a block table", "int64 kv_indptr", "kv_indptr without kv_lens or qo_indptr", "lists padded with -1",
+     "lists with lengths"}};
 
 // Of the output, in which values that are not finite are counted.
 enum class Extent : uint8_t { kWhole, kSampled };
@@ -27,7 +30,7 @@ class Operands {
   // New data in the same buffers.
   void generate(Probes& probes, const Problem& problem, uint64_t seed);
   // After `generate`: only enqueues, and renews one copy and Q. Either kind of Q goes where the normal one
-  // is.
+  // is. It is for dense problems.
   void refill(Probes& probes, const Problem& problem, uint64_t seed, int copy, QueryKind kind) const;
 
   // After the last `generate`: kernels get the same pages in another form, and in a step of the caller's.
@@ -40,10 +43,10 @@ class Operands {
   int copies() const { return copies_; }
   size_t out_bytes() const { return out_.bytes(); }
 
-  // As many bytes as a kernel must move, from where it would.
-  Spans floor_spans(int copy, size_t cache_bytes) const;
+  // Reads as many bytes as a kernel must move, from where it would.
+  void read_as_floor(Probes& probes, int copy, size_t cache_bytes, int way) const;
 
-  // All that a call reads.
+  // All that a dense call reads.
   std::vector<Span> input_spans(int copy) const;
 
   void poison_outputs() const;
@@ -60,6 +63,10 @@ class Operands {
 
   // Sets the offsets and copy_bytes_, from the parts' scale_row_bytes.
   void lay_out(size_t cache_rows);
+  void lay_out_pages(const Problem& problem, PageOrder order);
+  void lay_out_lists(const Problem& problem);
+  void check_room(double cache_bytes, double index_bytes) const;
+  void allocate_outputs();
   Fill fill_job(const Problem& problem, uint64_t seed, int copy) const;
   void upload_sequences(const std::vector<int32_t>& kv_lens, const std::vector<int32_t>& block_table,
                         int64_t least_width);
@@ -79,6 +86,8 @@ class Operands {
   size_t copy_bytes_ = 0;
   Part keys_;
   Part values_;
+  std::optional<ListedCaches> listed_;  // instead of the sequences and those parts
+  Buffer sinks_;
   GuardedBuffer out_;
   GuardedBuffer lse_;
 };

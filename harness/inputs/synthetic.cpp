@@ -5,6 +5,8 @@
 #include <numeric>
 #include <set>
 
+#include "harness/inputs/listed_sequence.hpp"
+
 namespace mla {
 namespace {
 
@@ -55,6 +57,25 @@ Generator make_generator(const Problem& problem, uint64_t seed) {
   // Unlike K's, so that a kernel cannot mix the two up. It still holds every normal value.
   generator.value_scale = scaled ? tensor_scale(geometry.kv_format, 5) : 1;
   return generator;
+}
+
+std::vector<float> sink_logits(const Problem& problem) {
+  constexpr int kHeadWithout = 2;
+  const mla_geometry& geometry = problem.geometry;
+  const double log_count = std::log(std::max<int64_t>(listed_entries(geometry, problem.kv_len), 1));
+  // Q's type must still hold the output of a row with one low score.
+  const double headroom = geometry.q_dtype == MLA_DTYPE_FP16 ? 6 : 50;
+  std::vector<float> logits;
+  Random random(geometry.heads);
+  for (int head = 0; geometry.sinks != 0 && head < geometry.heads; ++head) {
+    const double deviation =
+        is_sparse(geometry) && is_flat_head(head) ? 0 : std::sqrt(geometry.qk_dim) * problem.sm_scale;
+    const double typical = std::min(log_count + deviation * deviation / 2,
+                                    std::max(log_count, deviation * std::sqrt(2 * log_count)));
+    const double logit = std::min(typical, headroom - 5 * deviation) + 2 * random.unit() - 1;
+    logits.push_back(head == kHeadWithout ? -INFINITY : static_cast<float>(logit));
+  }
+  return logits;
 }
 
 int64_t pages_needed(const std::vector<int32_t>& kv_lens, int page_size) {

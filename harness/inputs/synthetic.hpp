@@ -11,6 +11,9 @@ const std::vector<float>& normal_quantiles();
 // It reads normal_quantiles(); a device needs its own copy of those.
 Generator make_generator(const Problem& problem, uint64_t seed);
 
+// For each head, near the log-sum-exp of its longest rows, where it matters. Empty without `sinks`.
+std::vector<float> sink_logits(const Problem& problem);
+
 // Every sequence's pages in shuffled order, with -1 in unused entries and page 0 left to hold NaN.
 struct PageTable {
   int64_t width;

@@ -6,6 +6,15 @@
 namespace mla {
 namespace {
 
+constexpr size_t kLineBytes = 64;
+
+// A byte of each line that it touches.
+uint64_t touch_lines(const uint8_t* row, int64_t bytes) {
+  uint64_t folded = bytes > 0 ? row[bytes - 1] : 0;
+  for (int64_t byte = 0; byte < bytes; byte += kLineBytes) folded ^= row[byte];
+  return folded;
+}
+
 class CpuProbes final : public Probes {
  public:
   void fill(const Fill& job) override {
@@ -17,7 +26,6 @@ class CpuProbes final : public Probes {
   int read_ways() const override { return 2; }
 
   void read(const Spans& spans, int way) override {
-    constexpr size_t kLineBytes = 64;
     uint64_t folded = 0;
 #pragma omp parallel reduction(^ : folded) if (way == 0)
     for (const Span& span : spans) {
@@ -30,6 +38,22 @@ class CpuProbes final : public Probes {
       }
     }
     sink_ = folded;
+  }
+
+  void gather(const Gathered& rows, const Spans& spans, int way) override {
+    uint64_t folded = 0;
+#pragma omp parallel reduction(^ : folded) if (way == 0)
+    for (const ListedCache& cache : rows) {
+      const CacheSide& side = cache.side;
+#pragma omp for nowait
+      for (int entry = 0; entry < cache.lists.width; ++entry) {
+        const Slot slot = cache.slot(cache.index(0, entry));
+        folded ^= touch_lines(side.codes_at(slot, 0), side.format.bytes()) ^
+                  touch_lines(side.scales_at(slot, 0), side.format.scale_bytes());
+      }
+    }
+    sink_ = folded;
+    read({Span{}, spans[1], spans[2]}, way);
   }
 
   void delay(int /*microseconds*/) override {}

@@ -6,6 +6,7 @@
 
 #include "device/device.hpp"
 #include "harness/inputs/generator.hpp"
+#include "kernels/common/token_lists.hpp"
 
 namespace mla {
 
@@ -14,6 +15,9 @@ struct Span {
   size_t bytes;
 };
 using Spans = std::array<Span, 3>;
+
+// The rows that a sparse call reads, as one list for each cache.
+using Gathered = std::array<ListedCache, 2>;
 
 // All of these enqueue on the device's stream.
 class Probes {
@@ -25,6 +29,8 @@ class Probes {
   // Only reads. There are several ways, and the floor is the fastest. Way 0 leaves what it read in the cache.
   virtual int read_ways() const = 0;
   virtual void read(const Spans& spans, int way) = 0;
+  // Reads `rows` in place of the first span, which has as many bytes. A device that cannot reads the span.
+  virtual void gather(const Gathered& /*rows*/, const Spans& spans, int way) { read(spans, way); }
 
   // Keeps the stream busy, so that the host can enqueue what is timed before any of it starts.
   virtual void delay(int microseconds) = 0;

@@ -14,7 +14,8 @@ namespace {
 
 constexpr size_t kMostListedItems = 6;
 
-// What is known of the call, whether it was generated or read.
+// What is known of the call, whether it was generated or read. In a sparse one, each query token is a
+// sequence.
 struct CheckedCall {
   mla_geometry geometry;
   double sm_scale;
@@ -66,8 +67,8 @@ class Explanation {
     const std::string& fault = judged_.verdict.fault;
     if (rows_.empty()) {
       const bool is_elsewhere = observed.not_finite != 0 && observed.guards_intact && is_sampled();
-      return is_elsewhere ? fmt::format("{}, none of them in the {} sequences that are judged", fault,
-                                        call_.checked.size())
+      return is_elsewhere ? fmt::format("{}, none of them in the {} {}s that are judged", fault,
+                                        call_.checked.size(), unit_)
                           : fault;
     }
     const bool is_of_the_whole = observed.not_finite != 0 || !observed.guards_intact;
@@ -117,13 +118,14 @@ class Explanation {
 
   std::string sequence_text(int sequence) const {
     const int32_t length = call_.kv_lens[sequence];
+    if (is_sparse(geometry_)) return fmt::format("{} ({} listed)", sequence, length);
     return fmt::format("{} ({} token{})", sequence, length, length == 1 ? "" : "s");
   }
 
   std::string place_of(const Row& row) const {
-    return fmt::format("head {} of {}sequence {}", row.head,
+    return fmt::format("head {} of {}{} {}", row.head,
                        call_.q_lens[row.sequence] > 1 ? fmt::format("new token {} of ", row.query) : "",
-                       sequence_text(row.sequence));
+                       unit_, sequence_text(row.sequence));
   }
 
   // Those whose mean squared error, had every column as much, would fail the gate twice over.
@@ -153,7 +155,7 @@ class Explanation {
     std::vector<std::string> named;
     named.reserve(sequences.size());
     for (const int sequence : sequences) named.push_back(sequence_text(sequence));
-    std::vector parts{fmt::format("sequence{} {}", named.size() > 1 ? "s" : "", some_of(named))};
+    std::vector parts{fmt::format("{}{} {}", unit_, named.size() > 1 ? "s" : "", some_of(named))};
     if (const int q_len = std::ranges::max(call_.q_lens); q_len > 1)
       parts.push_back(subset_text("new token", queries, q_len));
     parts.push_back(subset_text("head", heads, geometry_.heads));
@@ -165,7 +167,7 @@ class Explanation {
                                       : subset_text("column", columns, geometry_.v_dim));
     }
     const std::string sample =
-        is_sampled() ? fmt::format(", from {} of {} sequences", call_.checked.size(), call_.kv_lens.size())
+        is_sampled() ? fmt::format(", from {} of {} {}s", call_.checked.size(), call_.kv_lens.size(), unit_)
                      : "";
     return fmt::format("Wrong in {} of {} rows{}: {}", rows_.size(),
                        judged_.expected.out.size() / geometry_.v_dim, sample, fmt::join(parts, "; "));
@@ -204,6 +206,18 @@ class Explanation {
     return fmt::format("{}", fmt::join(deeds, ", and "));
   }
 
+  static std::string entries_text(const ReferenceSequence& token, const RowAccount& account) {
+    std::vector<std::string> deeds;
+    deeds.reserve(account.tokens.size());
+    for (const auto& [position, weight, is_doubled] : account.tokens) {
+      const bool in_first = position < token.first_list_length;
+      deeds.push_back(fmt::format("{} entry {}{} (weight {:.2g})", is_doubled ? "doubled" : "missed",
+                                  in_first ? position : position - token.first_list_length,
+                                  in_first ? "" : " of the second list", weight));
+    }
+    return some_of(deeds);
+  }
+
   std::string cause_in(const Row& row) const {
     if (row.error <= judged_.gate.rel_error) {
       const std::vector<float>& lse = judged_.observed.lse;
@@ -214,15 +228,17 @@ class Explanation {
     }
     const std::vector<double> values = got(row.index);
     if (std::ranges::count(values, 0.0) == std::ssize(values)) return "the output is all zeros";
+    const ReferenceSequence sequence = call_.open(row.sequence);
     const std::optional<RowAccount> account =
-        account_for_row(geometry_, call_.sm_scale, call_.open(row.sequence), row.query, row.head, values,
+        account_for_row(as_masked(geometry_), call_.sm_scale, sequence, row.query, row.head, values,
                         wanted(row.index), judged_.gate.rel_error);
     if (!account) return "";
-    return fmt::format("{}, which leaves an error of {:.2g}",
-                       account->tokens.empty()
-                           ? fmt::format("the output is the reference times {:.3g}", account->factor)
-                           : "it " + tokens_text(row, *account),
-                       account->error);
+    return fmt::format(
+        "{}, which leaves an error of {:.2g}",
+        account->tokens.empty()
+            ? fmt::format("the output is the reference times {:.3g}", account->factor)
+            : "it " + (is_sparse(geometry_) ? entries_text(sequence, *account) : tokens_text(row, *account)),
+        account->error);
   }
 
   // Each try reads a whole sequence again.
@@ -237,9 +253,29 @@ class Explanation {
 
   CheckedCall call_;
   const mla_geometry& geometry_ = call_.geometry;
+  const char* unit_ = is_sparse(geometry_) ? "query token" : "sequence";
   const Judged& judged_;
   std::vector<Row> rows_;  // the worst first
 };
+
+CheckedCall query_tokens_of(const GeneratedCall& call, const std::vector<int32_t>& kv_lens) {
+  const Problem& problem = call.problem;
+  const int q_len = problem.q_len;
+  const auto open = [&, q_len](int token) {
+    return reference_sequences(problem, call.seed, token / q_len, kv_lens[token / q_len], call.kind)
+        .at(token % q_len);
+  };
+  const size_t tokens = kv_lens.size() * q_len;
+  CheckedCall checked{
+      problem.geometry, problem.sm_scale, std::vector(tokens, 0), std::vector(tokens, 1), {}, open};
+  for (const int32_t sequence : call.sampled) {
+    for (int token = sequence * q_len; token < (sequence + 1) * q_len; ++token) {
+      checked.checked.push_back(token);
+      checked.kv_lens[token] = open(token).kv_len;
+    }
+  }
+  return checked;
+}
 
 }  // namespace
 
@@ -248,10 +284,12 @@ std::string explain(const GeneratedCall& call, const Judged& judged) {
   const Problem& problem = call.problem;
   const Generator generator = make_generator(problem, call.seed);
   const std::vector<int32_t> kv_lens = problem.kv_lens();
+  if (is_sparse(problem.geometry)) return Explanation(query_tokens_of(call, kv_lens), judged).text();
   return Explanation({problem.geometry, problem.sm_scale, kv_lens, std::vector(problem.batch, problem.q_len),
                       call.sampled,
                       [&](int sequence) {
-                        return reference_sequence(generator, sequence, kv_lens[sequence], call.kind);
+                        return reference_sequences(problem, call.seed, sequence, kv_lens[sequence], call.kind)
+                            .front();
                       },
                       [&](const RowPlace& place) { return generator.is_planted(place); }},
                      judged)

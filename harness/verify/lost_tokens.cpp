@@ -8,6 +8,8 @@ namespace mla {
 namespace {
 
 constexpr size_t kMostSuspects = 256;
+constexpr size_t kMostListedSuspects = 4096;  // A flat head has no heaviest entries.
+constexpr size_t kMostSteps = 256;
 
 struct Suspect {
   StrayToken token;
@@ -44,16 +46,21 @@ std::vector<Suspect> suspects_of(const mla_geometry& geometry, double sm_scale,
     tokens[position - begin] = {position, score_of(geometry, sm_scale, dot_of(queries, key)),
                                 position > own || position < first_visible(own, geometry.window)};
   }
-  std::erase_if(tokens, [](const StrayToken& token) { return !std::isfinite(token.weight); });
+  std::erase_if(tokens, [&](const StrayToken& token) {
+    return !std::isfinite(token.weight) || sequence.skips(token.position);
+  });
   if (tokens.empty()) return {};
   std::ranges::sort(tokens, std::greater(), &StrayToken::weight);
   const double peak = tokens.front().weight;
-  double total = 0;
+  double total = sequence.sinks.empty() ? 0 : std::exp(sequence.sinks[head] - peak);
   for (StrayToken& token : tokens) {
     token.weight = std::exp(token.weight - peak);
     if (!token.masked) total += token.weight;
   }
-  tokens.resize(total > 0 ? std::min(tokens.size(), kMostSuspects) : 0);
+  tokens.resize(
+      total > 0 ? std::min(tokens.size(), sequence.listed.empty() ? kMostSuspects : kMostListedSuspects) : 0);
+  for (size_t next = sequence.listed.empty() ? 0 : tokens.size(); next > 0; --next)
+    tokens.push_back({tokens[next - 1].position, tokens[next - 1].weight, true});
 
   std::vector<Suspect> suspects;
   for (StrayToken token : tokens) {
@@ -62,6 +69,7 @@ std::vector<Suspect> suspects_of(const mla_geometry& geometry, double sm_scale,
     sequence.read(geometry.op == MLA_OP_MLA ? Side::kKey : Side::kValue, token.position, kv_head,
                   value.data());
     value.resize(geometry.v_dim);
+    value.shrink_to_fit();
     for (double& column : value) column *= token.masked ? token.weight : -token.weight;
     suspects.push_back({token, std::move(value)});
   }
@@ -90,7 +98,7 @@ std::optional<RowAccount> account_for_row(const mla_geometry& geometry, double s
   std::vector<Suspect> suspects = suspects_of(geometry, sm_scale, sequence, query, head);
   std::vector<double> model(wanted.begin(), wanted.end());
   double error = first_error;
-  for (size_t step = 0; step < suspects.size() && error > allowed / 2; ++step) {
+  for (size_t step = 0; step < std::min(suspects.size(), kMostSteps) && error > allowed / 2; ++step) {
     Suspect* best = nullptr;
     double best_error = least_gain * error;
     for (Suspect& suspect : suspects) {

@@ -9,7 +9,7 @@ namespace mla {
 struct StrayToken {
   int position;
   double weight;  // against 1 for all that the row may see
-  bool masked;    // It was counted, and must not be. Otherwise it was missed.
+  bool masked;    // It was counted, and must not be; in a list, once too often. Otherwise it was missed.
 };
 
 struct RowAccount {

@@ -13,14 +13,26 @@ struct ReferenceSequence {
   std::vector<double> queries;  // [query][head][qk_dim]
   // Called from several threads, and in MLA for K alone.
   std::function<void(Side side, int position, int kv_head, double* row)> read;
+  std::vector<float> sinks = {};
+
+  // A query token of a sparse layer is a sequence of its lists' entries, the first cache's first.
+  std::vector<int32_t> listed = {};
+  int first_list_length = 0;
+
+  bool skips(ptrdiff_t position) const { return position < std::ssize(listed) && listed[position] < 0; }
 };
 
 // A token's score, from the product of Q and its key.
 double score_of(const mla_geometry& geometry, double sm_scale, double product);
 
+// The lists of a sparse layer say all that is seen, so there `window` masks nothing.
+mla_geometry as_masked(mla_geometry geometry);
+
 // The first refers to `data`.
 ReferenceSequence reference_sequence(const Case& data, int index);
-ReferenceSequence reference_sequence(const Generator& generator, int index, int kv_len, QueryKind kind);
+// A generated sequence, or each new token of a sparse one.
+std::vector<ReferenceSequence> reference_sequences(const Problem& problem, uint64_t seed, int index,
+                                                   int kv_len, QueryKind kind);
 
 // Appends the sequence's rows.
 void attend_in_fp64(const mla_geometry& geometry, double sm_scale, const ReferenceSequence& sequence,

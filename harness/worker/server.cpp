@@ -143,7 +143,7 @@ class Server : WorkerState {
     const size_t cache_bytes = problem_.value().cache_bytes();
     double best_us = INFINITY;
     for (int way = 0; way < probes->read_ways(); ++way) {
-      const auto read = [&](int copy) { probes->read(operands->floor_spans(copy, cache_bytes), way); };
+      const auto read = [&](int copy) { operands->read_as_floor(*probes, copy, cache_bytes, way); };
       best_us = std::min(
           best_us, std::ranges::min(timer().time(mode_, operands->copies(), read, kSampling).samples_us));
     }

@@ -15,7 +15,7 @@ extern "C" {
 #endif
 
 /* Rises with each addition. A library serves a program if its own is at least this. */
-#define MLA_API_VERSION 3
+#define MLA_API_VERSION 4
 
 MLA_EXPORT int32_t mla_api_version(void);
 MLA_EXPORT const char* mla_release(void); /* like "0.1.0" */
@@ -116,7 +116,7 @@ MLA_EXPORT mla_status mla_first_choice(const mla_attention* attention, const mla
 
 /* Chooses the kernel and enqueues the set-up of workspace->state. Call it for each step, or capture it in the
  * graph with the runs, so that the work stays balanced. `stream` is a cudaStream_t, and the CPU ignores it.
- */
+ * A sparse layer's plan depends on the step alone, so it serves any lists, and `sequences` may be NULL. */
 MLA_EXPORT mla_status mla_plan(const mla_attention* attention, const mla_step* step,
                                const mla_sequences* sequences, const mla_workspace* workspace, void* stream,
                                mla_step_plan* plan);
@@ -124,7 +124,7 @@ MLA_EXPORT mla_status mla_plan(const mla_attention* attention, const mla_step* s
 /* Enqueues one layer: no allocation, synchronisation or file access. The state must be that of the latest
  * mla_plan on this workspace. Lengths and pages are read as they are when it runs, and must be within the
  * step's bounds. The addresses and strides of Q, the cache and the output are multiples of 16. What is in
- * device memory is not checked. */
+ * device memory is not checked, but for the token lists on the CPU. */
 MLA_EXPORT mla_status mla_run(const mla_step_plan* plan, const mla_sequences* sequences,
                               const mla_tensors* tensors, const mla_workspace* workspace, void* stream);
 

@@ -11,6 +11,9 @@ extern "C" {
 
 #define MLA_QUANTISE_SCRATCH_BYTES 2048
 
+/* As find_scale for fp8_dsv32: its scales are amax / 448, and are not raised to powers of two. */
+#define MLA_UNROUNDED_SCALES 2
+
 /* Slot s is row s % page_size of page s / page_size. */
 typedef struct mla_slots {
   void* data;
@@ -25,7 +28,7 @@ typedef struct mla_quantise_args {
   int32_t backend; /* mla_backend */
   int32_t device_index;
   int32_t source_dtype; /* mla_dtype */
-  int32_t kv_format;    /* MLA_KV_FP8, MLA_KV_FP8_FNUZ or MLA_KV_MXFP4 */
+  int32_t kv_format;    /* fp8, fp8_fnuz or mxfp4; on the CPU also fp8_dsv32 or fp8_dsv4 */
 
   const void* source; /* [rows, dim] */
   int64_t source_stride_bytes;
@@ -38,13 +41,13 @@ typedef struct mla_quantise_args {
                                NULL puts row i in slot i */
   int32_t slot_type;        /* mla_index_type */
 
-  /* The fp8 formats only. 0 reads *scale. 1 writes it: the largest finite magnitude among the rows that are
+  /* For fp8 and fp8_fnuz. 0 reads *scale. 1 writes it: the largest finite magnitude among the rows that are
    * not skipped, over 448 (fnuz: 240); or 1 if all are zero. */
   int32_t find_scale;
   float* scale;
   void* scratch; /* with find_scale: MLA_QUANTISE_SCRATCH_BYTES, aligned to 16, that may hold anything */
 
-  mla_slots codes;
+  mla_slots codes;        /* of a packed format: its pages, as mla_pages describes them */
   mla_slots block_scales; /* mxfp4 only: a byte per 32 values */
 } mla_quantise_args;
 

@@ -34,10 +34,14 @@ typedef enum mla_kv_format {
   MLA_KV_FP8 = 2,
   MLA_KV_FP8_FNUZ = 3,
   MLA_KV_MXFP4 = 4,
-  MLA_KV_INT4_FP8 = 5
+  MLA_KV_INT4_FP8 = 5,
+  MLA_KV_FP8_DSV32 = 6,
+  MLA_KV_FP8_DSV4 = 7
 } mla_kv_format;
 
-/* What stays the same for every call of a layer. */
+/* What stays the same for every call of a layer. With `topk`, `compress` or a packed format (fp8_dsv32,
+ * fp8_dsv4) the layer is sparse: it reads the slots that mla_tensors.lists names, and no mla_sequences. The
+ * lists alone then decide the result, and `topk`, `compress` and `window` say how long they usually are. */
 typedef struct mla_geometry {
   int32_t op; /* mla_op */
   int32_t heads;
@@ -51,7 +55,10 @@ typedef struct mla_geometry {
   float soft_cap;    /* 0 is off */
   int32_t precision; /* mla_precision */
   int32_t chunk;     /* 0 is off */
-  int32_t spare[20];
+  int32_t topk;      /* entries that a query token reads; 0 is all */
+  int32_t compress;  /* a second cache has an entry for this many tokens; 0 is none */
+  int32_t sinks;     /* 1 if mla_tensors.sinks is given */
+  int32_t spare[17];
 } mla_geometry;
 
 #define MLA_ANY_LENGTH 0
@@ -88,13 +95,24 @@ typedef struct mla_rows {
   int64_t head_stride_bytes;
 } mla_rows;
 
-/* [pages, page_size, kv_heads, dim] with a contiguous last dimension. */
+/* [pages, page_size, kv_heads, dim] with a contiguous last dimension. A packed format's pages hold its scales
+ * too: a row of fp8_dsv32 has 656 bytes, and a page of fp8_dsv4 has rows of 576 and then 8 bytes for each. */
 typedef struct mla_pages {
   const void* data;
   int64_t page_stride_bytes;
   int64_t token_stride_bytes;
   int64_t head_stride_bytes;
 } mla_pages;
+
+/* What each of a step's batch x q_len query tokens reads of a cache. Slot s is row s % page_size of page
+ * s / page_size. -1 is skipped wherever it stands, and a slot that is listed twice counts twice. */
+typedef struct mla_lists {
+  const int32_t* indices; /* [tokens, width]; may be NULL if the width is 0 */
+  const int32_t* lens;    /* [tokens], from 0 to width: later entries are not read. NULL means width */
+  int64_t token_stride_bytes;
+  int32_t width;
+  int32_t slot_count; /* of the cache: pages x page_size */
+} mla_lists;
 
 /* One layer's operands. Every pointer is device memory. */
 typedef struct mla_tensors {
@@ -109,7 +127,13 @@ typedef struct mla_tensors {
   float sm_scale;
   int32_t
       rows; /* tokens that `out` and `lse` hold, or 0; those past the last sequence's get zeros and -inf */
-  uint64_t spare[24];
+  const float* sinks;    /* [heads]; a row's output is multiplied by sigmoid(lse - sink), and lse stays */
+  mla_lists lists;       /* of `k`, in a sparse layer */
+  mla_lists lists2;      /* with `compress`, as are the next three: of the second cache */
+  mla_pages k2;          /* in the format of `k` */
+  const float* k2_scale; /* fp8 only */
+  int64_t page_size2;
+  uint64_t spare[9];
 } mla_tensors;
 
 /* One per stream. Both parts are device memory, aligned to 256 bytes. */

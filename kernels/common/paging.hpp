@@ -121,7 +121,7 @@ struct CacheSide {
   }
   // Null where rows have no scales of their own.
   MLA_PORTABLE const uint8_t* scales_at(Slot slot, int kv_head) const {
-    const bool scaled = format.scaling == Scaling::kPerBlock || format.scaling == Scaling::kPerToken;
+    const bool scaled = format.scaling != Scaling::kNone && format.scaling != Scaling::kPerTensor;
     return scaled ? slot_address(scales, slot, kv_head) : nullptr;
   }
 };

@@ -141,11 +141,9 @@ MLA_PORTABLE void link_segment(const PlanShape& shape, int entry, Segment* plan)
   if (!shares_lane(entry - 1)) plan[segment.lane] = segment;
 }
 
-// Both steps on the host.
-inline void make_work_plan(const PlanShape& shape, const mla_sequences& sequences, Segment* plan) {
-  const auto sequence = [&](int index) {
-    return read_sequence(sequences, shape.page_size, shape.q_len, index);
-  };
+// Both steps on the host, where `sequence(index)` gives each sequence.
+template <typename Read>
+void plan_sequences(const PlanShape& shape, const Read& sequence, Segment* plan) {
   int64_t total = 0;
   for (int index = 0; index < shape.batch; ++index) total += sequence_cost(shape, sequence(index));
   for (int entry = 0; entry < shape.entries(); ++entry) plan[entry] = Segment{};
@@ -155,6 +153,11 @@ inline void make_work_plan(const PlanShape& shape, const mla_sequences& sequence
     start += sequence_cost(shape, sequence(index));
   }
   for (int entry = shape.list_begin(); entry < shape.entries(); ++entry) link_segment(shape, entry, plan);
+}
+
+inline void make_work_plan(const PlanShape& shape, const mla_sequences& sequences, Segment* plan) {
+  plan_sequences(
+      shape, [&](int index) { return read_sequence(sequences, shape.page_size, shape.q_len, index); }, plan);
 }
 
 }  // namespace mla

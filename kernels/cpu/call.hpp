@@ -2,9 +2,11 @@
 #pragma once
 
 #include <cmath>
+#include <optional>
 
 #include "kernels/common/describe.hpp"
 #include "kernels/common/paging.hpp"
+#include "kernels/cpu/listed_rows.hpp"
 #include "kernels/cpu/vectors/vectors.hpp"
 
 namespace mla::cpu {
@@ -31,7 +33,8 @@ inline ptrdiff_t most_key_lines(const mla_geometry& geometry) {
   return (key.bytes() + key.scale_bytes()) / kLineBytes + 4;
 }
 
-// A call as one KV head and its group of query heads see it.
+// A call as one KV head and its group of query heads see it. A sparse one has the config that
+// tokens_as_sequences() gives.
 struct Call {
   const mla_config& config;
   const mla_sequences& sequences;
@@ -39,8 +42,11 @@ struct Call {
   const mla_geometry& geometry = config.geometry;
   int kv_head = 0;
   int group = group_size(geometry);
-  float score_scale = cache_scale(geometry.kv_format, tensors) * tensors.sm_scale;
-  float output_scale = value_scale(geometry, tensors);
+  bool sparse = is_sparse(geometry);
+  // Two caches have a scale each, so listed rows are scaled as they are decoded.
+  float score_scale = (sparse ? 1 : cache_scale(geometry.kv_format, tensors)) * tensors.sm_scale;
+  float output_scale = sparse ? 1 : value_scale(geometry, tensors);
+  std::optional<ListedRows> listed = {};  // of the sequence at hand
 
   Call of_head(int head) const {
     Call call = *this;
@@ -48,7 +54,15 @@ struct Call {
     return call;
   }
 
+  // What reading that sequence's tokens needs.
+  Call of_sequence(const Sequence& sequence) const {
+    Call call = *this;
+    if (sparse) call.listed.emplace(geometry, tensors, sequence.index);
+    return call;
+  }
+
   Sequence sequence(int index) const {
+    if (sparse) return {index, ListedRows(geometry, tensors, index).count(), index, 1};
     return read_sequence(sequences, geometry.page_size, config.step.q_len, index);
   }
 
@@ -74,7 +88,11 @@ struct Call {
   // ahead, up to `limit`.
   Decoded read_tokens(const Sequence& sequence, int begin, int end, int limit, float* memory,
                       ptrdiff_t capacity) const {
-    read_side(Side::kKey, sequence, begin, end, limit, memory);
+    if (listed) {
+      read_listed(*listed, begin, end, limit, memory);
+    } else {
+      read_side(Side::kKey, sequence, begin, end, limit, memory);
+    }
     if (geometry.op == MLA_OP_MLA) return {memory, memory, geometry.qk_dim};
     float* values = memory + capacity * geometry.qk_dim;
     read_side(Side::kValue, sequence, begin, end, limit, values);
@@ -85,8 +103,9 @@ struct Call {
   Lines list_key_lines(const Sequence& sequence, int begin, int end, const uint8_t** memory) const {
     const CacheSide cache = cache_side(geometry, tensors, Side::kKey);
     const uint8_t** next = memory;
+    const auto add = [&](const uint8_t* line) { *next++ = line; };
     for (int token = begin; token < end; ++token)
-      for_each_line(cache, slot_of(sequence, token), [&](const uint8_t* line) { *next++ = line; });
+      listed ? for_each_line(listed->at(token), add) : for_each_line(cache, slot_of(sequence, token), add);
     return {memory, next};
   }
 
@@ -101,7 +120,8 @@ struct Call {
   void write_row(const Sequence& sequence, int row, const float* sums, float peak, float total) const {
     const int64_t token = sequence.q_begin + row / group;
     const int head = head_of(row);
-    const float scale = total == 0 ? 0 : output_scale / total;
+    const float sink_weight = geometry.sinks == 0 ? 0 : std::exp(tensors.sinks[head] - peak);
+    const float scale = total == 0 ? 0 : output_scale / (total + sink_weight);
     uint16_t* out = row_address(tensors.out, token, head);
     const int dtype = geometry.q_dtype;
     const int v_dim = geometry.v_dim;
@@ -122,6 +142,29 @@ struct Call {
     };
     cover(cache.codes_at(slot, kv_head), cache.format.bytes());
     cover(cache.scales_at(slot, kv_head), cache.format.scale_bytes());
+  }
+
+  template <typename Visit>
+  void for_each_line(const ListedRows::Row& row, const Visit& visit) const {
+    if (row.cache != nullptr) for_each_line(row.cache->side, row.slot, visit);
+  }
+
+  // A skipped entry gives zeros, so that its weight of 0 meets no NaN.
+  void read_listed(const ListedRows& rows, int begin, int end, int limit, float* values) const {
+    constexpr int kLeadEntries = 4;
+    const int dim = geometry.qk_dim;
+    for (int entry = begin; entry < end; ++entry, values += dim) {
+      if (entry + kLeadEntries < limit) for_each_line(rows.at(entry + kLeadEntries), fetch_line);
+      const auto [cache, slot] = rows.at(entry);
+      if (cache == nullptr) {
+        std::fill_n(values, dim, 0.0F);
+        continue;
+      }
+      const CacheSide& side = cache->side;
+      decode_row(side.format, side.codes_at(slot, 0), side.scales_at(slot, 0), values);
+      if (const float scale = cache->scale(); scale != 1)
+        for (int column = 0; column < dim; ++column) values[column] *= scale;
+    }
   }
 
   void read_side(Side side, const Sequence& sequence, int begin, int end, int limit, float* values) const {

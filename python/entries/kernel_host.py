@@ -136,6 +136,8 @@ class KernelHost(Host):
             return field.values[number] if field.values else number
 
         geometry = Geometry(**{name: value(name, field) for name, field in _abi.FIELDS.items()})
+        if geometry.is_sparse or geometry.sinks:
+            raise NotImplementedError("a Python kernel is given neither token lists nor sinks")
         step = Step(*(getattr(step_struct, name) for name in Step._fields))
         kernel = self.kernels[self.request["kernel"]]
         arguments = kernel.arguments(self.request["params"])

@@ -49,8 +49,8 @@ class Gatherer {
  private:
   size_t place_of(const Problem& problem) {
     return problems_.place_of(problem_path(problem), [&] {
-      const std::string plane = fmt::format("{}, q_len {}{}", workload_title(problem), problem.q_len,
-                                            problem.ragged ? ", ragged" : "");
+      const std::string plane = fmt::format("{}, q_len {}{}{}", workload_title(problem), problem.q_len,
+                                            problem.ragged ? ", ragged" : "", problem.lists_text());
       return Json{{"workload", problem.each.empty() ? plane : problem_title(problem)},
                   {"title", problem_title(problem)},
                   {"batch", problem.batch},

@@ -15,9 +15,14 @@ int32_t largest_passing(int32_t most, const std::function<bool(int32_t)>& passes
 
 }  // namespace
 
+int64_t bytes_per_token(const mla_geometry& geometry) {
+  const int64_t bytes = token_bytes(geometry);
+  return bytes + (geometry.compress > 0 ? ceil_div<int64_t>(bytes, geometry.compress) : 0);
+}
+
 int64_t bytes_per_token(const Stack& stack) {
   int64_t bytes = 0;
-  for (const LayerKind& kind : stack.kinds) bytes += kind.cached_layers * token_bytes(kind.geometry);
+  for (const LayerKind& kind : stack.kinds) bytes += kind.cached_layers * bytes_per_token(kind.geometry);
   return bytes;
 }
 
@@ -42,7 +47,11 @@ double MemoryEstimate::cache_bytes(Load load) const {
     // At worst, the first token that is seen is the last of its page.
     if (kind.geometry.window > 0)
       pages = std::min(pages, 1 + ceil_div(int64_t{kind.geometry.window} + q_len_ - 2, page_size));
-    bytes += static_cast<double>(pages * page_size * token_bytes(kind.geometry)) * kind.cached_layers;
+    bytes += static_cast<double>(pages * page_bytes(kind.geometry, page_size)) * kind.cached_layers;
+    if (kind.geometry.compress == 0) continue;
+    const int64_t second_size = usual_page_size(kind.geometry, 1);
+    const auto second_pages = ceil_div<int64_t>(load.context / kind.geometry.compress, second_size);
+    bytes += static_cast<double>(second_pages * page_bytes(kind.geometry, second_size)) * kind.cached_layers;
   }
   return bytes * load.batch;
 }

@@ -8,6 +8,7 @@ namespace mla::serving {
 
 // Of all layers that keep a cache, with scales.
 int64_t bytes_per_token(const Stack& stack);
+int64_t bytes_per_token(const mla_geometry& geometry);  // of one layer, with its share of a second cache
 
 struct Load {
   int32_t batch;

@@ -59,7 +59,7 @@ Json stack_json(const Stack& stack, const Grid& grid, const MemoryBudget& budget
     entry.update(Json{{"sm_scale", kind.sm_scale},
                       {"layers", kind.layers},
                       {"cached_layers", kind.cached_layers},
-                      {"bytes_per_token_per_layer", token_bytes(kind.geometry)}});
+                      {"bytes_per_token_per_layer", bytes_per_token(kind.geometry)}});
   }
   Json batches = Json::array();
   for (const int32_t context : a_few_of(grid.contexts))

@@ -1,5 +1,6 @@
 # `mla` comes first, so that the C API is the shared library's and not the copy under the harness.
-add_executable(mla-api-tests attention_test.cpp gqa_test.cpp lengths_test.cpp quantise_test.cpp routing_test.cpp)
+add_executable(mla-api-tests attention_test.cpp gqa_test.cpp lengths_test.cpp quantise_test.cpp routing_test.cpp
+  sparse_test.cpp)
 mla_test_code(mla-api-tests mla mla_harness)
 add_test(NAME api COMMAND mla-api-tests)
 

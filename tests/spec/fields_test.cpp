@@ -17,10 +17,19 @@ Problem gqa_problem() {
   return problem;
 }
 
-Problem with_other(const Field& field) {
+// Only MLA can be sparse, and a second cache needs a window on the first.
+Problem problem_for(const Field& field) {
   Problem problem = gqa_problem();
+  const std::string_view name = field.name;
+  if (name == "topk" || name == "compress") problem.geometry.op = MLA_OP_MLA;
+  if (name == "compress") problem.geometry.window = 8;
+  return problem;
+}
+
+Problem with_other(const Field& field) {
+  Problem problem = problem_for(field);
   const double value = field.get(problem);
-  field.set(problem, !field.values.empty() ? 1 - value : value == 0 ? 3 : 2 * value);
+  field.set(problem, !field.values.empty() || field.is_switch ? 1 - value : value == 0 ? 3 : 2 * value);
   return problem;
 }
 
@@ -29,11 +38,16 @@ TEST(Fields, TheyFillTheGeometry) {
   EXPECT_EQ(sizeof(mla_geometry), 128) << "a new field takes spare room";
 }
 
+TEST(Fields, TheTensorsKeepTheirLayout) {
+  EXPECT_EQ(sizeof(mla_tensors), 408) << "a new member takes spare room";
+  EXPECT_EQ(offsetof(mla_tensors, rows), 212);
+}
+
 TEST(Fields, EachTellsProblemsApartAndSurvivesJson) {
-  const Problem plain = gqa_problem();
   for (const Field& field : all_fields()) {
     if (!field.is_number()) continue;
     SCOPED_TRACE(field.name);
+    const Problem plain = problem_for(field);
     const Problem other = with_other(field);
     EXPECT_NE(other, plain);
     EXPECT_NE(problem_json(other), problem_json(plain));
@@ -62,8 +76,9 @@ TEST(Features, AnOptionGoesOnlyToKernelsThatNameIt) {
   for (const Field& field : geometry_fields()) {
     if (field.role != Field::Role::kOption) continue;
     const mla_geometry geometry = with_other(field).geometry;
-    EXPECT_EQ(plain.refusal(geometry), fmt::format("does not support {}", field.name));
-    EXPECT_EQ(Features(fmt::format("gqa bf16 q_bf16 {}", field.name)).refusal(geometry), std::nullopt);
+    const std::string others = geometry.compress > 0 ? "mla bf16 q_bf16 window" : "mla gqa bf16 q_bf16";
+    EXPECT_EQ(Features(others).refusal(geometry), fmt::format("does not support {}", field.name));
+    EXPECT_EQ(Features(others + " " + field.name).refusal(geometry), std::nullopt);
   }
   EXPECT_EQ(plain.refusal(with_other(field_named("kv_format")).geometry), "does not support fp16");
   EXPECT_EQ(plain.refusal(with_other(field_named("q_dtype")).geometry), "does not support q_fp16");

@@ -44,7 +44,7 @@ std::vector<KernelChoice> read_kernel_choices(const YamlValue& kernels) {
 
 auto identity(const Problem& problem) {
   return std::tuple(sort_key(problem.geometry), problem.sm_scale, problem.batch, problem.kv_len,
-                    problem.q_len, problem.ragged, problem.each);
+                    problem.q_len, problem.ragged, problem.each, problem.lists);
 }
 
 class SuiteBuilder {

@@ -24,8 +24,12 @@ class Expansion {
   Workload expand() {
     const StackSource source(fields_);
     vary_geometry();
-    for (const Problem& problem : problems_) check_geometry(problem.geometry);
+    const auto check_geometries = [&] {
+      for (const Problem& problem : problems_) check_geometry(problem.geometry);
+    };
+    check_geometries();
     std::vector<Stack> stacks = vary_layers(source);
+    check_geometries();  // now with a model's own fields
     vary_shape();
     draw_lengths();
     for (const Problem& problem : problems_) check_size(problem);
@@ -59,7 +63,7 @@ class Expansion {
   // A count may also be a range.
   std::vector<double> values_of(const Field& field, const char* key) const {
     const YamlValue& given = fields_.at(key);
-    if (field.values.empty() && !field.is_real()) {
+    if (field.is_count()) {
       const auto counts = given.counts(static_cast<int32_t>(field.least), static_cast<int32_t>(field.most));
       return {counts.begin(), counts.end()};
     }
@@ -98,7 +102,7 @@ class Expansion {
 
   void check_geometry(const mla_geometry& geometry) const {
     const bool has_dims = has("head_dim") || (has("qk_dim") && has("v_dim"));
-    if (geometry.op == MLA_OP_GQA && !(has("heads") && has("kv_heads") && has_dims)) {
+    if (geometry.op == MLA_OP_GQA && !has("model") && !(has("heads") && has("kv_heads") && has_dims)) {
       workload_.refuse("op gqa has no defaults; give heads, kv_heads and head_dim");
     }
     try {
@@ -116,6 +120,8 @@ class Expansion {
   void check_size(const Problem& problem) const {
     if (problem.kv_capacity > 0 && problem.kv_capacity < problem.kv_len)
       fields_.at("kv_capacity").refuse("kv_capacity is below kv_len {}; raise it", problem.kv_len);
+    if (problem.lists != kClusteredLists && !is_sparse(problem.geometry))
+      fields_.at("lists").refuse("lists is for sparse layers; add topk, or remove this line");
     workload_.located([&] { check_cache_size(problem); });
   }
 
@@ -212,6 +218,7 @@ class Expansion {
     }
     vary_field(field_named("q_len"));
     vary_field(field_named("kv_capacity"));
+    vary_field(field_named("lists"));
   }
 
   const YamlValue& workload_;

@@ -150,7 +150,7 @@ struct Bmm {
 }  // namespace
 
 std::vector<mla_kernel> bmm_kernels() {
-  return {Described<Bmm>::as("bmm_openblas", kCpuBmmHash, MLA_BACKEND_CPU, MLA_BASIC_FEATURES,
+  return {Described<Bmm>::as("bmm_openblas", kCpuBmmHash, MLA_BACKEND_CPU, MLA_BASIC_FEATURES " sinks",
                              MLA_KERNEL_SIZED_BY_CAPACITY)};
 }
 

@@ -34,7 +34,8 @@ FusedAttention::Sums FusedAttention::sums_of_split(const Call& call, const Segme
 }
 
 void FusedAttention::attend(const Call& call, const Segment& segment, int thread) const {
-  for (int head = 0; head < call.geometry.kv_heads; ++head) attend_head(call.of_head(head), segment, thread);
+  const Call own = call.of_sequence(segment.sequence);
+  for (int head = 0; head < call.geometry.kv_heads; ++head) attend_head(own.of_head(head), segment, thread);
 }
 
 void FusedAttention::merge(const Call& call, const Segment& segment) const {
@@ -124,6 +125,10 @@ void FusedAttention::add_tile(const Call& call, const Sequence& sequence, int fi
         scores[(token - begin) * kBlockRows + row] = -INFINITY;
       }
     }
+  }
+  for (ptrdiff_t token = 0; call.listed && token < tokens; ++token) {
+    if (call.listed->at(begin + static_cast<int>(token)).cache == nullptr)
+      std::fill_n(scores + token * kBlockRows, kBlockRows, -INFINITY);
   }
 
   std::array<float, kBlockRows> rescales{};

@@ -11,6 +11,8 @@ namespace mla::cpu {
 
 inline constexpr mla_param kTileParam{"tile", "tokens that are decoded at once", kTokenGroup, 256};
 
+inline constexpr const char* kFusedFeatures = MLA_BASIC_FEATURES " sinks topk compress fp8_dsv32 fp8_dsv4";
+
 class FusedAttention {
  public:
   // With null scratch it only knows its size.
@@ -24,7 +26,7 @@ class FusedAttention {
   // Writes the output of a split sequence, once all its splits are done. It takes any of its segments.
   void merge(const Call& call, const Segment& segment) const;
 
-  // The same for the call's KV head alone.
+  // The same for a dense call's KV head alone.
   void attend_head(const Call& call, const Segment& segment, int thread) const;
   void merge_head(const Call& call, const Segment& segment) const;
 

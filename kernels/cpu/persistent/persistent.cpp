@@ -1,6 +1,7 @@
 // The threads walk a work plan that gives each the same number of tokens.
 #include <omp.h>
 
+#include "kernels/common/also_sparse.hpp"
 #include "kernels/common/plan_params.hpp"
 #include "kernels/cpu/families.hpp"
 #include "kernels/cpu/fused/attention.hpp"
@@ -35,6 +36,7 @@ struct Persistent {
 
   static void plan(const mla_config& config, const Params& params, const mla_sequences& sequences,
                    const mla_workspace& workspace, void* /*stream*/) {
+    if (is_sparse(config.geometry)) return;  // Each layer has its own lists, so each run plans.
     make_work_plan(params.shape(config, 1), sequences, static_cast<Segment*>(workspace.state));
   }
 
@@ -43,7 +45,10 @@ struct Persistent {
     const Call call{config, sequences, tensors};
     const PlanShape shape = params.shape(config, 1);
     const FusedAttention fused(config, params.tile, shape.slots(), workspace.scratch);
-    const auto* plan = static_cast<const Segment*>(workspace.state);
+    auto* plan = static_cast<Segment*>(workspace.state);
+    if (call.sparse)
+      plan_sequences(
+          shape, [&](int index) { return call.sequence(index); }, plan);
     const auto live = [&](const Segment& planned) {
       return planned.fitted_to(call.sequence(planned.sequence.index), config.geometry.window);
     };
@@ -68,8 +73,8 @@ struct Persistent {
 }  // namespace
 
 std::vector<mla_kernel> persistent_kernels() {
-  return {
-      Described<Persistent>::as("persistent_cpu", kCpuPersistentHash, MLA_BACKEND_CPU, MLA_BASIC_FEATURES)};
+  return {Described<AlsoSparse<Persistent>>::as("persistent_cpu", kCpuPersistentHash, MLA_BACKEND_CPU,
+                                                kFusedFeatures)};
 }
 
 }  // namespace mla::cpu

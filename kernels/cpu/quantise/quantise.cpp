@@ -1,5 +1,8 @@
 #include "kernels/cpu/quantise/quantise.hpp"
 
+#include <array>
+
+#include "kernels/common/token_lists.hpp"
 #include "kernels/cpu/quantise/rows.hpp"
 
 namespace mla::cpu {
@@ -28,9 +31,29 @@ float largest_magnitude(const mla_quantise_args& args) {
   return float_of(largest);
 }
 
+void pack_rows(const mla_quantise_args& args) {
+  const mla_pages codes{args.codes.data, args.codes.page_stride_bytes, args.codes.token_stride_bytes};
+  const mla_pages plane = packed_scale_pages(args.kv_format, codes, args.page_size);
+  const mla_slots scales{const_cast<void*>(plane.data), plane.page_stride_bytes, plane.token_stride_bytes};
+  const PackedScales kind =
+      args.find_scale == MLA_UNROUNDED_SCALES ? PackedScales::kUnrounded : PackedScales::kPowersOfTwo;
+#pragma omp parallel for if (worth_threads(args.rows * args.dim))
+  for (int64_t row = 0; row < args.rows; ++row) {
+    const int64_t slot = slot_of_row(args, row);
+    if (slot < 0) continue;
+    std::array<float, packing_of(MLA_KV_FP8_DSV32).dim> values{};
+    const uint16_t* source = source_row(args, row);
+    for (int column = 0; column < args.dim; ++column)
+      values[column] = decode_half(args.source_dtype, source[column]);
+    encode_packed_row(args.kv_format, kind, values.data(), destination_row(args.codes, args.page_size, slot),
+                      destination_row(scales, args.page_size, slot));
+  }
+}
+
 }  // namespace
 
 void quantise_rows(const mla_quantise_args& args) {
+  if (format_of(args.kv_format).scaling == Scaling::kPacked) return args.rows > 0 ? pack_rows(args) : void();
   const bool per_tensor = format_of(args.kv_format).scaling == Scaling::kPerTensor;
   if (args.find_scale != 0) *args.scale = tensor_scale(args.kv_format, largest_magnitude(args));
   const float scale = per_tensor ? *args.scale : 1;

@@ -4,6 +4,7 @@
 // speculative decoding: the threads then need fewer splits, each of which loads and merges every draft row.
 #include <omp.h>
 
+#include "kernels/common/also_sparse.hpp"
 #include "kernels/common/split_counts.hpp"
 #include "kernels/cpu/families.hpp"
 #include "kernels/cpu/fused/attention.hpp"
@@ -92,9 +93,11 @@ struct SplitK {
 }  // namespace
 
 std::vector<mla_kernel> splitk_kernels() {
-  constexpr const char* kGqaOnly = "gqa q_bf16 q_fp16 bf16 fp16 fp8 fp8_fnuz mxfp4 int4_fp8 window soft_cap";
-  return {Described<SplitK<false>>::as("splitk_cpu", kCpuSplitkHash, MLA_BACKEND_CPU, MLA_BASIC_FEATURES),
-          Described<SplitK<true>>::as("verify_cpu", kCpuSplitkHash, MLA_BACKEND_CPU, kGqaOnly)};
+  constexpr const char* kGqaOnly =
+      "gqa q_bf16 q_fp16 bf16 fp16 fp8 fp8_fnuz mxfp4 int4_fp8 window soft_cap sinks";
+  return {
+      Described<AlsoSparse<SplitK<false>>>::as("splitk_cpu", kCpuSplitkHash, MLA_BACKEND_CPU, kFusedFeatures),
+      Described<SplitK<true>>::as("verify_cpu", kCpuSplitkHash, MLA_BACKEND_CPU, kGqaOnly)};
 }
 
 }  // namespace mla::cpu

@@ -1,6 +1,7 @@
 #include <array>
 
 #include "kernels/cpu/vectors/vectors.hpp"
+#include "kernels/formats/packed.hpp"
 
 #undef HWY_TARGET_INCLUDE
 #define HWY_TARGET_INCLUDE "kernels/cpu/vectors/decode.cpp"
@@ -122,13 +123,25 @@ void decode_codes(int codec, const uint8_t* row, const uint8_t* row_scales, int 
   }
 }
 
-void decode_row(const RowFormat& format, const uint8_t* row, const uint8_t* row_scales, float* values) {
-  const int dim = format.dim;
-  decode_codes(format.codec, row, row_scales, dim, values);
-  if (format.scaling != Scaling::kPerToken) return;
-  const auto scale = hn::Set(Floats(), *reinterpret_cast<const float*>(row_scales));
-  for (int column = 0; column < dim; column += kLanes)
+void multiply(float* values, int count, float factor) {
+  const auto scale = hn::Set(Floats(), factor);
+  for (int column = 0; column < count; column += kLanes)
     hn::StoreU(hn::Mul(hn::LoadU(Floats(), values + column), scale), Floats(), values + column);
+}
+
+void decode_packed(int kv_format, const uint8_t* row, const uint8_t* row_scales, float* values) {
+  const Packing packing = packing_of(kv_format);
+  decode_codes(MLA_KV_FP8, row, nullptr, packing.scaled_values(), values);
+  for (ptrdiff_t group = 0; group < packing.scaled_values() / packing.group; ++group)
+    multiply(values + group * packing.group, packing.group, packed_scale(kv_format, row_scales, group));
+  decode_bf16(row + packing.tail_offset(), kPackedTail, values + packing.scaled_values());
+}
+
+void decode_row(const RowFormat& format, const uint8_t* row, const uint8_t* row_scales, float* values) {
+  if (format.scaling == Scaling::kPacked) return decode_packed(format.codec, row, row_scales, values);
+  decode_codes(format.codec, row, row_scales, format.dim, values);
+  if (format.scaling == Scaling::kPerToken)
+    multiply(values, format.dim, *reinterpret_cast<const float*>(row_scales));
 }
 
 const char* vector_target() { return hwy::TargetName(HWY_TARGET); }

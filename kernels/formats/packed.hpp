@@ -1,0 +1,68 @@
+// DeepSeek's packed rows, as Packing lays them out. fp8_dsv32 has fp32 scales, and fp8_dsv4 E8M0 bytes.
+#pragma once
+
+#include <cstddef>
+
+#include "kernels/formats/format.hpp"
+
+namespace mla {
+
+// Where the first row's scales lie in a page.
+MLA_PORTABLE int64_t packed_scales_offset(int kv_format, int64_t page_size) {
+  const Packing packing = packing_of(kv_format);
+  return packing.plane_bytes > 0 ? page_size * packing.row_bytes : packing.scaled_values();
+}
+
+MLA_PORTABLE float packed_scale(int kv_format, const uint8_t* scales, ptrdiff_t group) {
+  if (kv_format == MLA_KV_FP8_DSV4) return Mxfp4::decode_scale(scales[group]);
+  float scale = 0;
+  memcpy(&scale, scales + group * sizeof scale, sizeof scale);
+  return scale;
+}
+
+MLA_PORTABLE float decode_packed_value(int kv_format, const uint8_t* row, const uint8_t* scales, int column) {
+  const Packing packing = packing_of(kv_format);
+  if (column < packing.scaled_values())
+    return Fp8::decode(row[column]) * packed_scale(kv_format, scales, column / packing.group);
+  return decode_value(MLA_KV_BF16, row + packing.tail_offset(), nullptr, column - packing.scaled_values());
+}
+
+// Only fp8_dsv32 can hold a scale that is no power of two.
+enum class PackedScales : uint8_t { kPowersOfTwo, kUnrounded };
+
+// The engines' rules, whose lower limit applies to the scale in one format and to amax in the other.
+MLA_PORTABLE float choose_packed_scale(int kv_format, PackedScales kind, float amax) {
+  constexpr float kLeast = 1e-4F;
+  constexpr uint32_t kMantissa = 0x7FFFFF;
+  const bool in_fp32 = kv_format == MLA_KV_FP8_DSV32;
+  if (in_fp32 && kind == PackedScales::kUnrounded) return amax / Fp8::kLargest;
+  const float scale = in_fp32 ? greater(amax / Fp8::kLargest, kLeast) : greater(amax, kLeast) / Fp8::kLargest;
+  return float_of((bits_of(scale) + kMantissa) & ~kMantissa);
+}
+
+MLA_PORTABLE void encode_packed_row(int kv_format, PackedScales kind, const float* values, uint8_t* row,
+                                    uint8_t* scales) {
+  const Packing packing = packing_of(kv_format);
+  for (int byte = 0; byte < packing.plane_bytes; ++byte) scales[byte] = 0;
+  for (int group = 0; group < packing.scaled_values() / packing.group; ++group) {
+    const int first = group * packing.group;
+    uint32_t largest_bits = 0;
+    for (int i = first; i < first + packing.group; ++i)
+      largest_bits = greater(largest_bits, finite_magnitude_bits(values[i]));
+    const float scale = choose_packed_scale(kv_format, kind, float_of(largest_bits));
+    // Engines multiply, which rounds otherwise than dividing does.
+    const float inverse = scale >= power_of_two(-126) ? 1 / scale : 0;
+    for (int i = first; i < first + packing.group; ++i) row[i] = Fp8::encode(values[i] * inverse);
+    if (kv_format == MLA_KV_FP8_DSV4) {
+      scales[group] = static_cast<uint8_t>(bits_of(scale) >> 23);
+    } else {
+      memcpy(scales + group * sizeof scale, &scale, sizeof scale);
+    }
+  }
+  for (int block = 0; block < kPackedTail / kBlock; ++block) {
+    encode_block(MLA_KV_BF16, values + packing.scaled_values() + ptrdiff_t{block} * kBlock, 1, block,
+                 row + packing.tail_offset(), nullptr);
+  }
+}
+
+}  // namespace mla

@@ -1,0 +1,98 @@
+// Sparse layers and sinks, on every backend whose kernels declare them.
+#include <numeric>
+
+#include "support/conformance.hpp"
+#include "support/sparse_layers.hpp"
+
+namespace mla::test {
+namespace {
+
+class SparseConformance : public OnEveryBackend {
+ protected:
+  // Twice on one plan, with the lists ending in either way. Returns the families that took part.
+  std::set<std::string> run_all(const Problem& problem, const ParamValues& pinned = {}) const {
+    constexpr uint64_t kSeed = 5;
+    std::vector<int32_t> all(problem.batch);
+    std::iota(all.begin(), all.end(), 0);
+    const Expected expected = expected_of(problem, kSeed, all, QueryKind::kNormal);
+    Operands operands(device(), problem, 2);
+    operands.generate(*make_probes(device()), problem, kSeed);
+    std::set<std::string> families;
+    for (const Kernel& kernel : built_in_kernels()) {
+      if (kernel.unavailable(device().info())) continue;
+      for (const Candidate& candidate : kernel.propose(operands.config(), pinned, false).candidates) {
+        families.insert(kernel.name().substr(0, kernel.name().find('_')));
+        const Execution execution(kernel, candidate.params, operands);
+        execution.plan();
+        for (const IndexForm form : {IndexForm::kPaddedLists, IndexForm::kCutLists}) {
+          if (is_sparse(problem.geometry)) operands.present(form, problem.step());
+          execution.poison();
+          execution.run(1);
+          EXPECT_EQ(judge(problem.geometry, execution.observe(), expected, kExactGate).fault, "")
+              << problem.text() << ": " << candidate.text() << " on " << kIndexForms.of(form);
+        }
+      }
+    }
+    return families;
+  }
+
+  void expect_fused_kernels(const Problem& problem, const ParamValues& pinned = {}) const {
+    EXPECT_EQ(run_all(problem, pinned), (std::set<std::string>{"persistent", "splitk"})) << problem.text();
+  }
+};
+
+INSTANTIATE_TEST_SUITE_P(, SparseConformance, testing::Values(MLA_BACKEND_CPU), backend_name);
+
+TEST_P(SparseConformance, OneCacheInEachFormatAndPattern) {
+  for (const mla_kv_format format :
+       {MLA_KV_FP8_DSV32, MLA_KV_FP8, MLA_KV_FP8_FNUZ, MLA_KV_BF16, MLA_KV_FP16}) {
+    for (const ListPattern pattern : {kClusteredLists, kUniformLists, kIrregularLists}) {
+      Problem problem = one_cache(format, 5, 150, {4000, 0, 2, 151}, 2);
+      problem.lists = pattern;
+      expect_fused_kernels(problem);
+    }
+  }
+}
+
+TEST_P(SparseConformance, TwoCachesWithSinks) {
+  for (const mla_kv_format format : {MLA_KV_FP8_DSV4, MLA_KV_FP8, MLA_KV_BF16, MLA_KV_FP16}) {
+    for (const auto& [topk, compress] : {std::pair(70, 4), {0, 128}, {0, 0}}) {
+      if (compress == 0 && format != MLA_KV_FP8_DSV4) continue;  // which is dense
+      Problem problem = two_caches(format, 17, topk, compress, {9000, 3, 0, 130}, 3);
+      problem.lists = kIrregularLists;
+      expect_fused_kernels(problem);
+    }
+  }
+}
+
+// The gap of an irregular list leaves whole splits with nothing to see.
+TEST_P(SparseConformance, EdgeSplitsOfHolesAndAcrossCaches) {
+  for (const int splits : {1, 3, 128}) {
+    Problem problem = two_caches(MLA_KV_FP8_DSV4, 3, 512, 4, {5000});
+    problem.lists = kIrregularLists;
+    expect_fused_kernels(
+        problem, {{"splits", splits}, {"ctas", 0}, {"tile", 8}, {"max_splits", splits}, {"ctas_per_sm", 8}});
+  }
+}
+
+TEST_P(SparseConformance, EdgeHeadCountsPageSizesAndSoftCap) {
+  for (const auto& [heads, page_size] : {std::pair(1, 1), {128, 7}, {33, 256}}) {
+    for (Problem problem : {one_cache(MLA_KV_FP8_DSV32, heads, 99, {300, 1}),
+                            two_caches(MLA_KV_FP8_DSV4, heads, 9, 3, {300, 1})}) {
+      problem.geometry.page_size = page_size;
+      problem.geometry.soft_cap = heads == 33 ? 3 : 0;
+      expect_fused_kernels(problem);
+    }
+  }
+}
+
+TEST_P(SparseConformance, SinksOfDenseLayers) {
+  for (mla_geometry geometry : {geometry_of(MLA_KV_FP8), gqa_geometry(MLA_KV_FP16, 6, 2, 64)}) {
+    geometry.sinks = 1;
+    const Problem problem{.geometry = geometry, .batch = 3, .kv_len = 300, .q_len = 2, .each = {300, 0, 2}};
+    EXPECT_EQ(run_all(problem, splits_of(3)).size(), geometry.op == MLA_OP_GQA ? 4 : 3);
+  }
+}
+
+}  // namespace
+}  // namespace mla::test
