@@ -8,7 +8,7 @@ from mla_tune.errors import InvalidArgumentError, MlaError, NoRouteError, Unsupp
 if TYPE_CHECKING:
     from mla_tune.attention import Attention
     from mla_tune.flash_mla import flash_mla_with_kvcache, get_mla_metadata
-    from mla_tune.quantisers import append_kv, quantise, quantise_into
+    from mla_tune.quantisers import append_kv, pack_into, quantise, quantise_into
     from mla_tune.routes import Geometry, Route, Table, load_plugin
 
 __all__ = [
@@ -24,6 +24,7 @@ __all__ = [
     "flash_mla_with_kvcache",
     "get_mla_metadata",
     "load_plugin",
+    "pack_into",
     "quantise",
     "quantise_into",
 ]
@@ -32,7 +33,7 @@ __all__ = [
 _MODULES = {
     "attention": ("Attention",),
     "flash_mla": ("flash_mla_with_kvcache", "get_mla_metadata"),
-    "quantisers": ("append_kv", "quantise", "quantise_into"),
+    "quantisers": ("append_kv", "pack_into", "quantise", "quantise_into"),
     "routes": ("Geometry", "Route", "Table", "load_plugin"),
 }
 

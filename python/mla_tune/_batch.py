@@ -17,6 +17,11 @@ class Batch(NamedTuple):
     kv_indptr: Tensor | None = None
     qo_indptr: Tensor | None = None
 
+    @classmethod
+    def of_lists(cls, device: torch.device) -> "Batch":
+        """A sparse step has no index tensors: each layer brings its lists."""
+        return cls(torch.empty(0, dtype=torch.int32, device=device), None)
+
     def struct(self, size: int, device: torch.device) -> _abi.mla_sequences:
         sequences = _abi.mla_sequences()
         if self.kv_indptr is None:

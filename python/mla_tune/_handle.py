@@ -11,6 +11,7 @@ from torch import Tensor
 from mla_tune import _abi, _layouts, _streams
 from mla_tune._batch import Batch
 from mla_tune._layouts import Cache, address_and_strides, check
+from mla_tune._lists import Lists
 from mla_tune.errors import InvalidArgumentError
 from mla_tune.routes import Geometry, Route, Step, Table, read_route
 
@@ -24,6 +25,8 @@ class Layer(NamedTuple):
     q_rope: Tensor | None
     cache: Cache
     sm_scale: float
+    sinks: Tensor | None = None
+    lists: Lists | None = None
 
 
 class Workspace(NamedTuple):
@@ -57,6 +60,7 @@ class Handle:
     ) -> None:
         self.geometry = geometry
         self.device = device
+        self._is_sparse = geometry.is_sparse
         options = _abi.mla_attention_options(
             struct_size=ctypes.sizeof(_abi.mla_attention_options),
             backend=_layouts.backend_of(device),
@@ -97,6 +101,8 @@ class Handle:
         return read_route(route), (build.value or b"").decode()
 
     def check_batch(self, step: Step, batch: Batch) -> _abi.mla_sequences:
+        if self._is_sparse:
+            return _abi.mla_sequences()
         sequences = batch.struct(step.batch, self.device)
         if self.device.type == "cpu":
             batch.check_lengths(step, self.geometry.page_size)
@@ -117,9 +123,17 @@ class Handle:
         sequences = self.check_batch(step, batch)  # The lengths may have changed since the plan.
         tensors = _abi.mla_tensors(sm_scale=layer.sm_scale)
         self._describe_query(layer, step.batch * step.q_len if batch.qo_indptr is None else "tokens", tensors)
-        layer.cache.describe(geometry, self.device, tensors)
-        if self.device.type == "cpu":
-            batch.check_addresses(geometry, step.q_len, layer.cache.cache.shape[0], layer.q.shape[0])
+        if self._is_sparse:
+            (layer.lists or Lists()).describe(layer.cache, geometry, len(layer.q), self.device, tensors)
+        else:
+            if layer.lists is not None:
+                layer.lists.refuse_from("indices", "the geometry is dense; set its topk")
+            layer.cache.describe(geometry, self.device, tensors)
+            if self.device.type == "cpu":
+                batch.check_addresses(geometry, step.q_len, layer.cache.cache.shape[0], layer.q.shape[0])
+        if layer.sinks is not None:
+            check("sinks", layer.sinks, self.device, (torch.float32,), (geometry.heads,))
+            tensors.sinks = layer.sinks.data_ptr()
         if out is not None:
             check("out", out, self.device, self._dtypes, (*layer.q.shape[:2], geometry.v_dim))
         return sequences, tensors
@@ -135,7 +149,8 @@ class Handle:
         tensors.out = address_and_strides(out)
         tensors.lse = lse.data_ptr()
         tensors.rows = rows[0]
-        if layer.cache.cache.shape[0] == 0:  # Every sequence is empty, and the cache has no address.
+        if layer.cache.cache.shape[0] == 0 and not self._is_sparse:
+            # Every sequence is empty, and the cache has no address.
             out.zero_()
             lse.fill_(-torch.inf)
         elif rows[0] > 0:

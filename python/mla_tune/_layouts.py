@@ -28,12 +28,16 @@ CACHE_DTYPES: dict[str, tuple[torch.dtype, ...]] = dict.fromkeys(_abi.FORMATS, (
     "fp8_fnuz": (torch.float8_e4m3fnuz, torch.uint8),
     "mxfp4": _bytes_or("float4_e2m1fn_x2"),
     "int4_fp8": (torch.uint8, torch.int8),  # its K
+    **dict.fromkeys(("fp8_dsv32", "fp8_dsv4"), (torch.uint8, torch.int8, torch.float8_e4m3fn)),
 }
 BLOCK_SCALE_DTYPES = _bytes_or("float8_e8m0fnu")
 
 
 def row_width(kv_format: str, dim: int) -> int:
-    bits: int = _abi.FORMATS[kv_format].key_bits
+    stored = _abi.FORMATS[kv_format]
+    if stored.scaling == "packed":
+        return int(stored.row_bytes + stored.plane_bytes)
+    bits: int = stored.key_bits
     return dim * min(bits, 8) // 8  # Codes of less than a byte are packed.
 
 
@@ -84,6 +88,21 @@ def address_and_strides(tensor: Tensor) -> tuple[int, ...]:
     return tensor.data_ptr(), *strides
 
 
+def pages_layout(
+    name: str, cache: Tensor, kv_format: str, page_size: int | str, dim: int, device: torch.device
+) -> tuple[int, ...]:
+    """Of an MLA cache. With a plane of scales, the last two dimensions only count a page's bytes."""
+    width = row_width(kv_format, dim)
+    check(name, cache, device, CACHE_DTYPES[kv_format], ("pages", page_size, width))
+    address, page_stride, token_stride = address_and_strides(cache)
+    stored = _abi.FORMATS[kv_format]
+    if stored.scaling != "packed" or not stored.plane_bytes:
+        return address, page_stride, token_stride
+    if token_stride != width:
+        raise InvalidArgumentError(f"{name} has strides {cache.stride()}; make each of its pages contiguous")
+    return address, page_stride if len(cache) > 1 else 0, stored.row_bytes
+
+
 def without_kv_head(cache: Tensor) -> Tensor:
     return cache.squeeze(2) if isinstance(cache, Tensor) and cache.dim() == 4 else cache
 
@@ -122,7 +141,7 @@ class Cache(NamedTuple):
             heads = (geometry.kv_heads,) if geometry.op == "gqa" else ()
             shape = (pages, geometry.page_size, *heads, row_width(codec, dim))
             check(names[0], codes, device, CACHE_DTYPES[codec], shape)
-            scales = _scale_layout(names[1], scale, kv_format, codes, dim)
+            scales = scale_layout(names[1], scale, kv_format, codes, dim)
             return _abi.mla_pages(*address_and_strides(codes)), _abi.mla_pages(*scales)
 
         keys, key_scale, values, value_scale = self
@@ -141,13 +160,12 @@ class Cache(NamedTuple):
             )
 
 
-def _scale_layout(
-    name: str, scale: Tensor | None, kv_format: str, codes: Tensor, dim: int
-) -> tuple[int, ...]:
+def scale_layout(name: str, scale: Tensor | None, kv_format: str, codes: Tensor, dim: int) -> tuple[int, ...]:
     scaling = _abi.FORMATS[kv_format].scaling
-    if scaling == "none":
+    if scaling in ("none", "packed"):
         if scale is not None:
-            raise InvalidArgumentError(f"kv_format {kv_format} has no scale; leave {name} out")
+            has = "has no scale" if scaling == "none" else "holds its own scales"
+            raise InvalidArgumentError(f"kv_format {kv_format} {has}; leave {name} out")
         return ()
     if scale is None:
         raise InvalidArgumentError(f"kv_format {kv_format} needs {name}")

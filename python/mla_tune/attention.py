@@ -16,6 +16,7 @@ from mla_tune import _abi
 from mla_tune._batch import Batch
 from mla_tune._handle import Handle, Layer
 from mla_tune._layouts import Cache
+from mla_tune._lists import Lists
 from mla_tune._planner import Planner
 from mla_tune._python_routes import PythonRoutes
 from mla_tune.errors import InvalidArgumentError, MlaError
@@ -57,6 +58,7 @@ class Attention:
         if not strict:  # A strict plan raises instead.
             self._handle.warn_of_foreign_table(stacklevel=2)
         self._kv_capacity = kv_capacity
+        self._is_sparse = geometry.is_sparse
         promised = frozenset(promises)
         for word in promised:
             _abi.value_of("a promise", word, list(PROMISES))
@@ -86,6 +88,7 @@ class Attention:
         kv_indptr: Tensor | None = None,
         kv_indices: Tensor | None = None,
         qo_indptr: Tensor | None = None,
+        batch: int | None = None,
         q_len: int = 1,
         max_kv_len: int = 0,
         total_kv_len: int = 0,
@@ -96,24 +99,33 @@ class Attention:
         Give `kv_lens` and `block_table`; or `kv_indptr` and `kv_indices`, with `kv_lens` unless every page is
         full. Each sequence has `q_len` new tokens, or with `qo_indptr` at most that many. The hints
         `max_kv_len` and `total_kv_len` affect only the speed; without them the route suits any length.
+
+        For a sparse geometry give `batch` and no tensor. Its runs bring their own lists.
         """
         capacity = self._kv_capacity if kv_capacity is None else kv_capacity or 1
-        if block_table is not None and kv_lens is not None and kv_indptr is None and kv_indices is None:
-            batch, size = Batch(block_table, kv_lens, None, qo_indptr), kv_lens.numel()
-            capacity = min(capacity, batch.table_capacity(self.geometry.page_size))
+        if self._is_sparse:
+            tensors = (kv_lens, block_table, kv_indptr, kv_indices, qo_indptr)
+            if batch is None or any(tensor is not None for tensor in tensors):
+                raise InvalidArgumentError("a sparse geometry is planned with batch and q_len, and no tensor")
+            pages, size = Batch.of_lists(self.device), batch
+        elif batch is not None:
+            raise InvalidArgumentError("batch is for a sparse geometry; here the tensors tell it")
+        elif block_table is not None and kv_lens is not None and kv_indptr is None and kv_indices is None:
+            pages, size = Batch(block_table, kv_lens, None, qo_indptr), kv_lens.numel()
+            capacity = min(capacity, pages.table_capacity(self.geometry.page_size))
         elif block_table is None and kv_indptr is not None and kv_indices is not None:
-            batch, size = Batch(kv_indices, kv_lens, kv_indptr, qo_indptr), kv_indptr.numel() - 1
+            pages, size = Batch(kv_indices, kv_lens, kv_indptr, qo_indptr), kv_indptr.numel() - 1
         else:
             raise InvalidArgumentError("give kv_lens and block_table, or kv_indptr and kv_indices")
         step = Step(size, q_len, capacity, max_kv_len, total_kv_len)
         if torch.compiler.is_compiling():
             bounds = self._order.new_empty((0, size, q_len, capacity))
-            _plan_op(self._key, self._order, bounds, list(step), *batch)
-            self._planned = (bounds, batch)
+            _plan_op(self._key, self._order, bounds, list(step), *pages)
+            self._planned = (bounds, pages)
             return
         with self._planner.lock:
-            self._planner.plan(step, batch)
-            self._planned = (self._order.new_empty((0, size, q_len, capacity)), batch)
+            self._planner.plan(step, pages)
+            self._planned = (self._order.new_empty((0, size, q_len, capacity)), pages)
 
     def run(
         self,
@@ -126,6 +138,13 @@ class Attention:
         v_cache: Tensor | None = None,
         v_scale: Tensor | None = None,
         out: Tensor | None = None,
+        sinks: Tensor | None = None,
+        indices: Tensor | None = None,
+        index_lens: Tensor | None = None,
+        cache2: Tensor | None = None,
+        cache2_scale: Tensor | None = None,
+        indices2: Tensor | None = None,
+        index_lens2: Tensor | None = None,
     ) -> tuple[Tensor, Tensor]:
         """Returns the output [tokens, heads, v_dim] and the fp32 log-sum-exp [tokens, heads].
 
@@ -135,14 +154,22 @@ class Attention:
 
         For GQA, `cache` is K and `v_cache` is V, both [pages, page_size, kv_heads, row], and `v_scale` is V's
         scale. The scales of int4_fp8 are fp32 [pages, page_size, kv_heads]. Any tensor may be a strided view.
+
+        `sinks` is fp32 [heads]. A sparse geometry reads the slots in int32 `indices` [tokens, width], up to
+        `index_lens` [tokens] if given, and skips -1. With `compress` it also reads `cache2` in that way. A
+        packed cache is bytes, with a row of 656 (fp8_dsv32) or 584 (fp8_dsv4).
         """
         stored = Cache(cache, cache_scale, v_cache, v_scale)
+        listed = (indices, index_lens, cache2, cache2_scale, indices2, index_lens2)
         if not torch.compiler.is_compiling():
+            layer = Layer(q, q_rope, stored, sm_scale, sinks, Lists.if_any(listed))
             with self._planner.lock:
-                return self._planner.run(*self._latest_plan(), Layer(q, q_rope, stored, sm_scale), out)
+                return self._planner.run(*self._latest_plan(), layer, out)
         bounds, batch = self._latest_plan()
         v_dim = self.geometry.v_dim
-        result, lse = _run_op(q, v_dim, self._key, self._order, bounds, *batch, q_rope, *stored, sm_scale)
+        result, lse = _run_op(
+            q, v_dim, self._key, self._order, bounds, *batch, q_rope, *stored, sm_scale, sinks, listed
+        )
         return (result if out is None else out.copy_(result)), lse
 
     def _latest_plan(self) -> tuple[Tensor, Batch]:
@@ -186,10 +213,14 @@ def _run_op(
     v_cache: Tensor | None,
     v_scale: Tensor | None,
     sm_scale: float,
+    sinks: Tensor | None,
+    listed: Sequence[Tensor | None],
 ) -> tuple[Tensor, Tensor]:
     planner = _instances[key]._planner
     batch = Batch(page_ids, kv_lens, kv_indptr, qo_indptr)
-    layer = Layer(q, q_rope, Cache(cache, cache_scale, v_cache, v_scale), sm_scale)
+    layer = Layer(
+        q, q_rope, Cache(cache, cache_scale, v_cache, v_scale), sm_scale, sinks, Lists.if_any(listed)
+    )
     with planner.lock:
         output, lse = planner.run(bounds, batch, layer)
     return output.contiguous(), lse.contiguous()  # A Python kernel's may be views.

@@ -1,8 +1,9 @@
-"""FlashMLA's two dense decoding functions, computed by libmla."""
+"""FlashMLA's two decoding functions, computed by libmla."""
 
 import functools
 import math
 import threading
+from collections.abc import Sequence
 from dataclasses import dataclass, field
 from typing import Any, NamedTuple
 
@@ -13,6 +14,7 @@ from mla_tune import _abi, _layouts, _streams
 from mla_tune._batch import Batch
 from mla_tune._handle import Handle, Layer, Workspace
 from mla_tune._layouts import check
+from mla_tune._lists import Lists
 from mla_tune.errors import InvalidArgumentError, UnsupportedError
 from mla_tune.routes import Geometry, Route, Step, Table, TableSource, as_table, read_route
 
@@ -83,23 +85,38 @@ def flash_mla_with_kvcache(
 
     Returns the output [batch, q_len, heads, head_dim_v] and the fp32 log-sum-exp [batch, heads, q_len]. As in
     FlashMLA, a query that sees no token gives zeros and +inf.
+
+    With `indices` [batch, q_len, topk] it reads those slots, which only the CPU can do so far.
     """
-    sparse = (indices, attn_sink, extra_k_cache, extra_indices_in_kvcache, topk_length, extra_topk_length)
-    if is_fp8_kvcache or any(argument is not None for argument in sparse):
+    scale = q.shape[-1] ** -0.5 if softmax_scale is None else softmax_scale
+    is_compiling = torch.compiler.is_compiling()
+    optional = (attn_sink, topk_length, extra_k_cache, extra_indices_in_kvcache, extra_topk_length)
+    results: tuple[Tensor, Tensor]
+    if indices is not None:
+        if causal:
+            raise InvalidArgumentError("indices say all that a query sees; leave causal False")
+        if is_fp8_kvcache != (k_cache.element_size() == 1):
+            raise InvalidArgumentError(f"is_fp8_kvcache is {is_fp8_kvcache}, and k_cache is {k_cache.dtype}")
+        sparse = (q, k_cache, indices, head_dim_v, scale, optional)
+        results = (
+            _sparse_op(*sparse)
+            if is_compiling
+            else _decode_sparse(*sparse, _meta_of(tile_scheduler_metadata))
+        )
+        return results
+    if is_fp8_kvcache or any(argument is not None for argument in optional):
         raise UnsupportedError(
-            "only dense bf16 and fp16 decoding is offered here; Attention reads fp8 caches"
+            "without indices, only dense bf16 and fp16 decoding is offered here; Attention reads fp8 caches"
         )
     if block_table is None or cache_seqlens is None:
         raise InvalidArgumentError("dense decoding needs block_table and cache_seqlens")
-    scale = q.shape[-1] ** -0.5 if softmax_scale is None else softmax_scale
-    if torch.compiler.is_compiling():
-        results: tuple[Tensor, Tensor] = _decode_op(
-            q, k_cache, block_table, cache_seqlens, head_dim_v, scale, causal
-        )
-        return results
-    given = tile_scheduler_metadata
-    meta = given if isinstance(given, FlashMLASchedMeta) else FlashMLASchedMeta()
-    return _decode(q, k_cache, block_table, cache_seqlens, head_dim_v, scale, causal, meta)
+    dense = (q, k_cache, block_table, cache_seqlens, head_dim_v, scale, causal)
+    results = _decode_op(*dense) if is_compiling else _decode(*dense, _meta_of(tile_scheduler_metadata))
+    return results
+
+
+def _meta_of(given: FlashMLASchedMeta | Tensor) -> FlashMLASchedMeta:
+    return given if isinstance(given, FlashMLASchedMeta) else FlashMLASchedMeta()
 
 
 @functools.cache
@@ -131,7 +148,7 @@ def _decode(
     meta: FlashMLASchedMeta,
 ) -> tuple[Tensor, Tensor]:
     check("q", q, q.device, _layouts.HALF_DTYPES, ("batch", "q_len", "heads", "dim"))
-    size, q_len, heads, dim = q.shape
+    size, _, heads, dim = q.shape
     check("k_cache", cache, q.device, (q.dtype,), ("pages", "page_size", "kv_heads", dim))
     check("block_table", block_table, q.device, _layouts.INDEX_DTYPES, (size, "pages"))
     check("cache_seqlens", lengths, q.device, (torch.int32,), (size,))
@@ -146,8 +163,85 @@ def _decode(
         groups = zip(q.chunk(kv_heads, dim=2), cache.chunk(kv_heads, dim=2), strict=True)
         parts = [_attend(*group, batch, v_dim, scale, causal, meta) for group in groups]
         out, lse = (torch.cat(halves, dim=2) for halves in zip(*parts, strict=True))
-    by_head = lse.new_empty((size, heads, q_len))
-    return out, torch.nan_to_num(lse.mT, nan=math.nan, posinf=math.inf, neginf=math.inf, out=by_head)
+    return out, _by_head(lse)
+
+
+def _by_head(lse: Tensor) -> Tensor:
+    """From [batch, q_len, heads], with FlashMLA's +inf for a query that sees nothing."""
+    by_head = lse.new_empty(lse.mT.shape)
+    return torch.nan_to_num(lse.mT, nan=math.nan, posinf=math.inf, neginf=math.inf, out=by_head)
+
+
+@functools.lru_cache(maxsize=256)  # Engines have several widths of list.
+def _sparse_handle_for(geometry: Geometry, device: torch.device, table: Table | None) -> Handle:
+    handle = Handle(geometry, device, table)
+    handle.warn_of_foreign_table(stacklevel=4)
+    return handle
+
+
+def _sparse_format(cache: Tensor, dim: int) -> str:
+    if cache.element_size() > 1:
+        check("k_cache", cache, cache.device, _layouts.HALF_DTYPES, ("pages", "page_size", 1, dim))
+        return _layouts.dtype_name(cache.dtype)
+    packed: dict[tuple[int, int], str] = {
+        (row.dim, _layouts.row_width(name, dim)): name
+        for name, row in _abi.FORMATS.items()
+        if row.scaling == "packed"
+    }
+    if cache.dim() != 4 or (dim, cache.shape[-1]) not in packed:
+        known = " or ".join(f"{width} bytes for {values} values" for values, width in packed)
+        raise UnsupportedError(f"k_cache has shape {list(cache.shape)}; a token of an fp8 cache has {known}")
+    return packed[dim, cache.shape[-1]]
+
+
+def _decode_sparse(
+    q: Tensor,
+    cache: Tensor,
+    indices: Tensor,
+    v_dim: int,
+    scale: float,
+    optional: Sequence[Tensor | None],
+    meta: FlashMLASchedMeta,
+) -> tuple[Tensor, Tensor]:
+    sinks, lengths, cache2, indices2, lengths2 = optional
+    check("q", q, q.device, _layouts.HALF_DTYPES, ("batch", "q_len", "heads", "dim"))
+    size, q_len, heads, dim = q.shape
+
+    def by_token(
+        name: str, lists: Tensor, lens_name: str, lens: Tensor | None
+    ) -> tuple[Tensor, Tensor | None]:
+        check(name, lists, q.device, (torch.int32,), (size, q_len, "topk"))
+        if lens is not None:
+            check(lens_name, lens, q.device, (torch.int32,), (size,))
+        return lists.flatten(0, 1), None if lens is None else lens.repeat_interleave(q_len)
+
+    first = by_token("indices", indices, "topk_length", lengths)
+    width = max(indices.shape[2], 1)
+    if cache2 is not None and indices2 is not None:
+        second = by_token("extra_indices_in_kvcache", indices2, "extra_topk_length", lengths2)
+        # The call does not tell the ratio, on which no result depends.
+        lists, sparsity = Lists(*first, cache2, None, *second), (width, max(indices2.shape[2], 1), 1)
+    elif cache2 is None and indices2 is None and lengths2 is None:
+        lists, sparsity = Lists(*first), (0, width, 0)
+    else:
+        raise InvalidArgumentError("a second cache needs both extra_k_cache and extra_indices_in_kvcache")
+    geometry = Geometry(
+        heads=heads,
+        qk_dim=dim,
+        v_dim=v_dim,
+        q_dtype=_layouts.dtype_name(q.dtype),
+        kv_format=_sparse_format(cache, dim),
+        page_size=cache.shape[1],
+        sinks=sinks is not None,
+        **dict(zip(("window", "topk", "compress"), sparsity, strict=True)),
+    )
+    handle = _sparse_handle_for(geometry, q.device, _table)
+    # Each query token has its own lists, so any number of them can stand as sequences.
+    shape = (size, q_len) if 0 < q_len <= _abi.MLA_MAX_Q_LEN else (size * q_len, 1)
+    step, batch = Step(*shape, _abi.MLA_MAX_KV_LEN), Batch.of_lists(q.device)
+    layer = Layer(q.flatten(0, 1), None, _layouts.Cache(cache), scale, sinks, lists)
+    out, lse = handle.run(step, batch, _planned_workspace(handle, step, batch, meta), layer)
+    return out.view(size, q_len, heads, v_dim), _by_head(lse.view(size, q_len, heads))
 
 
 def _attend(
@@ -179,10 +273,10 @@ def _sequence_per_query(batch: Batch, q_len: int, causal: bool) -> Batch:
 
 
 def _planned_workspace(handle: Handle, step: Step, batch: Batch, meta: FlashMLASchedMeta) -> Workspace:
-    assert batch.kv_lens is not None
+    lengths_address = 0 if batch.kv_lens is None else batch.kv_lens.data_ptr()
     device = handle.device
     place = (threading.get_ident(), _streams.stream_of(device), _streams.capture_of(device))
-    planned = _Planned(handle, step, batch.kv_lens.data_ptr(), *place)
+    planned = _Planned(handle, step, lengths_address, *place)
     plan = meta._plan  # read once, as another thread may replace it
     if plan is None or plan[0] != planned:
         plan = (planned, Workspace.allocate(handle.choose(step).workspace, device))
@@ -198,9 +292,27 @@ def _decode_op(
     return _decode(q, cache, block_table, lengths, v_dim, scale, causal, FlashMLASchedMeta())
 
 
+@torch.library.custom_op("mla_tune::flash_sparse_decode", mutates_args=())
+def _sparse_op(
+    q: Tensor, cache: Tensor, indices: Tensor, v_dim: int, scale: float, optional: Sequence[Tensor | None]
+) -> tuple[Tensor, Tensor]:
+    return _decode_sparse(q, cache, indices, v_dim, scale, optional, FlashMLASchedMeta())
+
+
 @_decode_op.register_fake
 def _decode_shapes(
     q: Tensor, cache: Tensor, block_table: Tensor, lengths: Tensor, v_dim: int, scale: float, causal: bool
 ) -> tuple[Tensor, Tensor]:
+    return _empty_results(q, v_dim)
+
+
+@_sparse_op.register_fake
+def _sparse_shapes(
+    q: Tensor, cache: Tensor, indices: Tensor, v_dim: int, *_others: object
+) -> tuple[Tensor, Tensor]:
+    return _empty_results(q, v_dim)
+
+
+def _empty_results(q: Tensor, v_dim: int) -> tuple[Tensor, Tensor]:
     size, q_len, heads, _ = q.shape
     return q.new_empty((size, q_len, heads, v_dim)), q.new_empty((size, heads, q_len), dtype=torch.float32)

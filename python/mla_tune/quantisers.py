@@ -12,6 +12,7 @@ from mla_tune.errors import InvalidArgumentError
 from mla_tune.routes import Geometry
 
 _FORMATS = tuple(name for name, row in _abi.FORMATS.items() if row.scaling in ("tensor", "block"))
+_PACKED_FORMATS = tuple(name for name, row in _abi.FORMATS.items() if row.scaling == "packed")
 _APPEND_FORMATS = tuple(name for name, row in _abi.FORMATS.items() if row.scaling in ("tensor", "token"))
 
 
@@ -53,6 +54,18 @@ def quantise_into(
     """
     write = _write_op if torch.compiler.is_compiling() else _write
     write(rows, cache, kv_format, scale, slots, find_scale)
+
+
+def pack_into(
+    rows: Tensor, cache: Tensor, kv_format: str, *, slots: Tensor | None = None, round_scales: bool = True
+) -> None:
+    """Writes `rows` [tokens, dim] into an fp8_dsv32 or fp8_dsv4 `cache` on the CPU, with their scales.
+
+    `slots` is as in quantise_into. Scales are powers of two, as vLLM stores them. Without `round_scales`,
+    those of fp8_dsv32 are amax / 448, as SGLang stores them.
+    """
+    pack = _pack_op if torch.compiler.is_compiling() else _pack
+    pack(rows, cache, kv_format, slots, round_scales)
 
 
 def append_kv(
@@ -118,27 +131,39 @@ def _append(
     _abi.mla_append(args, _streams.stream_of(k.device))
 
 
-def _write(
-    rows: Tensor, cache: Tensor, kv_format: str, scale: Tensor, slots: Tensor | None, find_scale: bool
-) -> None:
-    _abi.value_of("kv_format", kv_format, _FORMATS)
-    device = rows.device
-    check("rows", rows, device, _layouts.HALF_DTYPES, ("tokens", "dim"))
+def _describe_rows(
+    rows: Tensor, cache: Tensor, kv_format: str, slots: Tensor | None
+) -> _abi.mla_quantise_args:
+    check("rows", rows, rows.device, _layouts.HALF_DTYPES, ("tokens", "dim"))
     tokens, dim = rows.shape
-    cache = _layouts.without_kv_head(cache)
-    shape = ("pages", "page_size", _layouts.row_width(kv_format, dim))
-    check("cache", cache, device, _layouts.CACHE_DTYPES[kv_format], shape)
     args = _abi.mla_quantise_args(
         source=rows.data_ptr(),
         source_stride_bytes=2 * (rows.stride(0) if tokens > 1 else dim),
         rows=tokens,
         dim=dim,
+        codes=_layouts.pages_layout("cache", cache, kv_format, "page_size", dim, rows.device),
         page_size=cache.shape[1],
         slot_count=cache.shape[0] * cache.shape[1],
-        find_scale=find_scale,
-        codes=_layouts.address_and_strides(cache),
     )
     _describe_source(args, rows, kv_format, slots)
+    return args
+
+
+def _pack(rows: Tensor, cache: Tensor, kv_format: str, slots: Tensor | None, round_scales: bool) -> None:
+    _abi.value_of("kv_format", kv_format, _PACKED_FORMATS)
+    args = _describe_rows(rows, _layouts.without_kv_head(cache), kv_format, slots)
+    args.find_scale = 0 if round_scales else _abi.MLA_UNROUNDED_SCALES
+    _abi.mla_quantise(args, _streams.stream_of(rows.device))
+
+
+def _write(
+    rows: Tensor, cache: Tensor, kv_format: str, scale: Tensor, slots: Tensor | None, find_scale: bool
+) -> None:
+    _abi.value_of("kv_format", kv_format, _FORMATS)
+    cache = _layouts.without_kv_head(cache)
+    args = _describe_rows(rows, cache, kv_format, slots)
+    args.find_scale = find_scale
+    device, dim = rows.device, args.dim
     if _abi.FORMATS[kv_format].scaling == "block":
         args.block_scales = _layouts.block_scales_layout("scale", _layouts.without_kv_head(scale), cache, dim)
     else:
@@ -151,3 +176,4 @@ def _write(
 
 _write_op = torch.library.custom_op("mla_tune::quantise_into", _write, mutates_args=("cache", "scale"))
 _append_op = torch.library.custom_op("mla_tune::append_kv", _append, mutates_args=_layouts.Cache._fields)
+_pack_op = torch.library.custom_op("mla_tune::pack_into", _pack, mutates_args=("cache",))

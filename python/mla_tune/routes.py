@@ -34,6 +34,12 @@ class Geometry(_Fields):  # type: ignore[misc]
     def gqa(cls, *, heads: int, kv_heads: int, head_dim: int, **others: Any) -> "Geometry":
         return cls(op="gqa", heads=heads, kv_heads=kv_heads, qk_dim=head_dim, v_dim=head_dim, **others)
 
+    @property
+    def is_sparse(self) -> bool:
+        """Whether it reads token lists and no block table."""
+        is_packed = self.kv_format in _abi.FORMATS and _abi.FORMATS[self.kv_format].scaling == "packed"
+        return bool(self.topk or self.compress or is_packed)
+
     def _struct(self) -> _abi.mla_geometry:
         def number(name: str) -> Any:
             value, names = getattr(self, name), _abi.FIELDS[name].values

@@ -1,0 +1,95 @@
+"""The token lists of a sparse layer, and its caches."""
+
+from collections.abc import Sequence
+from typing import NamedTuple
+
+import torch
+from torch import Tensor
+
+from mla_tune import _abi, _layouts
+from mla_tune._layouts import Cache, check
+from mla_tune.errors import InvalidArgumentError
+from mla_tune.routes import Geometry
+
+
+class Lists(NamedTuple):
+    """What a sparse layer has beside its first cache."""
+
+    indices: Tensor | None = None
+    index_lens: Tensor | None = None
+    cache2: Tensor | None = None
+    cache2_scale: Tensor | None = None
+    indices2: Tensor | None = None
+    index_lens2: Tensor | None = None
+
+    @classmethod
+    def if_any(cls, tensors: Sequence[Tensor | None]) -> "Lists | None":
+        """A dense call's host time matters, so it builds nothing."""
+        for tensor in tensors:
+            if tensor is not None:
+                return cls(*tensors)
+        return None
+
+    def refuse_from(self, first: str, reason: str) -> None:
+        for name in self._fields[self._fields.index(first) :]:
+            if getattr(self, name) is not None:
+                raise InvalidArgumentError(f"{name} is given, but {reason}")
+
+    def describe(
+        self, stored: Cache, geometry: Geometry, tokens: int, device: torch.device, tensors: _abi.mla_tensors
+    ) -> None:
+        if stored.v_cache is not None or stored.v_scale is not None:
+            raise InvalidArgumentError("in MLA, V is part of the cache; leave v_cache and v_scale out")
+        first = _describe_cache(
+            "cache", stored.cache, stored.cache_scale, geometry, geometry.page_size, device
+        )
+        tensors.k, tensors.k_scale.data = first.pages, first.scale_address
+        tensors.lists = _describe_lists("", self.indices, self.index_lens, tokens, first.slots, device)
+        if not geometry.compress:
+            self.refuse_from("cache2", "the geometry has one cache; set its compress")
+            return
+        if self.cache2 is None:
+            raise InvalidArgumentError("a geometry with compress needs cache2")
+        second = _describe_cache("cache2", self.cache2, self.cache2_scale, geometry, "page_size", device)
+        tensors.k2, tensors.k2_scale = second.pages, second.scale_address
+        tensors.page_size2 = self.cache2.shape[1]
+        tensors.lists2 = _describe_lists("2", self.indices2, self.index_lens2, tokens, second.slots, device)
+
+
+class _Described(NamedTuple):
+    pages: tuple[int, ...]  # as in mla_pages
+    scale_address: int | None
+    slots: int
+
+
+def _describe_cache(
+    name: str,
+    cache: Tensor,
+    scale: Tensor | None,
+    geometry: Geometry,
+    page_size: int | str,
+    device: torch.device,
+) -> _Described:
+    kv_format = geometry.kv_format
+    cache = _layouts.without_kv_head(cache)
+    layout = _layouts.pages_layout(name, cache, kv_format, page_size, geometry.qk_dim, device)
+    scales = _layouts.scale_layout(f"{name}_scale", scale, kv_format, cache, geometry.qk_dim)
+    slots = cache.shape[0] * cache.shape[1]
+    return _Described(layout if slots else (), scales[0] if scales else None, slots)
+
+
+def _describe_lists(
+    suffix: str, indices: Tensor | None, lens: Tensor | None, tokens: int, slots: int, device: torch.device
+) -> _abi.mla_lists:
+    name = f"indices{suffix}"
+    if indices is None:
+        raise InvalidArgumentError(f"the geometry is sparse, so it needs {name}")
+    if isinstance(indices, Tensor) and indices.dim() == 3:
+        indices = indices.squeeze(1)
+    check(name, indices, device, (torch.int32,), (tokens, "width"))
+    lists = _abi.filled(_abi.mla_lists, [("width", indices.shape[1]), ("slot_count", slots)])
+    lists.indices, lists.token_stride_bytes = _layouts.address_and_strides(indices)
+    if lens is not None:
+        check(f"index_lens{suffix}", lens, device, (torch.int32,), (tokens,))
+        lists.lens = lens.data_ptr()
+    return lists
