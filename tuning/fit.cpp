@@ -86,7 +86,7 @@ class Fitter {
                  std::max(lengths.max, load->problem().kv_len)};
     }
     ChoiceRules rules = rules_;
-    rules.most_behind_default = kMostBehindDefault;
+    rules.limits_losses = true;
     const std::optional<Timed> timed = choose(loads, rules);
     if (!timed) return;
     const Problem& problem = measured.front()->problem();

@@ -90,8 +90,15 @@ ChoiceRules ChoiceRules::for_device(const DeviceDescription& device) {
 const CandidateRecord* choose_route(const std::vector<MeasuredLoad>& loads, const ChoiceRules& rules) {
   constexpr double kMostNoise = 0.1;
   std::vector<Score> scores = scores_on(loads);
+  if (scores.empty()) return nullptr;
+  const std::optional<Candidate>& fallback = loads.front().fallback;
+  const auto of_default = std::ranges::find(
+      scores, fallback, [](const Score& score) { return std::optional(score.record->candidate); });
+  const double default_slowdown = of_default == scores.end() ? INFINITY : of_default->slowdown;
   std::erase_if(scores, [&](const Score& score) {
-    return !score.record->is_finalist() || score.most_behind_default > rules.most_behind_default ||
+    const double most_behind =
+        std::clamp(default_slowdown / score.slowdown, 1 + rules.least_noise, kMostBehindDefault);
+    return !score.record->is_finalist() || (rules.limits_losses && score.most_behind_default > most_behind) ||
            (rules.only_built_in && !is_built_in(score.record->candidate.kernel));
   });
   if (scores.empty()) return nullptr;
@@ -100,7 +107,6 @@ const CandidateRecord* choose_route(const std::vector<MeasuredLoad>& loads, cons
     const double noise = 2 * std::hypot(best.record->noise(), score.record->noise());
     return score.slowdown > best.slowdown * (1 + std::clamp(noise, rules.least_noise, kMostNoise));
   });
-  const std::optional<Candidate>& fallback = loads.front().fallback;
   const auto precedence = [&](const Score& score) {
     return std::pair<bool, const Candidate&>(score.record->candidate != fallback, score.record->candidate);
   };

@@ -30,7 +30,8 @@ std::vector<Score> scores_on(const std::vector<MeasuredLoad>& loads);
 
 struct ChoiceRules {
   double least_noise;  // what repeats of a run differ by, however well the samples within one agree
-  double most_behind_default = INFINITY;
+  // For any length. A few loads say little of the worst one, so a candidate may risk no more than it gains.
+  bool limits_losses = false;
   bool only_built_in = false;
 
   static ChoiceRules for_device(const DeviceDescription& device);

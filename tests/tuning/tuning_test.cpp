@@ -263,6 +263,11 @@ TEST(Fit, AnyLengthDropsWhatFallsBehindTheDefaultOnOneLoad) {
   EXPECT_EQ(any_length_kernel(band_with({99, 99, 99, 99, 99, 99})), "persistent_cpu");
 }
 
+TEST(Fit, AnyLengthRisksNoMoreThanItGains) {
+  EXPECT_EQ(any_length_kernel(band_with({103.5, 95, 95, 95, 95, 95})), "a");  // It gains 3.8%.
+  EXPECT_EQ(any_length_kernel(band_with({104.5, 95, 95, 95, 95, 95})), "persistent_cpu");
+}
+
 TEST(Fit, AnyLengthServesOnlyAFinishedBandAtItsOwnQLen) {
   std::vector<History> band = band_with({50, 50, 50, 50, 50, 50});
   for (const int batch : {2, 8}) EXPECT_EQ(any_length_kernel(band, batch), "a");
