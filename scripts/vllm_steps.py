@@ -31,7 +31,7 @@ import torch
 
 CONTEXT = 128 << 10
 VOCABULARY = 256
-SIZES = {
+SIZES: dict[str, Any] = {
     "vocab_size": VOCABULARY,
     "hidden_size": 1024,
     "intermediate_size": 1024,

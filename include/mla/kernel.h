@@ -19,8 +19,6 @@ extern "C" {
 /* Its run clears the rows from the last sequence's up to tensors->rows. Otherwise mla_run does. */
 #define MLA_KERNEL_CLEARS_PADDING 4u
 
-#define MLA_BASIC_FEATURES "mla gqa q_bf16 q_fp16 bf16 fp16 fp8 fp8_fnuz mxfp4 int4_fp8 window soft_cap"
-
 typedef struct mla_device_info {
   int32_t backend;      /* mla_backend */
   int32_t index;        /* among that backend's devices */

@@ -61,6 +61,9 @@ typedef struct mla_geometry {
   int32_t spare[17];
 } mla_geometry;
 
+/* The geometries that a kernel serves unless it names others; see mla_kernel.features. */
+#define MLA_BASIC_FEATURES "mla gqa q_bf16 q_fp16 bf16 fp16 fp8 fp8_fnuz mxfp4 int4_fp8 window soft_cap"
+
 #define MLA_ANY_LENGTH 0
 #define MLA_MAX_Q_LEN 8
 #define MLA_MAX_KV_LEN (1 << 30)
