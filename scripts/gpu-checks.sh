@@ -91,7 +91,7 @@ run_check() {
     submit) run_pytest "$root"/tests/cli/test_{submit,python_entries,python_kernels}.py -k cuda ;;
     conformance) in_shards 3 "$build/mla-tests" --gtest_filter="*/$backend" ;;
     api) limited "$build/mla-api-tests" --gtest_filter="*/$backend" ;;
-    python) run_pytest "$root/tests/python" -m gpu --ignore-glob='*/test_transformers*' ;;
+    python) run_pytest "$root/tests/python" -m gpu --ignore-glob="$root/tests/python/test_transformers*" --numprocesses 4 ;;
     transformers) run_pytest "$root"/tests/python/test_transformers*.py -m gpu --numprocesses 4 ;;
     cases) limited "$build/mla-tune" check --backend "$backend" "$cases"/*.safetensors ;;
     memcheck) sanitized memcheck 2 ;;
