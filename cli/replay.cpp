@@ -152,8 +152,9 @@ Stack stack_to_replay(const ReplayArguments& arguments) {
   const Suite suite = load_layers(arguments.suite, "1", "1");  // The trace has the sizes.
   const Stack& stack = suite.stacks.front();
   for (const LayerKind& kind : stack.kinds) {
-    if (is_sparse(kind.geometry) || kind.geometry.sinks != 0)
-      reject("replay serves neither sparse layers nor sinks, so not {}", geometry_text(kind.geometry));
+    if (is_sparse(kind.geometry) || kind.geometry.sinks != 0 || kind.geometry.chunk > 0)
+      reject("replay serves neither sparse layers nor sinks nor chunks, so not {}",
+             geometry_text(kind.geometry));
   }
   if (suite.stacks.size() > 1) {
     note(fmt::format(

@@ -15,6 +15,16 @@ struct ShapesArguments : DeviceArguments {
   }
 };
 
+// How many of the model's layers the problem stands for.
+int32_t layers_like(const Problem& problem, const Suite& suite) {
+  for (const Stack& stack : suite.stacks) {
+    for (const LayerKind& kind : stack.kinds) {
+      if (kind.geometry == problem.geometry && kind.sm_scale == problem.sm_scale) return kind.layers;
+    }
+  }
+  return 0;
+}
+
 ExitCode run_shapes(const ShapesArguments& arguments, const Invocation& invocation) {
   const Suite suite = load_suite(arguments.suite);
   std::vector<KernelInfo> kernels;
@@ -25,17 +35,26 @@ ExitCode run_shapes(const ShapesArguments& arguments, const Invocation& invocati
   }
   check_kernel_choices(suite, kernels);
 
+  // A shape file may have several models with the same layer.
+  const bool has_counts = !arguments.suite.model.empty() && suite.stacks.front().counted;
   if (invocation.json) {
     std::string text;  // One problem a line, which is far smaller than a tree of them all.
-    for (const Task& task : suite.tasks)
-      text += (text.empty() ? "[\n  " : ",\n  ") + json_text(problem_json(task.problem, Detail::kAll));
+    for (const Task& task : suite.tasks) {
+      Json problem = problem_json(task.problem, Detail::kAll);
+      if (has_counts) problem["layers"] = layers_like(task.problem, suite);
+      text += (text.empty() ? "[\n  " : ",\n  ") + json_text(problem);
+    }
     print(text + "\n]\n");
     return kDone;
   }
-  TextTable rows({"workload", "shape", ">sm_scale"});
+  std::vector<std::string> headings{"workload", "shape", ">sm_scale"};
+  if (has_counts) headings.emplace_back(">layers");
+  TextTable rows(headings);
   for (const auto& [problem, workloads] : suite.tasks) {
-    rows.add(
-        {geometry_text(problem.geometry), problem.shape_text(), fmt::format("{:.6g}", problem.sm_scale)});
+    std::vector<std::string> cells{geometry_text(problem.geometry), problem.shape_text(),
+                                   fmt::format("{:.6g}", problem.sm_scale)};
+    if (has_counts) cells.push_back(std::to_string(layers_like(problem, suite)));
+    rows.add(cells);
   }
   print(rows.text());
   note(fmt::format("{}: {} problems", suite.name, suite.tasks.size()));

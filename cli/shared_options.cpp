@@ -1,6 +1,7 @@
 #include "cli/shared_options.hpp"
 
 #include <algorithm>
+#include <set>
 
 #include "cli/support.hpp"
 #include "spec/fields.hpp"
@@ -43,6 +44,17 @@ Suite suite_of_model(const SuiteArguments& arguments) {
     }
   }
   return model_suite(arguments.model, stacks, arguments.fields);
+}
+
+Suite noting_what_is_left_out(Suite suite) {
+  std::set<std::string> noted;  // A model has a stack for each cache format and page size.
+  for (const Stack& stack : suite.stacks) {
+    if (stack.left_out().empty()) continue;
+    const std::string text = fmt::format("read {} of the model's layers as softmax attention; left out {}",
+                                         stack.layers(), stack.left_out());
+    if (noted.insert(text).second) note(text);
+  }
+  return suite;
 }
 
 }  // namespace
@@ -123,7 +135,7 @@ Suite load_suite(const SuiteArguments& arguments) {
     reject("--model and --tp take the place of a shape file; in one, write `model:` and `tp:`");
   if (arguments.model.empty() && !arguments.model_family.empty())
     reject("--model-family goes with --model; in a shape file, write `model_family:`");
-  if (!arguments.model.empty()) return suite_of_model(arguments);
+  if (!arguments.model.empty()) return noting_what_is_left_out(suite_of_model(arguments));
   if (arguments.tp > 0) reject("--tp divides the heads of a --model; give one GPU's with --heads");
   if (arguments.shapes.empty()) return suite_of_options(arguments.fields);
 
@@ -133,7 +145,7 @@ Suite load_suite(const SuiteArguments& arguments) {
     reject("{}: no workload has that {}; see `mla-tune shapes`", arguments.shapes,
            fmt::join(given_options(arguments), " and "));
   }
-  return suite;
+  return noting_what_is_left_out(std::move(suite));
 }
 
 Suite load_layers(SuiteArguments arguments, const std::string& batch, const std::string& kv_len) {

@@ -22,7 +22,10 @@ int64_t bytes_per_token(const mla_geometry& geometry) {
 
 int64_t bytes_per_token(const Stack& stack) {
   int64_t bytes = 0;
-  for (const LayerKind& kind : stack.kinds) bytes += kind.cached_layers * bytes_per_token(kind.geometry);
+  for (const LayerKind& kind : stack.kinds) {
+    const int64_t both = bytes_per_token(kind.geometry);
+    bytes += kind.cached_layers * both - kind.shared_second_caches * (both - token_bytes(kind.geometry));
+  }
   return bytes;
 }
 
@@ -45,13 +48,15 @@ double MemoryEstimate::cache_bytes(Load load) const {
     const int64_t page_size = kind.geometry.page_size;
     int64_t pages = ceil_div(int64_t{load.context}, page_size);
     // At worst, the first token that is seen is the last of its page.
-    if (kind.geometry.window > 0)
-      pages = std::min(pages, 1 + ceil_div(int64_t{kind.geometry.window} + q_len_ - 2, page_size));
+    for (const int64_t reach : {kind.geometry.window, kind.geometry.chunk}) {
+      if (reach > 0) pages = std::min(pages, 1 + ceil_div(reach + q_len_ - 2, page_size));
+    }
     bytes += static_cast<double>(pages * page_bytes(kind.geometry, page_size)) * kind.cached_layers;
     if (kind.geometry.compress == 0) continue;
     const int64_t second_size = usual_page_size(kind.geometry, 1);
     const auto second_pages = ceil_div<int64_t>(load.context / kind.geometry.compress, second_size);
-    bytes += static_cast<double>(second_pages * page_bytes(kind.geometry, second_size)) * kind.cached_layers;
+    bytes += static_cast<double>(second_pages * page_bytes(kind.geometry, second_size)) *
+             (kind.cached_layers - kind.shared_second_caches);
   }
   return bytes * load.batch;
 }

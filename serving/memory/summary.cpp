@@ -59,6 +59,8 @@ Json stack_json(const Stack& stack, const Grid& grid, const MemoryBudget& budget
     entry.update(Json{{"sm_scale", kind.sm_scale},
                       {"layers", kind.layers},
                       {"cached_layers", kind.cached_layers},
+                      {"shared_second_caches", kind.shared_second_caches},
+                      {"indexers", kind.indexers},
                       {"bytes_per_token_per_layer", bytes_per_token(kind.geometry)}});
   }
   Json batches = Json::array();
@@ -69,13 +71,16 @@ Json stack_json(const Stack& stack, const Grid& grid, const MemoryBudget& budget
     contexts.push_back({{"batch", batch}, {"context", estimate.longest_context(batch, room)}});
   const double cache = estimate.cache_bytes(grid.largest);
   const double workspace = estimate.workspace_bytes(grid.largest);
+  const std::string left_out = stack.left_out();
   const bool may_fit = cache + workspace <= room;
-  const bool all_counted = budget.model_weight_bytes && stack.counted;
+  const bool all_counted = budget.model_weight_bytes && stack.counted && left_out.empty();
   return {{"model", stack.text()},
           {"kv_format", kKvFormats.of(stack.kinds.front().geometry.kv_format)},
           {"tp", stack.tp},
           {"layers", stack.layers()},
           {"kinds", kinds},
+          {"left_out", left_out.empty() ? Json() : Json(left_out)},
+          {"skipped_layers", stack.skipped},
           {"bytes_per_token", bytes_per_token(stack)},
           {"weight_bytes", budget.model_weight_bytes ? Json(whole(weights)) : Json()},
           {"room_bytes", whole(room)},
@@ -112,24 +117,33 @@ std::string limits_text(const Json& limits, const std::string& given, const std:
 
 std::string stack_text(const Json& stack) {
   std::vector<std::string> layers;
-  for (const Json& kind : stack.at("kinds"))
+  for (const Json& kind : stack.at("kinds")) {
     layers.push_back(
         fmt::format("{} x {}", kind.at("cached_layers").dump(), kind.at("bytes_per_token_per_layer").dump()));
+    if (kind.at("shared_second_caches") != 0)
+      layers.back() += fmt::format(" less {} shared second caches", kind.at("shared_second_caches").dump());
+  }
   const bool has_weights = !stack.at("weight_bytes").is_null();
   const std::string weights = has_weights
                                   ? size_text(stack.at("weight_bytes")) + " on each device, which leaves "
                                   : "not counted, so what is left is less than ";
+  const Json& left_out = stack.at("left_out");
+  const std::string uncounted = left_out.is_null() ? ""
+                                                   : fmt::format("  not counted: any state or cache of {}\n",
+                                                                 left_out.get<std::string>());
   const Json& fits = stack.at("fits");
-  const std::string verdict = !fits.is_null() ? (fits ? ", and fits" : ", and does not fit")
-                              : has_weights   ? "; for a verdict, give --layers"
-                                              : "; for a verdict, give --parameters and --weight-bits";
+  const std::string verdict = !fits.is_null()       ? (fits ? ", and fits" : ", and does not fit")
+                              : !left_out.is_null() ? "; no verdict, since not all is counted"
+                              : has_weights         ? "; for a verdict, give --layers"
+                                                    : "; for a verdict, give --parameters and --weight-bits";
   const bool bounds = stack.at("largest_batch").is_null();
   return fmt::format(
-             "\n{}\n  a token takes {} bytes ({})\n  weights: {}{}\n  {} x {} takes {} of cache and {}{} of "
+             "\n{}\n  a token takes {} bytes ({})\n{}  weights: {}{}\n  {} x {} takes {} of cache and {}{} "
+             "of "
              "workspace{}\n",
              stack.at("model").get<std::string>(), stack.at("bytes_per_token").dump(),
-             fmt::join(layers, " + "), weights, size_text(stack.at("room_bytes")), stack.at("batch").dump(),
-             stack.at("context").dump(), size_text(stack.at("cache_bytes")),
+             fmt::join(layers, " + "), uncounted, weights, size_text(stack.at("room_bytes")),
+             stack.at("batch").dump(), stack.at("context").dump(), size_text(stack.at("cache_bytes")),
              stack.at("workspace_is_exact") ? "" : "about ", size_text(stack.at("workspace_bytes")),
              verdict) +
          limits_text(stack.at("batch_at_most"), "context", "batch",

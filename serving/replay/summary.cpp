@@ -89,6 +89,7 @@ Json setting_json(const ReplaySetting& setting) {
           {"table", setting.table},
           {"model", setting.stack.text()},
           {"layers", setting.stack.layers()},
+          {"left_out", setting.stack.left_out().empty() ? Json() : Json(setting.stack.left_out())},
           {"requests", trace.requests.size()},
           {"skipped_rows", trace.failed},
           {"arrivals_s", trace.requests.back().arrival_s},
@@ -116,12 +117,15 @@ std::string setting_text(const Json& setting) {
   if (setting.at("skipped_rows") != 0)
     requests +=
         fmt::format("; {} rows without output tokens are left out", setting.at("skipped_rows").dump());
+  std::string layers = text_at(setting, "model");
+  if (!setting.at("left_out").is_null())
+    layers += fmt::format("\nleft out   the time and any state of {}", text_at(setting, "left_out"));
   return fmt::format(
       "device     {}\ntable      {}\nlayers     {}\nrequests   {}\n"
       "scheduler  {}; batches of up to {}, a cache of {} tokens\n"
       "clock      attention + {:g} ms a step + {:g} us a new prompt token\n"
       "target     {:g} s + {:g} ms an output token\n\n",
-      text_at(setting, "device"), text_at(setting, "table"), text_at(setting, "model"), requests,
+      text_at(setting, "device"), text_at(setting, "table"), layers, requests,
       parts.empty() ? "fifo" : fmt::format("kv-aware ({})", fmt::join(parts, ", ")),
       setting.at("max_batch").dump(), setting.at("cache_tokens").dump(),
       1e3 * number_at(setting, "step_cost_s"), 1e6 * number_at(setting, "prefill_cost_s"),

@@ -120,3 +120,48 @@ MIMO_V2 = {
     "hybrid_layer_pattern": [0, 1, 1, 1, 1, 0] + [1, 1, 1, 1, 1, 0] * 7,
     "add_swa_attention_sink_bias": True,
 }
+
+# Small models of the families that are more than plain MLA or GQA.
+GROUPED = {"num_hidden_layers": 8, "num_attention_heads": 8, "num_key_value_heads": 2, "head_dim": 64}
+LATENT = {
+    "num_hidden_layers": 8,
+    "num_attention_heads": 8,
+    "kv_lora_rank": 512,
+    "qk_nope_head_dim": 192,
+    "qk_rope_head_dim": 64,
+}
+TWO_CACHES = {
+    "num_hidden_layers": 4,
+    "num_attention_heads": 8,
+    "head_dim": 512,
+    "sliding_window": 16,
+    "index_topk": 32,
+}
+SMALL = {
+    family: {"model_type": family} | fields
+    for families, fields in [
+        ("deepseek_v3 kimi_k2", LATENT),
+        ("mistral4", LATENT | {"kv_lora_rank": 256}),
+        ("llama qwen3 minimax_m2 gemma4 muse_spark", GROUPED),
+        ("qwen3_5 qwen3_5_moe qwen3_next olmo_hybrid jamba", GROUPED),
+        ("kimi_linear", LATENT | {"linear_attn_config": {"full_attn_layers": [4, 7, 8]}}),
+        ("nemotron_h", GROUPED | {"hybrid_override_pattern": "ME-" * 30 + "M*E*"}),
+        ("bamba", GROUPED | {"attn_layer_indices": [3]}),
+        ("granitemoehybrid", GROUPED | {"layer_types": ["mamba", "attention"] * 4}),
+        ("lfm2 lfm2_moe", GROUPED | {"layer_types": ["conv", "full_attention"] * 4}),
+        ("gpt_oss granite_swa granitemoe_swa mimo_v2_flash llama4", GROUPED),
+        ("deepseek_v32 glm_moe_dsa hy_v4 mistral_large4", LATENT | {"index_topk": 32}),
+        ("glm5_next", LATENT | {"index_topk": 32, "qk_rope_head_dim": 0}),
+        ("deepseek_v4", TWO_CACHES | {"compress_ratios": [0, 4, 128, 4, 0]}),
+        (
+            "deepseek_v41",
+            TWO_CACHES
+            | {
+                "compress_ratios": [0, 2, 2, 2, 0],
+                "kv_source_layer_ids": [1],
+                "index_source_layer_ids": [1, 3],
+            },
+        ),
+    ]
+    for family in families.split()
+}

@@ -185,7 +185,7 @@ def test_other_spellings_mean_the_same(tool, content):
             "",
             "unknown type 'yam'",
         ),
-        (models.MIMO_V2, "", "add_swa_attention_sink_bias means attention sinks"),
+        (models.MIMO_V2 | {"model_type": "llama"}, "", "add_swa_attention_sink_bias means attention sinks"),
         (models.MINIMAX_M2 | {"attn_type_list": [0, 1] * 31}, "", "attn_type_list means linear attention"),
         (models.LLAMA_8B | {"model_type": "granite_swa"}, "model_family: llama", "means attention sinks"),
         (models.LLAMA_8B | {"model_type": "xlstm"}, "", "'xlstm' means recurrent layers"),

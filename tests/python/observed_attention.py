@@ -24,11 +24,16 @@ SMALL: dict[str, Any] = {
     **dict.fromkeys(["n_group", "topk_group", "zero_expert_num"], 1),
     **dict.fromkeys(["pad_token_id", "bos_token_id", "eos_token_id"], 0),
     **dict.fromkeys(["num_experts", "num_local_experts", "n_routed_experts", "moe_num_experts"], 2),
-    **dict.fromkeys(["num_experts_per_tok", "moe_topk", "moe_k"], 2),
+    **dict.fromkeys(["num_experts_per_tok", "num_experts_per_token", "moe_topk", "moe_k"], 2),
     **dict.fromkeys(["max_position_embeddings", "n_positions", "max_seq_len"], 64),
     **{"local_attention": 8, "rotary_dim": 16, "max_window_layers": 3, "q_lora_rank": 16},
     **{"kv_lora_rank": 96, "qk_rope_head_dim": 32, "qk_nope_head_dim": 48, "v_head_dim": 40},
     **{"query_pre_attn_scalar": 100, "attention_multiplier": 0.3, "use_sliding_window": True},
+    **{"attention_chunk_size": 8, "attn_layer_period": 3, "attn_layer_offset": 1, "mamba_n_heads": 4},
+    **{"mamba_d_head": 64, "mamba_d_state": 8, "mamba_chunk_size": 4, "chunk_size": 4},
+    **{"mamba_num_heads": 8, "mamba_head_dim": 8, "ssm_state_size": 8},
+    **dict.fromkeys(["linear_num_key_heads", "linear_num_value_heads", "linear_num_heads"], 2),
+    **dict.fromkeys(["linear_key_head_dim", "linear_value_head_dim", "linear_head_dim"], 8),
 }
 PRODUCTS = ("matmul", "__matmul__", "bmm", "baddbmm")
 MLP_SIZES = ("intermediate_size", "ffn_dim", "ffn_hidden_size", "share_expert_dim", "dff")
@@ -50,6 +55,15 @@ EXTRAS: dict[str, dict[str, Any]] = {
     "glm4v_moe_text": sections(2, 3, 3),
     "ernie4_5_vl_moe_text": sections(6, 6, 4) | {"moe_intermediate_size": [16, 16]},
     "cohere_compass_text": {"rope_parameters": {"full_attention": sections(6, 6, 4)["rope_parameters"]}},
+    **dict.fromkeys(["qwen3_5_text", "qwen3_5_moe_text"], sections(2, 3, 3)),
+    "bamba": {"attn_layer_indices": [1, 2, 5]},
+    "granitemoehybrid": {"layer_types": ["mamba", "attention"] * 3 + ["mamba"]},
+    "deepseek_v4": {"num_key_value_heads": 1},
+    "hy_v4_vl_text": sections(6, 6, 4),
+    "lfm2": {"full_attn_idxs": [0, 4]},
+    "lfm2_moe": {"layer_types": ["conv", "full_attention"] * 3 + ["conv"]},
+    "mimo_v2_flash": {"v_head_dim": 32},
+    "nemotron_h": {"hybrid_override_pattern": "M*E-M*M"},
     "chameleon": {
         "vocabulary_map": {"<image>": 15},
         "vq_config": {"base_channels": 32, "channel_multiplier": [1]},
@@ -91,6 +105,8 @@ class Layer(NamedTuple):
     window: int
     soft_cap: float
     sm_scale: float
+    sinks: bool = False
+    chunk: int = 0
 
 
 class NotPlainError(Exception):
@@ -118,11 +134,14 @@ class Watcher(TorchFunctionMode):
         self.caches: list[float] = []
         self.pair: tuple[torch.Tensor, torch.Tensor] | None = None
         self.logits: torch.Tensor | None = None
+        self.sinks = False  # whether the layer at work has them
 
     def __torch_function__(self, func: Any, types: Any, args: Any = (), kwargs: Any = None) -> Any:
         result = func(*args, **(kwargs or {}))
         name = getattr(func, "__name__", "")
-        if name == "softmax" and self.pair and args[0].dim() > 2:
+        if name == "cat" and self.pair and self.sinks:  # They join the scores as one more column.
+            self.logits = args[0][0]
+        elif name in ("softmax", "max") and self.pair and args[0].dim() > 2 and self.logits is None:
             self.logits = args[0]
         elif name in PRODUCTS and args[-1].dim() > 2 and result.shape[-2] == self.queries:
             if self.pair and self.logits is not None:
@@ -133,6 +152,11 @@ class Watcher(TorchFunctionMode):
                 result.fill_(self.LOW)[..., -1] = self.HIGH
                 result *= (kwargs or {}).get("alpha", 1)
         return result
+
+    def enter(self, module: torch.nn.Module, _: Any) -> None:
+        """Forgets the products of layers that are no softmax attention."""
+        self.pair = self.logits = None
+        self.sinks = getattr(module, "sinks", None) is not None
 
     def record(self, q: torch.Tensor, k: torch.Tensor, logits: torch.Tensor, values: torch.Tensor) -> None:
         *older, newest = (logit for logit in logits.flatten(0, -2)[-1].tolist() if logit > -1e3)
@@ -150,6 +174,7 @@ class Watcher(TorchFunctionMode):
                 window=(len(older) + 1) % TOKENS,
                 soft_cap=0 if math.isclose(newest, scale * self.HIGH, rel_tol=1e-4) else newest,
                 sm_scale=round(scale, 5),
+                sinks=self.sinks,
             )
         )
 
@@ -170,8 +195,6 @@ def model_of(config: Any) -> Any:
 def observe(config: Any) -> tuple[Counter[Layer], int]:
     """The count of each kind of attention layer, and how many of them keep a cache of their own."""
     model = model_of(config)
-    if any("sink" in name for name, _ in model.named_parameters()):
-        raise NotPlainError
     tokens = torch.arange(1, TOKENS + 1)[None]
     # Two families that transcribe speech take more than text.
     if config.model_type == "kyutai_speech_to_text":
@@ -182,8 +205,15 @@ def observe(config: Any) -> tuple[Counter[Layer], int]:
         model(input_ids=tokens[:, :-1], use_cache=True, **more)
         tokens = tokens[:, -1:]
     with Watcher(queries=tokens.shape[1]) as watcher:
+        for name, module in model.named_modules():
+            if name.endswith((".self_attn", ".mixer")):
+                module.register_forward_pre_hook(watcher.enter)
         model(input_ids=tokens, **more)
     layers = watcher.layers
+    if chunk := getattr(config, "attention_chunk_size", None):  # The last token sees its part of a chunk.
+        layers = [
+            one._replace(window=0, chunk=chunk) if one.window == TOKENS % chunk else one for one in layers
+        ]
     # Transformers expands the latent into heads. Decode kernels attend to the latent itself.
     if latents := [module for module in model.modules() if hasattr(module, "kv_a_proj_with_mqa")]:
         layers = [

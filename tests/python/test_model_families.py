@@ -13,22 +13,19 @@ from mla_tune._files import program_path
 
 transformers = pytest.importorskip("transformers")
 
-from observed_attention import Layer, NotPlainError, observe, small_fields  # noqa: E402
+from built_attention import SparseLayer, sparse_layers  # noqa: E402
+from observed_attention import EXTRAS, Layer, NotPlainError, observe, small_fields  # noqa: E402
 
 pytestmark = pytest.mark.filterwarnings("ignore::FutureWarning")
 AUTO = transformers.models.auto.modeling_auto
 
 # These have layers that are no plain attention, or are no decoders of text.
-REFUSED = """axk2 bailing_hybrid bamba bert-generation blip blt bloom cpmant deepseek_v32 deepseek_v4
-diffusion_gemma doge dory dots3_note dots3_note_text evolla falcon_h1 falcon_mamba flint florence2
-gemma4_assistant gemma4_unified_assistant glm5_next glm_moe_dsa gpt_oss granite_swa granitemoe_swa
-granitemoehybrid hy_v4 hy_v4_vl idefics inkling2 inkling2_loop inkling2_loop_text inkling2_text
-inkling_mm_model inkling_text jamba kimi_linear kolibri1_1 lara_mini lfm2 lfm2_moe lfm2_vl lfm3 lfm3_vl llama4
-llama4_text mamba mamba2 mimo_v2_flash minicpm_ocr minicpmv4_6 minicpmv4_7 minimax minimax_m3_vl
-minimax_m3_vl_text mistral_large4 mllama mpt musicgen musicgen_melody nemo_speechlm nemotron_h nemotron_h_omni
-olmo_hybrid pi0 pi05 pix2struct pp_formulanet qwen3_5 qwen3_5_moe qwen3_5_moe_text qwen3_5_text qwen3_next
-qwen4_exp qwen4_exp_text recurrent_gemma rwkv trocr udop unlimited_ocr vision-encoder-decoder whisper xlnet
-xlstm zamba zamba2 zaya"""
+REFUSED = """axk2 bailing_hybrid bert-generation blip blt bloom cpmant diffusion_gemma doge dory dots3_note
+dots3_note_text evolla falcon_h1 falcon_mamba flint florence2 gemma4_assistant gemma4_unified_assistant
+idefics inkling2 inkling2_loop inkling2_loop_text inkling2_text inkling_mm_model inkling_text kolibri1_1
+lara_mini lfm3 lfm3_vl mamba mamba2 minimax minimax_m3_vl minimax_m3_vl_text mllama mpt musicgen
+musicgen_melody pi0 pi05 pix2struct pp_formulanet qwen4_exp qwen4_exp_text recurrent_gemma rwkv trocr udop
+unlimited_ocr vision-encoder-decoder whisper xlnet xlstm zamba zamba2 zaya"""
 NOT_READ = {
     *REFUSED.split(),
     *AUTO.MODEL_FOR_MASKED_LM_MAPPING_NAMES,
@@ -40,6 +37,16 @@ MODELS = sorted({*AUTO.MODEL_FOR_CAUSAL_LM_MAPPING_NAMES, *AUTO.MODEL_FOR_MULTIM
 DEFAULTS = {name: transformers.AutoConfig.for_model(name) for name in MODELS if name not in NOT_READ}
 TEXTS = {name: config.get_text_config(decoder=True) for name, config in DEFAULTS.items()}
 FAMILIES = sorted({text.model_type for text in TEXTS.values()} | {"gpt-sw3"})
+SPARSE = [
+    "deepseek_v32",
+    "deepseek_v4",
+    "glm5_next_text",
+    "glm_moe_dsa",
+    "hy_v4",
+    "hy_v4_vl_text",
+    "mistral_large4_text",
+]
+DENSE = [family for family in FAMILIES if family not in SPARSE]
 # Transformers scales their Q before attention, and engines pass the same factor as the scale.
 SCALED_EARLY = ("opt", "xglm", "kosmos_2_5_text_model")
 
@@ -83,6 +90,10 @@ VARIANTS: list[tuple[str, dict[str, Any]]] = [
         "laguna",
         {"num_attention_heads_per_layer": [4, 6, 6, 4, 6, 6, 8], "layer_types": ["sliding_attention"] * 7},
     ),
+    ("kimi_linear", {"linear_attn_config": {"full_attn_layers": [1, 4, 7], "kda_layers": [2, 3, 5, 6]}}),
+    ("llama4_text", {"no_rope_layers": [0, 1, 0, 1, 1, 1, 0]}),
+    ("llama4_text", {"attention_chunk_size": None}),
+    ("qwen3_next", {"full_attention_interval": 3}),
     ("llama", {"sliding_window": 5}),
     ("mistral", {"sliding_window": None}),
     ("smollm3", {"no_rope_layers": [0, 1, 0, 1, 1, 1, 0]}),
@@ -97,7 +108,7 @@ VARIANTS: list[tuple[str, dict[str, Any]]] = [
 ]
 
 
-@pytest.mark.parametrize(("family", "more"), [(family, {}) for family in FAMILIES] + VARIANTS)
+@pytest.mark.parametrize(("family", "more"), [(family, {}) for family in DENSE] + VARIANTS)
 def test_the_layers_are_those_that_the_model_runs(tmp_path: Path, family: str, more: dict[str, Any]) -> None:
     fields = small_fields(family) | more
     config = config_of(family, fields)
@@ -118,6 +129,12 @@ def test_a_field_that_is_left_out_takes_the_familys_default(tmp_path: Path, fami
     fields |= {name: small[name] for name in small if name.startswith(("kv_lora", "qk_", "use_sliding"))}
     if family == "gpt_neo":
         fields["attention_types"] = [[["global", "local"], 45]]
+    if family in ("bamba", "granitemoehybrid", "lfm2_moe"):  # By default they have no attention.
+        fields |= {"num_hidden_layers": 7} | EXTRAS[family]
+    if family in ("nemotron_h", "hy_v4_vl_text"):
+        fields |= EXTRAS[family]
+    if family == "glm5_next_text":
+        fields |= {"num_key_value_heads": 160, "qk_rope_head_dim": 0}
     assert read(tmp_path, fields | {"model_type": family}) == read(tmp_path, saved(config_of(family, fields)))
 
 
@@ -125,7 +142,8 @@ def test_a_field_that_is_left_out_takes_the_familys_default(tmp_path: Path, fami
 def test_a_multimodal_model_is_read_as_its_text_half(tmp_path: Path, model: str) -> None:
     whole, text = (run(tmp_path, saved(config)) for config in (DEFAULTS[model], TEXTS[model]))
     assert whole.stdout == text.stdout
-    assert whole.returncode == 0 or "heads do not divide" in whole.stderr  # as in two families' defaults
+    odd_defaults = ("heads do not divide", "qk_dim is 80")  # of three families
+    assert whole.returncode == 0 or any(refusal in whole.stderr for refusal in odd_defaults)
 
 
 @pytest.mark.parametrize("model", sorted(NOT_READ.intersection(MODELS)))
@@ -135,9 +153,44 @@ def test_any_other_model_is_refused_for_its_type_alone(tmp_path: Path, model: st
     assert "not modelled" in result.stderr or "not a known family" in result.stderr
 
 
-@pytest.mark.parametrize("family", ["doge", "gpt_oss", "granite_swa", "mimo_v2_flash"])
-def test_watching_a_model_shows_sinks_and_biases(tmp_path: Path, family: str) -> None:
-    config = config_of(family, small_fields(family))
+def test_watching_a_model_shows_a_bias(tmp_path: Path) -> None:
+    config = config_of("doge", small_fields("doge"))
     with pytest.raises(NotPlainError):
         observe(config)
     assert "not modelled" in run(tmp_path, saved(config)).stderr
+
+
+YARN = {"rope_type": "yarn", "rope_theta": 1e4, "factor": 40.0, "mscale_all_dim": 0.7}
+SPARSE_VARIANTS: list[tuple[str, dict[str, Any]]] = [
+    ("deepseek_v32", {"rope_parameters": YARN}),
+    ("deepseek_v4", {"compress_ratios": [0, 0, 4, 128, 4, 128, 4, 0], "rope_parameters": YARN}),
+    ("deepseek_v4", {"compress_rate_csa": 2, "compress_rate_hca": 16}),
+    ("glm5_next_text", {"layer_types": ["full_attention", "linear_attention"] * 3 + ["full_attention"]}),
+    ("glm_moe_dsa", {"index_topk_freq": 4, "index_skip_topk_offset": 3}),
+    ("glm_moe_dsa", {"index_topk_pattern": "FSSFSFS"}),
+    ("hy_v4", {"indexer_types": ["full"] * 5 + ["shared"] * 2}),
+    ("mistral_large4_text", {"kv_source_layers": [0, 0, 0, 3, 4, 4, 6], "index_topk_freq": 2}),
+]
+
+
+@pytest.mark.parametrize(("family", "more"), [(family, {}) for family in SPARSE] + SPARSE_VARIANTS)
+def test_the_sparse_layers_are_those_that_the_model_builds(
+    tmp_path: Path, family: str, more: dict[str, Any]
+) -> None:
+    fields = small_fields(family) | {"index_topk": 48} | more
+    if family == "glm5_next_text":
+        fields["qk_rope_head_dim"] = 0
+    config = config_of(family, fields)
+    built = sparse_layers(config)
+    for written in (fields | {"model_type": family}, saved(config)):
+        result = run(tmp_path, written)
+        assert result.returncode == 0, result.stderr
+        kinds = json.loads(result.stdout)["models"][0]["kinds"]
+        for kind in kinds:
+            kind["sm_scale"] = round(kind["sm_scale"], 5)
+        assert {
+            SparseLayer(*(kind[field] for field in SparseLayer._fields)): Counter(
+                {count: kind[count] for count in ("layers", "cached_layers", "indexers")}
+            )
+            for kind in kinds
+        } == built

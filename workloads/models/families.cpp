@@ -1,19 +1,15 @@
 // The families that are read. tests/python/test_model_families.py holds each row to the model's code in
 // Transformers, and tests/cli/test_models.py has those whose code ships with the checkpoint. A multimodal
-// model stands under its own type.
+// model stands under its own type. Hybrids and sparse models have files of their own.
 #include <algorithm>
 
 #include "spec/spelling.hpp"
-#include "workloads/models/family.hpp"
+#include "workloads/models/layer_types.hpp"
 
 namespace mla {
 namespace {
 
 // The rules that the table below refers to. `Family` says when each kind is called.
-
-int32_t layers_in(const Settings& settings, const char* name) {
-  return settings.count(name, 1, kMostModelLayers);
-}
 
 int32_t period_of(const Settings& settings) { return layers_in(settings, "sliding_window_pattern"); }
 
@@ -142,15 +138,24 @@ void longcat(Settings& settings) {
   if (settings.has("num_layers")) settings.set("num_hidden_layers", 2 * layers_in(settings, "num_layers"));
 }
 
+void llama4(Settings& settings) {
+  default_layer_types(settings, [&](LayerPlace place) {
+    return settings.is_on("attention_chunk_size") && !where_rope_is_off(settings, place) ? "chunked_attention"
+                                                                                         : kFullAttention;
+  });
+}
+
 void mimo(Settings& settings) {
   settings.remove("attention_chunk_size");  // Its configs have one, which nothing uses.
   if (!settings.has("sliding_window")) settings.take("sliding_window", settings, "sliding_window_size");
-  if (!settings.has("layer_types") && !settings.is_on("add_swa_attention_sink_bias")) {
-    nlohmann::json types;
-    for (const std::string& windowed : settings.words("hybrid_layer_pattern"))
-      types.push_back(parse_real(windowed) == 0 ? "full_attention" : "sliding_attention");
-    settings.set("layer_types", types);
-  }
+  settings.set_default("sliding_window", 129);
+  const char* const pattern = "hybrid_layer_pattern";
+  if (settings.has(pattern)) settings.set_default("num_hidden_layers", settings.length(pattern));
+  default_layer_types(settings, [&](LayerPlace place) {
+    const bool windowed = settings.has(pattern) ? settings.item(pattern, place.index).is_on(pattern)
+                                                : place.index > 0 && (place.index + 1) % 6 != 0;
+    return windowed ? kSlidingAttention : kFullAttention;
+  });
   settings.remove("hybrid_layer_pattern");
 }
 
@@ -162,14 +167,6 @@ void mistral4(Settings& settings) {
 void modernbert(Settings& settings) {
   if (!settings.has("sliding_window"))
     settings.set("sliding_window", settings.count("local_attention", 2, MLA_MAX_KV_LEN) / 2);
-}
-
-// Its `layer_types` go on with the layers that draft tokens.
-void step3p5(Settings& settings) {
-  if (!settings.has("layer_types") || !settings.has("num_hidden_layers")) return;
-  std::vector<std::string> types = settings.words("layer_types");
-  types.resize(std::min<size_t>(types.size(), layers_in(settings, "num_hidden_layers")));
-  settings.set("layer_types", types);
 }
 
 void gemma4_layer(Settings& settings, LayerPlace place) {
@@ -204,6 +201,20 @@ void step3p5_layer(Settings& settings, LayerPlace place) {
       settings.take(name, other, name);
   }
   settings.take("num_attention_heads", settings, "num_sliding_attention_heads");
+}
+
+void add_chunk(const Settings& settings, LayerPlace place, LayerKind& layer) {
+  if (listed_type(settings, place) == "chunked_attention")
+    layer.geometry.chunk = settings.count("attention_chunk_size", 1, MLA_MAX_KV_LEN);
+}
+
+void add_sinks(const Settings& /*settings*/, LayerPlace /*place*/, LayerKind& layer) {
+  layer.geometry.sinks = 1;
+}
+
+void add_mimo_sinks(const Settings& settings, LayerPlace place, LayerKind& layer) {
+  layer.geometry.sinks =
+      settings.is_on(place.windowed ? "add_swa_attention_sink_bias" : "add_full_attention_sink_bias") ? 1 : 0;
 }
 
 const std::vector<Family>& families() {
@@ -304,12 +315,35 @@ const std::vector<Family>& families() {
        gemma4_layer},
       {.types = "gpt-sw3 gpt2", .restate_layer = gpt2_layer},
       {"laguna", {{kKv, 8}, {kDim, 128}, {kWindow, 512}}, only_if_listed, nullptr, laguna_layer},
-      {"mimo_v2 mimo_v2_flash",
-       {{kKv, 4}, {kDim, 192}, {"v_head_dim", 128}, {"add_swa_attention_sink_bias", 1}},
-       only_if_listed,
-       mimo,
-       mimo_layer},
-      {"step3p5", {{kKv, 8}, {kDim, 128}}, only_if_listed, step3p5, step3p5_layer}};
+      {"step3p5", {{kKv, 8}, {kDim, 128}}, only_if_listed, drop_draft_layers, step3p5_layer},
+
+      // GQA with sinks or chunks
+      {.types = "gpt_oss",
+       .defaults = {{kKv, 8}, {kDim, 64}, {kWindow, 128}, {kPeriod, 2}},
+       .has_window = by_period,
+       .traits = kSinkLogits,
+       .finish_layer = add_sinks},
+      {.types = "granite_swa",
+       .defaults = {{kKv, 4}, {kWindow, 128}, {kPeriod, 4}, {kScale, 1}},
+       .has_window = by_period_from_first,
+       .traits = kSinkLogits,
+       .finish_layer = add_sinks},
+      {.types = "granitemoe_swa",
+       .defaults = {{kWindow, 128}, {kPeriod, 4}, {kScale, 1}},
+       .has_window = by_period_from_first,
+       .traits = kSinkLogits,
+       .finish_layer = add_sinks},
+      {.types = "mimo_v2 mimo_v2_flash",
+       .defaults = {{kKv, 4}, {kDim, 192}, {"v_head_dim", 128}, {"add_swa_attention_sink_bias", 1}},
+       .restate = mimo,
+       .restate_layer = mimo_layer,
+       .traits = kSinkLogits,
+       .finish_layer = add_mimo_sinks},
+      {.types = "llama4",
+       .defaults = {{kKv, 8}, {kDim, 128}, {"attention_chunk_size", 8192}, {"no_rope_layer_interval", 4}},
+       .restate = llama4,
+       .traits = kChunkedLayers,
+       .finish_layer = add_chunk}};
   return table;
 }
 
@@ -325,9 +359,12 @@ bool lists_type(std::string_view types, const std::string& type) {
 }
 
 const Family* family_named(const std::string& type) {
-  const auto found =
-      std::ranges::find_if(families(), [&](const Family& family) { return lists_type(family.types, type); });
-  return found == families().end() ? nullptr : &*found;
+  for (const std::vector<Family>* table : {&families(), &hybrid_families(), &sparse_families()}) {
+    const auto found =
+        std::ranges::find_if(*table, [&](const Family& family) { return lists_type(family.types, type); });
+    if (found != table->end()) return &*found;
+  }
+  return nullptr;
 }
 
 }  // namespace mla

@@ -1,7 +1,7 @@
 #include <algorithm>
 #include <cmath>
 
-#include "workloads/models/family.hpp"
+#include "workloads/models/layer_types.hpp"
 
 namespace mla {
 namespace {
@@ -72,28 +72,16 @@ LayerKind grouped_layer(const Settings& settings, int32_t heads) {
   return layer;
 }
 
-LayerKind read_layer(const Settings& settings, const Family& family, bool windowed) {
+LayerKind read_layer(const Settings& settings, const Family& family, LayerPlace place) {
   const int32_t heads = settings.count("num_attention_heads", 1, kMaxHeads);
   LayerKind layer = family.latent ? latent_layer(settings) : grouped_layer(settings, heads);
   layer.geometry.heads = heads;
-  if (windowed) layer.geometry.window = settings.count("sliding_window", 1, MLA_MAX_KV_LEN);
+  if (place.windowed) layer.geometry.window = settings.count("sliding_window", 1, MLA_MAX_KV_LEN);
   if (settings.is_on("attn_logit_softcapping"))
     layer.geometry.soft_cap = static_cast<float>(settings.real("attn_logit_softcapping", 0));
+  if (family.finish_layer != nullptr) family.finish_layer(settings, place, layer);
   check_geometry_is_valid(layer.geometry);
   return layer;
-}
-
-bool is_windowed(const Settings& settings, const Family& family, LayerPlace place) {
-  // Qwen's configs carry a window that holds only if it is switched on.
-  const bool switched_off = settings.is_off("use_sliding_window");
-  if (!settings.is_on("layer_types")) {
-    return !switched_off && settings.is_on("sliding_window") &&
-           (family.has_window == nullptr || family.has_window(settings, place));
-  }
-  const std::string type = settings.item("layer_types", place.index).word("layer_types");
-  if (type != "full_attention" && type != "sliding_attention" && type != "attention")
-    refuse_unmodelled(settings.path("layer_types"), fmt::format("'{}' layers", type));
-  return type == "sliding_attention" && !switched_off;
 }
 
 // 0 if the config does not say.
@@ -124,7 +112,7 @@ std::map<size_t, Settings> overrides_by_layer(const Settings& settings) {
 Stack read_layers(Settings settings, const Family& family) {
   for (const auto& [name, value] : family.defaults) settings.set_default(name, value);
   if (family.restate != nullptr) family.restate(settings);
-  refuse_unmodelled_fields(settings);
+  refuse_unmodelled_fields(settings, family.traits);
   const std::map<size_t, Settings> overrides = overrides_by_layer(settings);
   const int32_t layers = count_of_layers(settings);
   Stack stack{.counted = layers > 0,
@@ -134,14 +122,19 @@ Stack read_layers(Settings settings, const Family& family) {
   // Without a count, enough layers are read to show every kind.
   const int32_t count = stack.counted ? layers : kMostModelLayers;
   for (int32_t index = 0; index < count; ++index) {
-    const bool windowed = is_windowed(settings, family, {index, count});
+    const LayerType type = type_of_layer(settings, family, {index, count});
+    if (!type.skipped_as.empty()) {
+      ++stack.skipped[std::string(type.skipped_as)];
+      continue;
+    }
+    const LayerPlace place{index, count, type.windowed};
     Settings own = settings;
-    if (family.restate_layer != nullptr) family.restate_layer(own, {index, count, windowed});
+    if (family.restate_layer != nullptr) family.restate_layer(own, place);
     if (const auto other = overrides.find(index); other != overrides.end()) {
       for (const std::string& name : other->second.names()) own.take(name, other->second, name);
     }
-    LayerKind layer = read_layer(own, family, windowed);
-    layer.cached_layers = index + sharing < count ? 1 : 0;
+    LayerKind layer = read_layer(own, family, place);
+    if (index + sharing >= count) layer.cached_layers = 0;
     const auto same = std::ranges::find_if(stack.kinds, [&](const LayerKind& kind) {
       return kind.geometry == layer.geometry && kind.sm_scale == layer.sm_scale;
     });
@@ -150,8 +143,12 @@ Stack read_layers(Settings settings, const Family& family) {
     } else if (stack.counted) {
       ++same->layers;
       same->cached_layers += layer.cached_layers;
+      same->shared_second_caches += layer.shared_second_caches;
+      same->indexers += layer.indexers;
     }
   }
+  if (stack.kinds.empty())
+    reject("none of its {} layers is softmax attention, so there is nothing to tune", count);
   return stack;
 }
 

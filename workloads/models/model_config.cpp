@@ -88,17 +88,18 @@ const Family& family_of(const std::vector<Settings>& levels, const std::string& 
     if (!level.has("model_type")) continue;
     type = level.word("model_type");
     field = level.path("model_type");
-    refuse_unmodelled_type(type);
-    if (&level != &levels.back()) refuse_unmodelled_fields(level);
   }
-  if (!chosen.empty()) {
-    const Family* const family = family_named(lower_case(chosen));
-    if (family == nullptr)
-      reject("unknown model family '{}'; give a model_type such as llama or deepseek_v3", chosen);
-    return *family;
+  const Family* const family = family_named(chosen.empty() ? type : lower_case(chosen));
+  if (family == nullptr && !chosen.empty())
+    reject("unknown model family '{}'; give a model_type such as llama or deepseek_v3", chosen);
+  const Traits traits = family == nullptr ? 0 : family->traits;
+  for (const Settings& level : levels) {
+    if (!level.has("model_type")) continue;
+    refuse_unmodelled_type(level.word("model_type"), traits);
+    if (&level != &levels.back()) refuse_unmodelled_fields(level, traits);
   }
-  if (const Family* const family = family_named(type)) return *family;
-  refuse_unmodelled_fields(levels.back());
+  if (family != nullptr) return *family;
+  refuse_unmodelled_fields(levels.back(), traits);
   reject(
       "{}; if its attention is that of a known family, name that one with --model-family, or with "
       "`model_family` in a shape file: llama for plain GQA, deepseek_v3 for MLA",

@@ -78,6 +78,11 @@ std::string Settings::scalar(const nlohmann::json& value, const std::string& nam
 
 std::string Settings::word(const std::string& name) const { return scalar(at(name), name); }
 
+std::string Settings::letters(const std::string& name) const {
+  if (!at(name).is_string()) reject("{} must be a string with a letter for each layer", path(name));
+  return lower_case(trimmed(at(name).get<std::string>()));
+}
+
 int32_t Settings::count(const std::string& name, int32_t least, int32_t most) const {
   const std::string written = word(name);
   int32_t value = 0;
@@ -116,6 +121,15 @@ Settings Settings::section(const std::string& name) const {
 size_t Settings::length(const std::string& name) const {
   if (!at(name).is_array()) reject("{} must be a list", path(name));
   return at(name).size();
+}
+
+bool Settings::lists(const std::string& name, int32_t number) const {
+  constexpr size_t kMostItems = 2048;  // It is searched for each layer.
+  if (length(name) > kMostItems) reject("{} has more than {} items", path(name), kMostItems);
+  for (size_t index = 0; index < length(name); ++index) {
+    if (item(name, index).count(name, 0, INT32_MAX) == number) return true;
+  }
+  return false;
 }
 
 Settings Settings::item(const std::string& name, size_t index) const {

@@ -24,6 +24,7 @@ class Settings {
   // Written, as one of those or as null.
   bool is_off(const std::string& name) const { return has(name) ? !is_on(name) : nulls_.contains(name); }
   bool is_section(const std::string& name) const { return has(name) && at(name).is_object(); }
+  bool is_list(const std::string& name) const { return has(name) && at(name).is_array(); }
   std::vector<std::string> names() const;
   std::string path(const std::string& name) const { return prefix_ + name; }
 
@@ -34,10 +35,12 @@ class Settings {
   // These refuse a field that is absent.
   int32_t count(const std::string& name, int32_t least, int32_t most) const;
   double real(const std::string& name, double least) const;
-  std::string word(const std::string& name) const;  // in lower case
+  std::string word(const std::string& name) const;     // in lower case
+  std::string letters(const std::string& name) const;  // likewise, but a string of any length
   std::vector<std::string> words(const std::string& name) const;
   Settings section(const std::string& name) const;
-  size_t length(const std::string& name) const;  // of a list
+  size_t length(const std::string& name) const;               // of a list
+  bool lists(const std::string& name, int32_t number) const;  // whether a list of layers has this one
   // Only that item of a list, under the list's name.
   Settings item(const std::string& name, size_t index) const;
 

@@ -18,6 +18,22 @@ std::string Stack::text() const {
   return fmt::format("{}", fmt::join(parts, " + "));
 }
 
+int32_t Stack::indexers() const {
+  int32_t total = 0;
+  for (const LayerKind& kind : kinds) total += kind.indexers;
+  return total;
+}
+
+std::string Stack::left_out() const {
+  std::vector<std::string> parts;
+  const auto add = [&](int32_t count, const std::string& noun) {
+    if (count > 0) parts.push_back(fmt::format("{} {}{}", count, noun, count == 1 ? "" : "s"));
+  };
+  for (const auto& [kind, count] : skipped) add(count, kind + " layer");
+  add(indexers(), "indexer");
+  return fmt::format("{}", fmt::join(parts, " and "));
+}
+
 Stack Stack::divided(int32_t ways) const {
   Stack share = *this;
   share.tp = ways;
@@ -40,7 +56,10 @@ Stack Stack::with_layers(int32_t count) const {
   if (kinds.size() > 1)
     reject("the model has {} kinds of layer; count them with num_hidden_layers in its config", kinds.size());
   Stack stack = *this;
-  stack.kinds.front().layers = stack.kinds.front().cached_layers = count;
+  LayerKind& kind = stack.kinds.front();
+  kind.indexers = ceil_div(kind.indexers * count, kind.layers);
+  kind.shared_second_caches = 0;
+  kind.layers = kind.cached_layers = count;
   stack.counted = true;
   return stack;
 }

@@ -1,5 +1,6 @@
 #pragma once
 
+#include <map>
 #include <optional>
 #include <vector>
 
@@ -14,7 +15,9 @@ struct LayerKind {
   mla_geometry geometry = default_geometry();
   double sm_scale = 1.0 / 24;
   int32_t layers = 1;
-  int32_t cached_layers = 1;  // the others read the cache of an earlier layer
+  int32_t cached_layers = 1;         // the others read the cache of an earlier layer
+  int32_t shared_second_caches = 0;  // layers that read the second cache of an earlier one
+  int32_t indexers = 0;              // layers that choose their own lists
 
   bool operator==(const LayerKind&) const = default;
 
@@ -34,16 +37,21 @@ struct Storage {
 // The attention that one GPU computes for each token of a model.
 struct Stack {
   std::vector<LayerKind> kinds;
-  bool counted = false;                      // without a count of layers, each kind stands for one
-  int32_t tp = 1;                            // the GPUs that share the model
-  int32_t max_context = 0;                   // 0 if unknown
-  std::optional<int32_t> dtype = {};         // that the checkpoint states
-  std::optional<int32_t> cache_format = {};  // to which the checkpoint quantises its cache
+  bool counted = false;                         // without a count of layers, each kind stands for one
+  int32_t tp = 1;                               // the GPUs that share the model
+  int32_t max_context = 0;                      // 0 if unknown
+  std::optional<int32_t> dtype = {};            // that the checkpoint states
+  std::optional<int32_t> cache_format = {};     // to which the checkpoint quantises its cache
+  std::map<std::string, int32_t> skipped = {};  // the layers that are not softmax attention, by their kind
 
   bool operator==(const Stack&) const = default;
 
   int32_t layers() const;
   std::string text() const;
+  int32_t indexers() const;
+  // What the model has beside `kinds`, such as "45 linear attention layers and 15 indexers"; empty if
+  // nothing.
+  std::string left_out() const;
 
   // These return the changed stack, and reject what cannot be.
   Stack divided(int32_t ways) const;

@@ -7,8 +7,9 @@ namespace {
 
 std::vector<int32_t> lengths_for(const Stack& stack, const LayerKind& kind) {
   int32_t longest = stack.max_context > 0 ? std::min(stack.max_context, 128 << 10) : 128 << 10;
-  // Beyond its window, a layer's work stays the same.
-  if (kind.geometry.window > 0) longest = std::min<int64_t>(longest, int64_t{4} * kind.geometry.window);
+  // Beyond its window, a layer's work stays the same, unless it has a second cache.
+  if (kind.geometry.window > 0 && kind.geometry.compress == 0)
+    longest = std::min<int64_t>(longest, int64_t{4} * kind.geometry.window);
   std::vector<int32_t> lengths;
   for (int32_t length = 256; 4 * length <= longest; length *= 4) lengths.push_back(length);
   lengths.push_back(longest);

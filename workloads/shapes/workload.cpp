@@ -27,7 +27,7 @@ class Expansion {
     const auto check_geometries = [&] {
       for (const Problem& problem : problems_) check_geometry(problem.geometry);
     };
-    check_geometries();
+    if (!has("model")) check_geometries();  // A packed format may suit only the model's dims.
     std::vector<Stack> stacks = vary_layers(source);
     check_geometries();  // now with a model's own fields
     vary_shape();

@@ -34,7 +34,7 @@ std::optional<std::string_view> next_filled_line(Lines& lines) {
 
 std::string shortened(std::string_view text) {
   constexpr size_t kLongest = 48;
-  return text.size() <= kLongest ? std::string(text) : std::string(text.substr(0, kLongest)) + "...";
+  return text.size() <= kLongest ? std::string(text) : fmt::format("{}...", text.substr(0, kLongest));
 }
 
 std::optional<Column> missing_column(const ByColumn<std::string>& names, const TraceFormat& format) {
