@@ -1,17 +1,13 @@
 #include "cli/ncu.hpp"
 
-#include <spawn.h>
 #include <sys/wait.h>
 #include <unistd.h>
 
-#include <csignal>
-#include <cstring>
-#include <ranges>
-#include <thread>
+#include <algorithm>
 
 #include "base/escapes.hpp"
+#include "cli/programs.hpp"
 #include "cli/support.hpp"
-#include "harness/worker/interrupt.hpp"
 
 namespace mla::cli {
 namespace {
@@ -40,46 +36,7 @@ std::vector<std::string> ncu_words(const NcuRun& run) {
   return words;
 }
 
-// Unlike a worker it keeps the terminal, so it shows its progress and hears Ctrl-C.
-int run_in_foreground(std::vector<std::string> words, bool prints_to_stderr) {
-  std::vector<char*> arguments(words.size() + 1);
-  std::ranges::transform(words, arguments.begin(), [](std::string& word) { return word.data(); });
-  posix_spawn_file_actions_t actions;
-  posix_spawn_file_actions_init(&actions);
-  if (prints_to_stderr) posix_spawn_file_actions_adddup2(&actions, STDERR_FILENO, STDOUT_FILENO);
-  pid_t child = 0;
-  const int code = posix_spawn(&child, arguments.front(), &actions, nullptr, arguments.data(), environ);
-  posix_spawn_file_actions_destroy(&actions);
-  if (code != 0) fail(MLA_ERROR_IO, "cannot start {}: {}", words.front(), std::strerror(code));
-
-  int status = 0;
-  try {
-    for (; waitpid(child, &status, WNOHANG) == 0; throw_if_interrupted())
-      std::this_thread::sleep_for(std::chrono::milliseconds(20));
-  } catch (const Interrupted&) {
-    kill(child, SIGINT);
-    waitpid(child, &status, 0);
-    throw;
-  }
-  throw_if_interrupted();
-  return status;
-}
-
 }  // namespace
-
-std::filesystem::path find_program(const std::string& name) {
-  const auto runs = [](const std::filesystem::path& path) {
-    std::error_code ignored;
-    return std::filesystem::is_regular_file(path, ignored) && access(path.c_str(), X_OK) == 0;
-  };
-  if (name.find('/') != std::string::npos) return runs(name) ? name : "";
-  const char* folders = std::getenv("PATH");
-  for (const auto folder : std::views::split(std::string_view(folders == nullptr ? "" : folders), ':')) {
-    std::filesystem::path path = std::filesystem::path(folder.begin(), folder.end()) / name;
-    if (runs(path)) return path;
-  }
-  return {};
-}
 
 std::filesystem::path ncu_report_name(const std::string& out) {
   return out.empty() || out.ends_with(".ncu-rep") ? out : out + ".ncu-rep";
@@ -92,7 +49,8 @@ void run_under_ncu(const NcuRun& run, const std::vector<std::string>& words) {
   note("running " + shell_command(command));
   std::error_code absent;
   const auto written_before = std::filesystem::last_write_time(run.report, absent);
-  if (const int status = run_in_foreground(command, run.prints_to_stderr); status != 0) {
+  if (const int status = run_in_foreground(command, run.prints_to_stderr ? STDERR_FILENO : STDOUT_FILENO);
+      status != 0) {
     fail(MLA_ERROR_DEVICE, "ncu {}; its own words are above. --run-only leaves it out",
          WIFEXITED(status) ? fmt::format("exited with code {}", WEXITSTATUS(status)) : "was killed");
   }

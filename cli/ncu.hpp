@@ -7,9 +7,6 @@
 
 namespace mla::cli {
 
-// A name is looked up in PATH. Empty if there is no such program.
-std::filesystem::path find_program(const std::string& name);
-
 struct NcuRun {
   std::filesystem::path program;
   std::filesystem::path report;    // empty for none

@@ -3,6 +3,7 @@
 #include "cli/commands.hpp"
 #include "cli/local_table.hpp"
 #include "cli/ncu.hpp"
+#include "cli/programs.hpp"
 #include "dispatch/router.hpp"
 #include "harness/worker/interrupt.hpp"
 #include "harness/worker/profiling.hpp"

@@ -3,6 +3,7 @@
 #include <algorithm>
 #include <set>
 
+#include "cli/model_hub.hpp"
 #include "cli/support.hpp"
 #include "spec/fields.hpp"
 #include "workloads/models/model_config.hpp"
@@ -28,7 +29,9 @@ std::vector<std::optional<int32_t>> storage_choices(const SuiteArguments& argume
 
 Suite suite_of_model(const SuiteArguments& arguments) {
   if (arguments.has("heads")) reject("--model sets the heads; divide them with --tp, or drop --model");
-  const Stack model = read_model_config(arguments.model, {arguments.model_family, arguments.has("kv_format")})
+  const std::filesystem::path config = is_hub_name(arguments.model) ? fetch_model_config(arguments.model)
+                                                                    : std::filesystem::path(arguments.model);
+  const Stack model = read_model_config(config, {arguments.model_family, arguments.has("kv_format")})
                           .divided(std::max(arguments.tp, 1));
   const Storage usual;
   std::vector<Stack> stacks;
@@ -100,7 +103,7 @@ void add_table_options(Options& options, TableArguments& arguments) {
 
 void add_layer_options(Options& options, SuiteArguments& arguments, const std::string& shapes_name) {
   options.add(shapes_name, arguments.shapes, "A shape file, or the name of a shipped one");
-  options.add("--model", arguments.model, "Instead, a Hugging Face config.json or its folder");
+  options.add("--model", arguments.model, "Instead, a Hugging Face config.json, its folder, or OWNER/NAME");
   options.add("--model-family", arguments.model_family,
               "Read the model as one of this model_type, such as llama or deepseek_v3");
   options.add("--tp", arguments.tp, "The GPUs that share the model's heads; by default 1")

@@ -5,9 +5,11 @@
 #include <sstream>
 
 #include "cli/commands.hpp"
+#include "cli/model_hub.hpp"
 #include "cli/progress_line.hpp"
 #include "harness/worker/interrupt.hpp"
 #include "reports/advice_summary.hpp"
+#include "reports/step_times.hpp"
 #include "reports/tune_summary.hpp"
 #include "spec/spelling.hpp"
 #include "store/entries.hpp"
@@ -193,14 +195,18 @@ ServingContext serving_context(const TuneArguments& arguments, const DeviceDescr
   // An engine takes the folder of a config.json, and no file of another name.
   const std::filesystem::path model = arguments.suite.model;
   std::error_code ignored;
-  if (std::filesystem::is_directory(model, ignored)) context.model = model;
+  if (std::filesystem::is_directory(model, ignored) || is_hub_name(model)) context.model = model;
   if (model.filename() == "config.json" && model.has_parent_path()) context.model = model.parent_path();
   return context;
 }
 
-void print_summary(const TuneResult& result, const ServingContext& context, bool as_json) {
-  if (!as_json) return print(tune_summary_text(result) + advice_text(result, context));
+void print_summary(const TuneResult& result, const Suite& suite, const ServingContext& context,
+                   bool as_json) {
+  if (!as_json)
+    return print(tune_summary_text(result) + step_times_text(result, suite.stacks) +
+                 advice_text(result, context));
   Json summary = tune_summary_json(result);
+  summary["steps"] = step_times_json(result, suite.stacks);
   summary["advice"] = advice_json(result, context);
   print_json(summary);
 }
@@ -264,7 +270,7 @@ ExitCode run_tune(const TuneArguments& arguments, const Invocation& invocation) 
   progress.reset();
   if (shard && result.finished()) record_shard(store, first, *shard, true);
 
-  print_summary(result, serving_context(arguments, pool.device()), invocation.json);
+  print_summary(result, suite, serving_context(arguments, pool.device()), invocation.json);
   if (std::ssize(result.held_out) < arguments.tuning.holdout) {
     note(fmt::format("the suite's ranges of batch and kv_len gave only {} shapes to hold out",
                      result.held_out.size()));

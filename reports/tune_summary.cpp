@@ -13,10 +13,6 @@ namespace {
 constexpr Names<Outcome::Kind, 4> kKinds{"outcome",
                                          {"ok", "too_large", "out_of_budget", "no_working_kernel"}};
 
-bool has_times(const Outcome& outcome) {
-  return outcome.kind == Outcome::Kind::kMeasured && outcome.routed.is_finalist();
-}
-
 // The routed candidate of a problem that has times.
 struct Winner {
   const CandidateRecord& record;
@@ -221,6 +217,10 @@ Json outcome_json(const Outcome& outcome) {
 }
 
 }  // namespace
+
+bool has_times(const Outcome& outcome) {
+  return outcome.kind == Outcome::Kind::kMeasured && outcome.routed.is_finalist();
+}
 
 std::string tune_summary_text(const TuneResult& result) {
   const TableOrigin& origin = result.table.origin();

@@ -122,6 +122,17 @@ def test_memory_counts_only_the_caches_that_are_kept(tool):
     assert sizes(SMALL["deepseek_v41"]) == (4 * 1024 + 512, (4 * 128 + 512) * 1024)
 
 
+def test_a_tune_weighs_the_kinds_of_layer_by_their_counts(tool):
+    small = ("--batch", "1,2", "--kv-len", 256, "--backend", "cpu", "--kernel", "splitk")
+    result = tool.json(*model(tool, SMALL["granite_swa"]), *small)
+    times = {(one["batch"], one["window"]): one["median_us"] for one in result["problems"]}
+    assert {step["batch"]: step["attention_us"] for step in result["steps"]} == {
+        batch: pytest.approx(6 * times[batch, 128] + 2 * times[batch, 0]) for batch in (1, 2)
+    }
+    assert "attention us a step" in tool.run("--model", "config.json", *small).stdout
+    assert tool.json(*model(tool, SMALL["llama4"]), *small, code=1)["steps"] == []  # Its chunks did not run.
+
+
 def test_replay_says_what_it_leaves_out_or_refuses(tool):
     words = (
         "--trace",
