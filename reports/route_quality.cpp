@@ -105,14 +105,15 @@ Json regrets_json(const std::vector<Regret>& regrets) {
 
 Json held_out_json(const HeldOut& load) {
   const CandidateRecord* other = load.fastest_other();
+  const CandidateRecord* record = load.best();
   Json best;
-  if (const CandidateRecord* record = load.best()) {
+  if (record != nullptr) {
     best = candidate_json(record->candidate);
     best["hinted"] = std::ranges::any_of(load.hinted, [&](const auto& one) { return &one == record; });
   }
   return {{"median_us", time_json(load.timed(load.routed.candidate))},
           {"no_table_us", time_json(load.timed(load.fallback))},
-          {"best_us", time_json(load.best())},
+          {"best_us", time_json(record)},
           {"best", best},
           {"other_us", time_json(other)},
           {"other", other == nullptr ? Json() : candidate_json(other->candidate)}};

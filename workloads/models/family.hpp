@@ -45,6 +45,9 @@ const Family* family_named(const std::string& type);  // null if it is not read
 // The layers that a family's code builds from these settings, in bf16 on pages of 64.
 Stack read_layers(Settings settings, const Family& family);
 
+// For a family whose softmax scale ignores the RoPE's.
+void without_yarn_gain(Settings& settings);
+
 // Rejects a type, or a field, that stands for attention which no geometry describes, or which is
 // not among these traits.
 void refuse_unmodelled_type(const std::string& type, Traits traits);

@@ -25,9 +25,9 @@ void jamba(Settings& settings) {
   });
 }
 
-// Its list counts from 1, and its scale has no gain from YaRN.
+// Its list counts from 1.
 void kimi_linear(Settings& settings) {
-  for (const char* name : {"rope_scaling", "rope_parameters"}) settings.remove(name);
+  without_yarn_gain(settings);
   if (!settings.has("max_position_embeddings"))
     settings.take("max_position_embeddings", settings, "model_max_length");
   const char* const section = "linear_attn_config";

@@ -109,6 +109,10 @@ std::map<size_t, Settings> overrides_by_layer(const Settings& settings) {
 
 }  // namespace
 
+void without_yarn_gain(Settings& settings) {
+  for (const char* name : {"rope_scaling", "rope_parameters"}) settings.remove(name);
+}
+
 Stack read_layers(Settings settings, const Family& family) {
   for (const auto& [name, value] : family.defaults) settings.set_default(name, value);
   if (family.restate != nullptr) family.restate(settings);

@@ -13,10 +13,6 @@ int32_t ratio_at(const Settings& settings, LayerPlace place) {
   return settings.item("compress_ratios", place.index).count("compress_ratios", 0, MLA_MAX_KV_LEN);
 }
 
-void without_yarn_gain(Settings& settings) {
-  for (const char* name : {"rope_scaling", "rope_parameters"}) settings.remove(name);
-}
-
 // One head of `head_dim` columns is both K and V, as a latent without further columns is.
 void head_as_latent(Settings& settings) {
   if (settings.count_or("num_key_value_heads", 1, kMaxHeads, 1) != 1)
