@@ -39,5 +39,15 @@ TEST(EngineBackends, OurCommandNamesAStockBackendWhereTheDefaultCannotHostUs) {
             "sglang serve --model-path llama --page-size 64 --decode-attention-backend mla_tune");
 }
 
+TEST(EngineBackends, LayersThatWeLeaveToTheEngineAreNotCountedAsOurs) {
+  const DeviceDescription cpu = card(0, MLA_BACKEND_CPU);  // Its kernels have sinks.
+  for (const Engine engine : {Engine::kVllm, Engine::kSglang}) {
+    Stack model{.kinds = {{}}};
+    EXPECT_EQ(why_left_to_engine(engine, cpu, model, {MLA_KV_BF16, 64}), "");
+    model.kinds.emplace_back().geometry.sinks = 1;
+    EXPECT_EQ(why_left_to_engine(engine, cpu, model, {MLA_KV_BF16, 64}), "it does not support sinks");
+  }
+}
+
 }  // namespace
 }  // namespace mla

@@ -3,6 +3,8 @@
 #include <algorithm>
 #include <bit>
 
+#include "spec/features.hpp"
+
 namespace mla {
 namespace {
 
@@ -127,6 +129,11 @@ std::string why_left_to_engine(Engine engine, const DeviceDescription& device, c
   const auto allowed = allowed_backends(engine, device, model.kinds.front().geometry.op, layout);
   if (has_known_backends(device) && std::ranges::none_of(allowed, &EngineBackend::hosts_us))
     return "the engine has no backend for such pages";
+  // Our engine backends take no more than the basic features, whatever the device's kernels can do.
+  static const Features taken(MLA_BASIC_FEATURES);
+  for (const LayerKind& kind : model.kinds) {
+    if (const auto refusal = taken.refusal(kind.geometry)) return "it " + *refusal;
+  }
   if (engine == Engine::kVllm) return "";
   if (std::ranges::any_of(model.kinds, [](const LayerKind& kind) { return kind.geometry.window > 0; }))
     return "it leaves sliding windows to SGLang";
