@@ -10,6 +10,7 @@
 #include "harness/worker/interrupt.hpp"
 #include "serving/memory/estimate.hpp"
 #include "serving/replay/summary.hpp"
+#include "spec/features.hpp"
 
 namespace mla::cli {
 namespace {
@@ -152,9 +153,8 @@ Stack stack_to_replay(const ReplayArguments& arguments) {
   const Suite suite = load_layers(arguments.suite, "1", "1");  // The trace has the sizes.
   const Stack& stack = suite.stacks.front();
   for (const LayerKind& kind : stack.kinds) {
-    if (is_sparse(kind.geometry) || kind.geometry.sinks != 0 || kind.geometry.chunk > 0)
-      reject("replay serves neither sparse layers nor sinks nor chunks, so not {}",
-             geometry_text(kind.geometry));
+    if (const auto refusal = Features(MLA_BASIC_FEATURES).refusal(kind.geometry))
+      reject("replay {}, so it cannot serve {}", *refusal, geometry_text(kind.geometry));
   }
   if (suite.stacks.size() > 1) {
     note(fmt::format(

@@ -6,6 +6,7 @@
 #include "dispatch/table_file.hpp"
 #include "kernels/common/batch_classes.hpp"
 #include "kernels/loaded_plugins.hpp"
+#include "spec/sparsity.hpp"
 
 namespace mla {
 namespace {
@@ -30,27 +31,27 @@ std::string table_miss(const DeviceDescription& device, const mla_geometry& geom
   return {};
 }
 
+void check_is_supported(const Kernel& kernel, const mla_config& config) {
+  if (const auto refusal = kernel.unsupported(config))
+    fail(MLA_ERROR_UNSUPPORTED, "only {} computes this layer, and it {}", kernel.name(), *refusal);
+}
+
 }  // namespace
 
 Router::Router(const DeviceDescription& device, const mla_geometry& geometry, Options options)
     : base_{.device = device.info, .geometry = geometry}, batch_invariant_(options.batch_invariant) {
   check_geometry_is_valid(geometry);
-  // Any fixed cut is batch-invariant. This one fills a GPU from a batch of 8 and leaves short sequences
-  // whole.
-  static const ParamValues invariant_cut{{"splits", 16}, {"ctas", 0}, {"tile", 256}, {"merge", 0}};
   for (int q_len = 1; q_len <= MLA_MAX_Q_LEN; ++q_len) {
-    for (const int batch : kLeastBatches) {
-      // The invariant choice must depend neither on the batch nor on q_len, which batch mates may raise.
-      fallbacks_.push_back(batch_invariant_ ? first_offer("splitk", {1, 1, MLA_MAX_KV_LEN}, invariant_cut)
-                                            : first_offer("persistent", {batch, q_len, MLA_MAX_KV_LEN}, {}));
-    }
+    for (const int batch : kLeastBatches) fallbacks_.push_back(default_for(batch, q_len));
+    if (q_len == 1) fallback(q_len, 0);
   }
   table_miss_ = table_miss(device, geometry, options);
   if (batch_invariant_ || !table_miss_.empty()) return;
   table_ = std::move(options.table);
   geometry_place_ = table_->place_of(geometry).value();
   for (const Route& route : table_->routes()) {
-    if (route.geometry == geometry && !route.served.is_empty()) bound_.emplace(&route, bind_runnable(route));
+    if (route.geometry == table_->index().geometries[geometry_place_] && !route.served.is_empty())
+      bound_.emplace(&route, bind_runnable(route));
   }
 }
 
@@ -112,11 +113,31 @@ Router::Bound Router::first_offer(const char* family, const mla_step& step, cons
     if (std::ranges::count(kernel.features().words(), kOps.of(config.geometry.op)) > 0)
       refusal = kernel.name() + " " + proposal.refusal;
   }
-  fail(MLA_ERROR_UNSUPPORTED, "no kernel computes {}: {}", geometry_text(config.geometry), refusal);
+  return {.remark = fmt::format("no kernel computes {}: {}", geometry_text(config.geometry), refusal)};
+}
+
+Router::Bound Router::default_for(int batch, int q_len) const {
+  // An indexer's choice never depends on its splits.
+  if (batch_invariant_ && !is_indexer(base_.geometry)) {
+    // Any fixed cut is batch-invariant. This one fills a GPU from a batch of 8 and leaves short sequences
+    // whole. It must depend neither on the batch nor on q_len, which batch mates may raise.
+    static const ParamValues invariant_cut{{"splits", 16}, {"ctas", 0}, {"tile", 256}, {"merge", 0}};
+    Bound cut = first_offer("splitk", {1, 1, MLA_MAX_KV_LEN}, invariant_cut);
+    if (cut.kernel == nullptr) return cut;
+    const auto refusal = cut.kernel->features().refusal(base_.geometry, {.q_len = q_len});
+    return refusal ? Bound{.remark = cut.kernel->name() + " " + *refusal} : cut;
+  }
+  Bound fused = first_offer("persistent", {batch, q_len, MLA_MAX_KV_LEN}, {});
+  if (fused.kernel != nullptr) return fused;
+  // Such a kernel may limit the capacity, so each step is checked.
+  const Bound other = first_offer("*", {batch, q_len, q_len, q_len}, {});
+  return other.kernel != nullptr ? other : fused;
 }
 
 const Router::Bound& Router::fallback(int q_len, size_t batch_class) const {
-  return fallbacks_.at((q_len - 1) * kLeastBatches.size() + batch_class);
+  const Bound& bound = fallbacks_.at((q_len - 1) * kLeastBatches.size() + batch_class);
+  if (bound.kernel == nullptr) throw Error(MLA_ERROR_UNSUPPORTED, bound.remark);
+  return bound;
 }
 
 const Router::Bound* Router::usable(const Route* route, const mla_step& step) const {
@@ -138,7 +159,10 @@ Choice Router::choice_of(const Bound& bound, const mla_step& step, Match match, 
 
 Choice Router::choose(const mla_step& step) const {
   const auto fall_back = [&](const char* reason) {
-    return choice_of(fallback(step.q_len, batch_class(step.batch)), step, Match::kFallback, reason);
+    const Choice choice =
+        choice_of(fallback(step.q_len, batch_class(step.batch)), step, Match::kFallback, reason);
+    if (choice.kernel->sized_by_capacity()) check_is_supported(*choice.kernel, choice.config);
+    return choice;
   };
   if (batch_invariant_) return fall_back("batch-invariant mode uses one candidate for every shape");
   if (!table_) return fall_back(table_miss_.c_str());
@@ -185,7 +209,9 @@ mla_workspace_size Router::worst_workspace(const mla_step& limits) const {
     }
     for (const auto& [route, bound] : bound_) {
       const bool reaches = q_len <= kReach * route->q_len && route->q_len <= kReach * q_len;
-      if (bound.kernel == nullptr || !reaches || route->served.kv_len.min > limits.kv_capacity) continue;
+      if (bound.kernel == nullptr || !reaches || route->served.kv_len.min > limits.kv_capacity ||
+          bound.kernel->features().refusal(base_.geometry, {.q_len = q_len}))
+        continue;
       const int64_t capacity =
           bound.kernel->sized_by_capacity() ? kCapacitySlack * route->served.kv_len.max : kUnbounded;
       cover(bound, route->served.batch, q_len,

@@ -30,6 +30,7 @@ class Router {
   // Throws MLA_ERROR_UNSUPPORTED if no kernel computes the geometry there.
   Router(const DeviceDescription& device, const mla_geometry& geometry, Options options);
 
+  // Throws the same where no kernel takes the step, as worst_workspace does.
   Choice choose(const mla_step& step) const;
 
   // The table's route, whether or not it can run here.
@@ -58,6 +59,8 @@ class Router {
   Bound bind_runnable(const Route& route) const;
   Bound bind_route(const Route& route) const;
   Bound first_offer(const char* family, const mla_step& step, const ParamValues& pinned) const;
+  Bound default_for(int batch, int q_len) const;
+  // Throws MLA_ERROR_UNSUPPORTED where there is none.
   const Bound& fallback(int q_len, size_t batch_class) const;
   const Bound* usable(const Route* route, const mla_step& step) const;
   static Choice choice_of(const Bound& bound, const mla_step& step, Match match, const char* reason);

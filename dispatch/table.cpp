@@ -132,7 +132,13 @@ const std::string& RoutingTable::kernel_hash(const Route& route) const {
 }
 
 std::optional<size_t> RoutingTable::place_of(const mla_geometry& geometry) const {
-  const auto found = std::ranges::find(index_.geometries, geometry);
+  auto found = std::ranges::find(index_.geometries, geometry);
+  if (found == index_.geometries.end() && geometry.cp_size > 1) {  // All ranks do the same work.
+    found = std::ranges::find_if(index_.geometries, [&](mla_geometry other) {
+      other.cp_rank = geometry.cp_rank;
+      return other == geometry;
+    });
+  }
   return found == index_.geometries.end() ? std::nullopt
                                           : std::optional<size_t>(found - index_.geometries.begin());
 }

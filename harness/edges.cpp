@@ -1,6 +1,7 @@
 #include "harness/edges.hpp"
 
 #include <algorithm>
+#include <set>
 
 #include "base/files.hpp"
 
@@ -12,20 +13,28 @@ constexpr int32_t kPrimeLength = 331;
 
 // The reference for the edges of a larger page would take too long.
 constexpr int32_t kLargestPage = 8192;
+constexpr int32_t kLargestBorder = 1 << 16;
 
 std::vector<int32_t> odd_lengths(const mla_geometry& geometry) {
   const int32_t page = std::min(geometry.page_size, kLargestPage);
-  // That many entries of a second cache too.
-  const int64_t longest = int64_t{kPrimeLength} * std::max(geometry.compress, 1);
-  return {page + 1, 1, 0, static_cast<int32_t>(std::min<int64_t>(longest, MLA_MAX_KV_LEN)), page - 1};
+  // That many entries of a second cache too, and that many for an indexer or a list of blocks to leave out.
+  const int64_t chosen = is_sparse(geometry) ? 0 : std::min(geometry.topk, kLargestBorder);
+  const int64_t longest = (kPrimeLength + chosen) * std::max(geometry.compress, 1);
+  std::vector lengths{page + 1, 1, 0, static_cast<int32_t>(std::min<int64_t>(longest, MLA_MAX_KV_LEN)),
+                      page - 1};
+  // The last new token ends a chunk, or opens one.
+  if (geometry.chunk > 0 && geometry.chunk <= kLargestBorder) {
+    const int32_t border = RankShare::of(geometry).held(geometry.chunk);
+    lengths.insert(lengths.end(), {border, border + 1});
+  }
+  return lengths;
 }
 
 // A sequence that is not empty holds its new tokens.
 EdgeCall call_on(Problem problem, std::vector<int32_t> lengths, int32_t q_len, IndexForm form) {
-  if (is_sparse(problem.geometry)) {
-    problem.lists = kIrregularLists;
+  if (has_lists(problem.geometry)) problem.lists = kIrregularLists;
+  if (is_sparse(problem.geometry))
     form = form == IndexForm::kBlockTable ? IndexForm::kPaddedLists : IndexForm::kCutLists;
-  }
   const int32_t unit = form == IndexForm::kWholePages ? problem.geometry.page_size : 1;
   for (int32_t& length : lengths) length = length == 0 ? 0 : round_up(std::max(length, q_len), unit);
   problem.batch = static_cast<int32_t>(lengths.size());
@@ -58,10 +67,14 @@ std::vector<EdgeCall> edge_calls(const Problem& problem) {
   unhinted.step.total_kv_len = MLA_ANY_LENGTH;
 
   const int32_t page = problem.geometry.page_size;
-  if (page <= kLargestPage)
+  const bool pages_tell_lengths = stored_rows(problem.geometry, page) == page;
+  if (page <= kLargestPage && pages_tell_lengths)
     calls.push_back(call_on(problem, {1, 0, page + 1}, problem.q_len, IndexForm::kWholePages));
+  // A kernel that refuses the most still serves those up to its own limit.
+  const int32_t most = kReach * problem.q_len;
+  const int32_t least = ceil_div(problem.q_len, kReach);
   for (const int32_t q_len :
-       {ceil_div(problem.q_len, kReach), std::min(kReach * problem.q_len, MLA_MAX_Q_LEN)}) {
+       std::set{least, std::min(most, MLA_BASIC_Q_LEN), std::min(most, MLA_MAX_Q_LEN)}) {
     if (q_len != problem.q_len)
       calls.push_back(call_on(problem, {1, 0, lengths.back()}, q_len, IndexForm::kBlockTable));
   }

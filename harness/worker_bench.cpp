@@ -103,7 +103,7 @@ const Expected& WorkerBench::expected(bool new_data, QueryKind kind) {
   if (is_new) {
     const uint64_t seed = seed_of(new_data);
     entry->second = expected_of(problem_, seed, sampled(new_data), kind);
-    if (!format_loss_ && kind == QueryKind::kNormal)
+    if (!format_loss_ && kind == QueryKind::kNormal && !is_indexer(problem_.geometry))
       format_loss_ = format_loss(problem_, seed, entry->second);
   }
   return entry->second;
@@ -118,7 +118,7 @@ void WorkerBench::learn_trusted_result() {
     const Observed observed =
         observed_from_json(ask_to(pool_, "check", trusted, {{"coarse", false}}, default_timeout_s()));
     for (const uint16_t code : observed.out)
-      result.out.push_back(decode_half(problem_.geometry.q_dtype, code));
+      result.out.push_back(decode_half(output_dtype(problem_.geometry), code));
     result.lse.assign(observed.lse.begin(), observed.lse.end());
   } catch (const WorkerFailure& failure) {
     if (failure.trial_status() == Status::kOutOfMemory) throw Error(failure.status(), failure.what());
@@ -180,7 +180,8 @@ void WorkerBench::run(Trial& trial, const Effort& effort) {
 }
 
 Trial WorkerBench::measure(const Candidate& candidate, const Effort& effort) {
-  if (options_.trusted && !trusted_result_) learn_trusted_result();
+  // Two right choices of an indexer may differ.
+  if (options_.trusted && !trusted_result_ && !is_indexer(problem_.geometry)) learn_trusted_result();
   const std::optional<double> floor =
       options_.trusted ? std::nullopt : std::optional(floor_us(effort.new_data));
   return contain(pool_, candidate, [&](Trial& trial) {
@@ -205,7 +206,8 @@ bool WorkerBench::run_edge(Trial& trial, const EdgeCall& call) {
                       {"coarse", !exact}});
   try {
     const Json reply = ask_to(pool_, "edge", trial.candidate, details, timeout_s_for(trial.candidate.kernel));
-    if (expected.lse.empty()) expected = expected_of(call.problem, options_.seed, sampled, kind);
+    if (expected.lse.empty() && expected.rankings.empty())
+      expected = expected_of(call.problem, options_.seed, sampled, kind);
     if (!judge_call(trial, {call.problem, options_.seed, sampled, kind, {}, call.step, call.form},
                     observed_from_json(reply), expected))
       trial.message = fmt::format("on {}, {}", call.text(), trial.message);

@@ -17,6 +17,7 @@ constexpr std::array kFamilies{
     cpu::splitk_kernels,
     cpu::persistent_kernels,
     cpu::bmm_kernels,
+    cpu::indexer_kernels,
 #ifdef MLA_WITH_CUDA
     fused::latent::splitk_kernels,
     fused::latent::persistent_kernels,

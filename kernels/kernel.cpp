@@ -46,7 +46,7 @@ std::optional<std::string> Kernel::unavailable(const mla_device_info& device) co
 }
 
 std::optional<std::string> Kernel::unsupported(const mla_config& config) const {
-  if (auto refusal = features_.refusal(config.geometry)) return refusal;
+  if (auto refusal = features_.refusal(config.geometry, config.step)) return refusal;
   if (precision() > config.geometry.precision) return "needs precision fast";
   for (size_t index = 0; index < params().size(); ++index) {
     const mla_param& param = params()[index];
@@ -69,7 +69,7 @@ void Kernel::bind(const ParamValues& values, mla_config& config) const {
 }
 
 Kernel::Proposal Kernel::propose(mla_config config, const ParamValues& pinned, bool exhaustive) const {
-  if (const auto refusal = features_.refusal(config.geometry)) return {{}, *refusal};
+  if (const auto refusal = features_.refusal(config.geometry, config.step)) return {{}, *refusal};
   using Values = std::array<int32_t, MLA_MAX_PARAMS>;
   struct Offers {
     size_t width;

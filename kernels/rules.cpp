@@ -36,9 +36,10 @@ int efficient_splits(int units, int tasks, int kv_len) {
 RuleChoice apply_rule(Rule rule, int units, int batch, int kv_len, const mla_geometry& geometry) {
   const int tasks = batch * geometry.kv_heads;
   kv_len = static_cast<int>(std::min<int64_t>(listed_entries(geometry, kv_len), MLA_MAX_KV_LEN));
+  if (is_indexer(geometry)) return persistent(kMaxSplits);  // None of the rules is about one.
   if (rule == Rule::kFixed32) return persistent(32);
   if (rule == Rule::kVllm) return splitk(std::min(next_power_of_two(kv_len / 512), 2 * units));
-  if (batch <= 4 && !is_sparse(geometry)) return {"bmm", {}};
+  if (batch <= 4 && !has_lists(geometry)) return {"bmm", {}};
   if (kv_len <= 2048)
     return splitk(std::min({next_power_of_two(std::max(units, 256) / tasks), 32, kv_len / 64}));
   return persistent(efficient_splits(units, tasks, kv_len));

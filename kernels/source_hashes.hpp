@@ -7,6 +7,7 @@ namespace mla {
 extern const char* const kCpuBmmHash;
 extern const char* const kCpuSplitkHash;
 extern const char* const kCpuPersistentHash;
+extern const char* const kCpuIndexerHash;
 extern const char* const kCudaBmmHash;
 extern const char* const kCudaMlaHash;
 extern const char* const kCudaGqaHash;

@@ -6,6 +6,9 @@
 namespace mla {
 namespace {
 
+// The one feature of a step. Its bit follows those of the geometry.
+constexpr const char* kLongDrafts = "q_len_16";
+
 struct Feature {
   std::string word;
   const Field* field;
@@ -20,7 +23,7 @@ const std::vector<Feature>& all_features() {
   static const std::vector<Feature> features = [] {
     std::vector<Feature> all;
     for (const Field& field : geometry_fields()) {
-      if (field.role == Field::Role::kOption) all.push_back({field.name, &field, {}});
+      if (field.role == Field::Role::kOption) all.push_back({field.member_name(), &field, {}});
       for (size_t value = 0; field.feature_prefix != nullptr && value < field.values.size(); ++value)
         all.push_back({field.feature_prefix + std::string(field.values[value]), &field, value});
     }
@@ -34,6 +37,7 @@ const std::vector<Feature>& all_features() {
 Features::Features(std::string_view words) {
   std::vector<std::string_view> known;
   for (const Feature& feature : all_features()) known.emplace_back(feature.word);
+  known.emplace_back(kLongDrafts);
   for (const std::string& word : words_in(words)) named_.set(index_of("feature", known, word));
 }
 
@@ -44,11 +48,18 @@ std::optional<std::string> Features::refusal(const mla_geometry& geometry) const
   return std::nullopt;
 }
 
+std::optional<std::string> Features::refusal(const mla_geometry& geometry, const mla_step& step) const {
+  if (auto reason = refusal(geometry)) return reason;
+  if (step.q_len <= MLA_BASIC_Q_LEN || named_[all_features().size()]) return std::nullopt;
+  return fmt::format("does not support a q_len above {}", MLA_BASIC_Q_LEN);
+}
+
 std::vector<std::string> Features::words() const {
   std::vector<std::string> named;
   for (size_t index = 0; const Feature& feature : all_features()) {
     if (named_[index++]) named.push_back(feature.word);
   }
+  if (named_[all_features().size()]) named.emplace_back(kLongDrafts);
   return named;
 }
 

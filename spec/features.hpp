@@ -1,5 +1,5 @@
-// What a kernel can compute, as words: each op, cache format and type of Q, and each option of the table of
-// fields. Whatever it does not name it is never given, so a new field is safe from the start.
+// What a kernel can compute, as words: each op, cache format and type of Q, each option of the table of
+// fields, and q_len_16. Whatever it does not name it is never given, so a new field is safe from the start.
 #pragma once
 
 #include <bitset>
@@ -19,6 +19,7 @@ class Features {
 
   // "does not support chunk", or nothing.
   std::optional<std::string> refusal(const mla_geometry& geometry) const;
+  std::optional<std::string> refusal(const mla_geometry& geometry, const mla_step& step) const;
 
   std::vector<std::string> words() const;
 

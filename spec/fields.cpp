@@ -27,7 +27,7 @@ constexpr std::array kFields = std::to_array<Field>({
     {.name = "v_dim", .member = &mla_geometry::v_dim, .help = "Columns of V",
      .role = kLayout, .default_value = 512, .least = 1, .most = kMaxDim,
      .synonyms = "v_head_dim", .always_stored = true},
-    {.name = "q_dtype", .member = &mla_geometry::q_dtype, .help = "The type of Q and of the output",
+    {.name = "q_dtype", .member = &mla_geometry::q_dtype, .help = "The type of Q and, but for fp8, of the output",
      .role = kStorage, .values = kDtypes.names, .feature_prefix = "q_", .always_stored = true},
     {.name = "kv_format", .member = &mla_geometry::kv_format, .help = "The cache's format",
      .role = kStorage, .values = kKvFormats.names, .feature_prefix = "",
@@ -48,6 +48,19 @@ constexpr std::array kFields = std::to_array<Field>({
      .most = MLA_MAX_KV_LEN, .synonyms = "compress_ratio"},
     {.name = "sinks", .member = &mla_geometry::sinks, .help = "Each head has a logit that joins its softmax",
      .most = 1, .is_switch = true},
+    {.name = "causal", .member = &mla_geometry::non_causal, .help = "A new token sees no later one",
+     .default_value = 1, .most = 1, .opposite = "non_causal", .is_switch = true},
+    {.name = "head_scales", .member = &mla_geometry::head_scales, .help = "An fp8 cache has scales for each KV head",
+     .most = 1, .is_switch = true},
+    {.name = "index_block", .member = &mla_geometry::index_block, .help = "Lists name blocks of this many tokens",
+     .most = 1 << 16},
+    {.name = "index_lists", .member = &mla_geometry::index_lists, .help = "Lists of blocks that a query token has",
+     .default_value = 1, .least = 1, .most = kMaxHeads},
+    {.name = "cp_size", .member = &mla_geometry::cp_size, .help = "Ranks that share each sequence",
+     .default_value = 1, .least = 1, .most = kMaxRanks, .synonyms = "decode_context_parallel_size dcp_size"},
+    {.name = "cp_rank", .member = &mla_geometry::cp_rank, .help = "Which of those ranks this is", .most = kMaxRanks - 1},
+    {.name = "cp_interleave", .member = &mla_geometry::cp_interleave, .help = "Tokens in a row that a rank holds",
+     .default_value = 1, .least = 1, .most = 1 << 16, .synonyms = "cp_kv_cache_interleave_size"},
 
     {.name = "sm_scale", .member = &Problem::sm_scale, .help = "The factor on q.k",
      .role = kCall, .least = 1e-30, .most = 1e30, .synonyms = "softmax_scale", .always_stored = true},
@@ -98,7 +111,8 @@ bool Field::is_real() const {
 double Field::get(const mla_geometry& geometry) const {
   double value = 0;
   with_member(*this, geometry, [&](auto place) { value = place; });
-  return value;
+  if (opposite != nullptr) return 1 - value;
+  return role == kOption && value == 0 ? default_value : value;
 }
 
 double Field::get(const Problem& problem) const {
@@ -109,6 +123,8 @@ double Field::get(const Problem& problem) const {
 
 // Adding zero turns -0 into 0, so that equal geometries have equal bits.
 void Field::set(mla_geometry& geometry, double value) const {
+  if (role == kOption && default_value != 0)
+    value = value == default_value ? 0 : opposite != nullptr ? 1 : value;
   with_member(*this, geometry, [&]<typename T>(T& place) { place = static_cast<T>(value + 0.0); });
 }
 
@@ -146,7 +162,8 @@ void Field::check(double value) const {
   if (!values.empty() && (value < 0 || value >= static_cast<double>(values.size())))
     reject("{} has the unknown value {}", name, value);
   if (value >= least && value <= most) return;
-  if (role == kOption && !is_switch) reject("{} is {}; use a positive number, or 0 for none", name, value);
+  if (role == kOption && !is_switch && least == 0 && value < 0)
+    reject("{} is {}; use a positive number, or 0 for none", name, value);
   if (is_real()) reject("{} is {}; use a positive number", name, value);
   reject("{} is {}; use {} to {}", name, value, least, most);
 }
@@ -155,6 +172,7 @@ Json spec_json() {
   Json fields = Json::array();
   for (const Field& field : geometry_fields()) {
     fields.push_back({{"name", field.name},
+                      {"member", field.member_name()},
                       {"default", field.to_json(field.default_value)},
                       {"most", field.most},
                       {"values", std::vector(field.values.begin(), field.values.end())},

@@ -31,7 +31,8 @@ struct Field {
   std::span<const std::string_view> values;  // of an enumeration
   const char* feature_prefix = nullptr;      // Each value is then a feature, by its name after this.
   const char* synonyms = "";
-  const char* title = name;  // before an option's value
+  const char* title = name;        // before an option's value
+  const char* opposite = nullptr;  // of a switch that is on by default: its member's name, and its feature
   // Only the fields of database format 1. Any other is left out of keys and checksums at its default, so that
   // adding it changes none.
   bool always_stored = false;
@@ -40,9 +41,11 @@ struct Field {
   bool in_geometry() const { return role != Role::kCall; }
   bool is_number() const { return !std::holds_alternative<std::monostate>(member); }
   bool is_real() const;
+  const char* member_name() const { return opposite != nullptr ? opposite : name; }
   bool is_count() const { return values.empty() && !is_switch && !is_real(); }
 
-  // An enumeration's value is its number. The forms for a geometry need in_geometry().
+  // An enumeration's value is its number. An option's member is 0 at its default, whatever that is. The forms
+  // for a geometry need in_geometry().
   double get(const mla_geometry& geometry) const;
   double get(const Problem& problem) const;
   void set(mla_geometry& geometry, double value) const;

@@ -12,7 +12,7 @@ inline constexpr int kBlock = 32;
 // With kPacked, the scales lie in the cache's own pages.
 enum class Scaling : uint8_t { kNone, kPerTensor, kPerBlock, kPerToken, kPacked };
 
-// A packed row has e4m3 values with a scale for each group, and then kPackedTail values in bf16.
+// A packed row has e4m3 values with a scale for each group. A latent then has kPackedTail values in bf16.
 inline constexpr int kPackedTail = 64;
 
 struct Packing {
@@ -20,12 +20,14 @@ struct Packing {
   int group;
   int row_bytes;
   int plane_bytes;  // of a row's scales, if they follow the page's rows. Otherwise they follow its e4m3
+  int tail = kPackedTail;
 
-  MLA_PORTABLE constexpr int scaled_values() const { return dim - kPackedTail; }
-  MLA_PORTABLE constexpr int tail_offset() const { return row_bytes - 2 * kPackedTail; }
+  MLA_PORTABLE constexpr int scaled_values() const { return dim - tail; }
+  MLA_PORTABLE constexpr int tail_offset() const { return row_bytes - 2 * tail; }
 };
 
 MLA_PORTABLE constexpr Packing packing_of(int kv_format) {
+  if (kv_format == MLA_KV_FP8_INDEXER) return {128, 128, 128, 4, 0};
   return kv_format == MLA_KV_FP8_DSV32 ? Packing{576, 128, 656, 0} : Packing{512, 64, 576, 8};
 }
 
@@ -47,7 +49,7 @@ struct Format {
   }
 };
 
-inline constexpr int kFormatCount = 8;
+inline constexpr int kFormatCount = 9;
 
 // A switch and no array, which a GPU would have to keep in memory.
 MLA_PORTABLE constexpr Format format_of(int kv_format) {
@@ -61,6 +63,7 @@ MLA_PORTABLE constexpr Format format_of(int kv_format) {
     case MLA_KV_INT4_FP8: return {"int4_fp8", 4,  Scaling::kPerToken,  7,   MLA_DTYPE_FP16, 0xFF, MLA_KV_FP8,      "U8",      ""};
     case MLA_KV_FP8_DSV32: return {"fp8_dsv32", 8, Scaling::kPacked,   448, MLA_DTYPE_BF16, 0xFF, MLA_KV_FP8_DSV32, "U8",     ""};
     case MLA_KV_FP8_DSV4: return {"fp8_dsv4", 8,  Scaling::kPacked,    448, MLA_DTYPE_BF16, 0xFF, MLA_KV_FP8_DSV4, "U8",      ""};
+    case MLA_KV_FP8_INDEXER: return {"fp8_indexer", 8, Scaling::kPacked, 448, MLA_DTYPE_FP8, 0xFF, MLA_KV_FP8_INDEXER, "U8",  ""};
   }
   // clang-format on
 }
@@ -92,7 +95,7 @@ MLA_PORTABLE RowFormat row_format(int kv_format, Side side, int dim) {
 
 MLA_PORTABLE RowFormat row_format(const mla_geometry& geometry, Side side) {
   if (side == Side::kKey) return row_format(geometry.kv_format, side, geometry.qk_dim);
-  if (geometry.op == MLA_OP_MLA) return {geometry.kv_format, Scaling::kNone, 0};
+  if (geometry.op != MLA_OP_GQA) return {geometry.kv_format, Scaling::kNone, 0};
   return row_format(geometry.kv_format, side, geometry.v_dim);
 }
 
@@ -103,10 +106,25 @@ MLA_PORTABLE int64_t token_bytes(const mla_geometry& geometry) {
   return geometry.kv_heads * (key.bytes() + key.scale_bytes() + value.bytes() + value.scale_bytes());
 }
 
-// What a page takes. Engines round one with a plane of scales up to whole rows.
+// What a page takes. Engines round a latent's, with its plane of scales, up to whole rows.
 MLA_PORTABLE int64_t page_bytes(const mla_geometry& geometry, int64_t page_size) {
   const RowFormat key = row_format(geometry, Side::kKey);
-  return round_up(page_size * token_bytes(geometry), key.scaling == Scaling::kPacked ? key.bytes() : 1);
+  const int64_t unit = geometry.op == MLA_OP_INDEXER ? 16 : key.scaling == Scaling::kPacked ? key.bytes() : 1;
+  return round_up(page_size * token_bytes(geometry), unit);
+}
+
+// The rows that a block table holds for this many tokens.
+MLA_PORTABLE int stored_rows(const mla_geometry& geometry, int tokens) {
+  return geometry.op == MLA_OP_INDEXER && geometry.compress > 0 ? tokens / geometry.compress : tokens;
+}
+
+// Of one value of Q.
+MLA_PORTABLE int query_bytes(const mla_geometry& geometry) {
+  return geometry.q_dtype == MLA_DTYPE_FP8 ? 1 : 2;
+}
+
+MLA_PORTABLE int output_dtype(const mla_geometry& geometry) {
+  return geometry.q_dtype == MLA_DTYPE_FP16 ? MLA_DTYPE_FP16 : MLA_DTYPE_BF16;
 }
 
 }  // namespace mla

@@ -6,6 +6,53 @@
 namespace mla {
 namespace {
 
+void refuse_options(const mla_geometry& geometry, std::initializer_list<const char*> names,
+                    const char* layer) {
+  for (const char* name : names) {
+    const Field& field = field_named(name);
+    if (field.get(geometry) != field.default_value) reject("{} does not apply to {}; remove it", name, layer);
+  }
+}
+
+void check_indexer(const mla_geometry& geometry) {
+  const int dim = packing_of(MLA_KV_FP8_INDEXER).dim;
+  if (geometry.kv_format != MLA_KV_FP8_INDEXER) reject("kv_format must be fp8_indexer for an indexer");
+  if (geometry.q_dtype != MLA_DTYPE_FP8) reject("q_dtype must be fp8 for an indexer");
+  if (geometry.qk_dim != dim || geometry.v_dim != dim)
+    reject("qk_dim and v_dim must be {} for an indexer", dim);
+  if (geometry.kv_heads != 1) reject("kv_heads must be 1 for an indexer");
+  constexpr int kMostChosen = 1 << 16;
+  if (geometry.topk == 0 || geometry.topk > kMostChosen)
+    reject("topk is {}; an indexer chooses 1 to {} keys", geometry.topk, kMostChosen);
+  refuse_options(geometry,
+                 {"window", "soft_cap", "chunk", "sinks", "causal", "head_scales", "index_block", "cp_size"},
+                 "an indexer");
+}
+
+void check_block_lists(const mla_geometry& geometry) {
+  if (geometry.op != MLA_OP_GQA) reject("index_block needs op gqa");
+  if (geometry.topk == 0 || geometry.topk % geometry.index_block != 0)
+    reject("topk is {}; it counts tokens, so use a multiple of index_block {}", geometry.topk,
+           geometry.index_block);
+  if (geometry.index_lists > 1 && geometry.index_lists != geometry.kv_heads)
+    reject("index_lists is {}; use 1, or the {} KV heads", geometry.index_lists, geometry.kv_heads);
+  refuse_options(geometry, {"window", "chunk", "compress", "cp_size"}, "a layer that reads blocks");
+}
+
+void check_masks_and_scales(const mla_geometry& geometry) {
+  if (geometry.non_causal != 0) refuse_options(geometry, {"window", "chunk"}, "a layer that is not causal");
+  if (geometry.index_block == 0) refuse_options(geometry, {"index_lists"}, "a layer without index_block");
+  const int ranks = std::max(geometry.cp_size, 1);
+  if (geometry.cp_rank >= ranks)
+    reject("cp_rank is {}; use 0 to {}, or raise cp_size", geometry.cp_rank, ranks - 1);
+  if (ranks == 1) refuse_options(geometry, {"cp_interleave"}, "a layer without cp_size");
+  if (ranks > 1 && geometry.sinks != 0)
+    reject("sinks would count once for each rank of cp_size; give them to the merge of the ranks instead");
+  if (geometry.head_scales != 0 &&
+      (geometry.op != MLA_OP_GQA || format_of(geometry.kv_format).scaling != Scaling::kPerTensor))
+    reject("head_scales needs op gqa and a cache in fp8 or fp8_fnuz");
+}
+
 void check_sparse_layer(const mla_geometry& geometry) {
   const Format format = format_of(geometry.kv_format);
   if (format.scaling == Scaling::kPacked) {
@@ -14,7 +61,9 @@ void check_sparse_layer(const mla_geometry& geometry) {
     if (geometry.op != MLA_OP_MLA || geometry.qk_dim != dim || geometry.v_dim != kValueDim)
       reject("kv_format {} holds an MLA latent with qk_dim {} and v_dim {}", format.name, dim, kValueDim);
   }
-  if (geometry.op != MLA_OP_MLA) reject("topk and compress need op mla");
+  if (geometry.op != MLA_OP_MLA)
+    reject("topk and compress need op mla; for op gqa, give topk with index_block");
+  refuse_options(geometry, {"chunk", "causal", "head_scales", "cp_size"}, "a layer that reads token lists");
   if (format.scaling == Scaling::kPerBlock || format.scaling == Scaling::kPerToken)
     reject("kv_format {} cannot be read through token lists; use bf16, fp8 or a packed format", format.name);
   if (geometry.compress > 0 && geometry.window == 0)
@@ -47,7 +96,21 @@ void check_geometry_is_valid(const mla_geometry& geometry) {
     reject("v_dim {} is above qk_dim {}; in MLA, V is the first v_dim columns of K", geometry.v_dim,
            geometry.qk_dim);
   }
+  if (!is_indexer(geometry) && geometry.kv_format == MLA_KV_FP8_INDEXER)
+    reject("kv_format fp8_indexer holds the keys of op indexer");
+  if (geometry.index_block > 0 && format_of(geometry.kv_format).scaling == Scaling::kPacked)
+    reject("index_block cannot read a packed kv_format");
+  if (is_indexer(geometry)) check_indexer(geometry);
+  if (geometry.index_block > 0) check_block_lists(geometry);
   if (is_sparse(geometry)) check_sparse_layer(geometry);
+  check_masks_and_scales(geometry);
+}
+
+mla_geometry in_usual_form(mla_geometry geometry) {
+  for (int32_t* count : {&geometry.index_lists, &geometry.cp_size, &geometry.cp_interleave}) {
+    if (*count == 1) *count = 0;
+  }
+  return geometry;
 }
 
 GeometryKey sort_key(const mla_geometry& geometry) {
@@ -62,14 +125,15 @@ GeometryKey sort_key(const mla_geometry& geometry) {
 
 std::string geometry_text(const mla_geometry& geometry) {
   std::string text = fmt::format("{} {}", kOps.of(geometry.op), geometry.heads);
-  if (geometry.op != MLA_OP_MLA) text += fmt::format("/{}", geometry.kv_heads);
-  text += fmt::format(" heads {}/{} {} page {}", geometry.qk_dim, geometry.v_dim,
-                      kKvFormats.of(geometry.kv_format), geometry.page_size);
+  if (geometry.op == MLA_OP_GQA) text += fmt::format("/{}", geometry.kv_heads);
+  text += fmt::format(" heads {}", geometry.qk_dim);
+  if (!is_indexer(geometry)) text += fmt::format("/{}", geometry.v_dim);
+  text += fmt::format(" {} page {}", kKvFormats.of(geometry.kv_format), geometry.page_size);
   if (geometry.q_dtype != format_of(geometry.kv_format).default_q_dtype)
     text += " Q " + kDtypes.of(geometry.q_dtype);
   for (const Field& field : geometry_fields()) {
     if (field.role != Field::Role::kOption || field.get(geometry) == field.default_value) continue;
-    text += fmt::format(" {}", field.title);
+    text += fmt::format(" {}", field.opposite != nullptr ? field.opposite : field.title);
     if (!field.is_switch) text += fmt::format(" {}", field.to_json(field.get(geometry)).get<double>());
   }
   if (geometry.precision != MLA_PRECISION_EXACT) text += " fast";

@@ -17,6 +17,7 @@ namespace mla {
 
 inline constexpr int kMaxHeads = 1024;
 inline constexpr int kMaxDim = 4096;
+inline constexpr int kMaxRanks = 1024;
 inline constexpr int kMaxBatch = 1 << 20;
 
 // 16 heads on a 576/512 latent, bf16, pages of 64.
@@ -24,6 +25,9 @@ const mla_geometry& default_geometry();
 
 // Rejects what describes no attention layer. Whether a kernel computes it is another question.
 void check_geometry_is_valid(const mla_geometry& geometry);
+
+// A caller may write 1 or 0 for a count whose default is 1. Geometries are compared with the 0.
+mla_geometry in_usual_form(mla_geometry geometry);
 
 // A total order, for output that does not depend on the order of measuring.
 using GeometryKey = std::vector<double>;

@@ -7,7 +7,7 @@
 namespace mla_routes {
 
 inline constexpr int kAnyLength = 0;
-inline constexpr int kMaxQLen = 8;
+inline constexpr int kMaxQLen = 16;
 
 // A route serves batches, lengths and query lengths up to this factor from those that it was measured on.
 inline constexpr int kReach = 2;

@@ -7,8 +7,8 @@
 namespace mla {
 
 inline constexpr Names<mla_backend, 3> kBackends{"backend", {"cpu", "cuda", "hip"}};
-inline constexpr Names<mla_op, 2> kOps{"op", {"mla", "gqa"}};
-inline constexpr Names<mla_dtype, 2> kDtypes{"q_dtype", {"bf16", "fp16"}};
+inline constexpr Names<mla_op, 3> kOps{"op", {"mla", "gqa", "indexer"}};
+inline constexpr Names<mla_dtype, 3> kDtypes{"q_dtype", {"bf16", "fp16", "fp8"}};
 inline constexpr Names<mla_precision, 2> kPrecisions{"precision", {"exact", "fast"}};
 inline constexpr auto kKvFormats = [] {
   Names<mla_kv_format, kFormatCount> formats{"kv_format", {}};

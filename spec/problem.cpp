@@ -7,6 +7,7 @@
 #include "base/random.hpp"
 #include "spec/fields.hpp"
 #include "spec/lookup.hpp"
+#include "spec/mask.hpp"
 
 namespace mla {
 namespace {
@@ -40,6 +41,20 @@ int64_t entries_in_lists(const Problem& problem) {
     for (int later = 0; later < std::min(problem.q_len, length); ++later)
       entries += listed_entries(problem.geometry, length - later);
   }
+  return entries;
+}
+
+int64_t rows_seen_by_any(const Problem& problem, int32_t length) {
+  const mla_geometry& geometry = problem.geometry;
+  if (is_indexer(geometry)) return stored_rows(geometry, length);
+  if (const int32_t block = geometry.index_block; block > 0) {  // The newest, which may be a part, is listed.
+    const int32_t blocks = ceil_div(length, block);
+    return length - int64_t{block} * (blocks - problem.of_blocks().distinct_entries(0, blocks));
+  }
+  if (!is_sparse(geometry)) return Mask::of_generated(geometry, length, problem.q_len).of_any().count();
+  int64_t entries = 0;
+  for (int cache = 0; cache < cache_count(geometry); ++cache)
+    entries += problem.distinct_entries(cache, length);
   return entries;
 }
 
@@ -87,11 +102,15 @@ int32_t Problem::distinct_entries(int cache, int32_t length) const {
   return static_cast<int32_t>(std::min<int64_t>(use.entries(length), most));
 }
 
+Problem Problem::of_blocks() const {
+  Problem blocks{.q_len = q_len, .lists = lists};
+  blocks.geometry.topk = geometry.topk / geometry.index_block;
+  return blocks;
+}
+
 int64_t Problem::visible_tokens() const {
   int64_t tokens = 0;
-  for (const int32_t length : kv_lens()) {
-    for (int cache = 0; cache < cache_count(geometry); ++cache) tokens += distinct_entries(cache, length);
-  }
+  for (const int32_t length : kv_lens()) tokens += rows_seen_by_any(*this, length);
   return tokens;
 }
 
@@ -99,13 +118,17 @@ int64_t Problem::cache_bytes() const { return visible_tokens() * token_bytes(geo
 
 int64_t Problem::bytes() const {
   const int64_t list_bytes = is_sparse(geometry) ? 4 * entries_in_lists(*this) : 0;
+  const int64_t output_bytes =
+      is_indexer(geometry) ? int64_t{8} * geometry.topk : int64_t{2} * geometry.heads * geometry.v_dim;
   return cache_bytes() + list_bytes +
-         int64_t{2} * batch * q_len * geometry.heads * (geometry.qk_dim + geometry.v_dim);
+         int64_t{batch} * q_len *
+             (output_bytes + int64_t{query_bytes(geometry)} * geometry.heads * geometry.qk_dim);
 }
 
 double Problem::multiply_adds() const {
-  const int64_t scores = is_sparse(geometry) ? entries_in_lists(*this) : visible_tokens() * q_len;
-  return static_cast<double>(scores) * geometry.heads * (geometry.qk_dim + geometry.v_dim);
+  const int64_t scores = has_lists(geometry) ? entries_in_lists(*this) : visible_tokens() * q_len;
+  return static_cast<double>(scores) * geometry.heads *
+         (geometry.qk_dim + (is_indexer(geometry) ? 1 : geometry.v_dim));
 }
 
 std::string Problem::shape_text() const {

@@ -42,6 +42,8 @@ struct Problem {
   int32_t unshared_entries() const;
   // The entries of a cache that some new token of a sequence of this length lists.
   int32_t distinct_entries(int cache, int32_t length) const;
+  // With index_block: the sparse problem whose entries stand for its blocks.
+  Problem of_blocks() const;
 
   int64_t visible_tokens() const;
   // The least that a kernel must move: the visible cache, Q, the output and any lists.

@@ -64,6 +64,7 @@ void prepare_padding(const mla_device_info& device) {
 // such rows.
 void clear_padding(const mla_config& config, const mla_sequences& sequences, const mla_tensors& tensors,
                    void* stream) {
+  if (is_indexer(config.geometry)) return;
   const Padding padding = Padding::of(sequences, tensors, config.step.batch, config.step.q_len,
                                       config.geometry.heads, config.geometry.v_dim);
   if (!padding.may_exist()) return;
@@ -123,7 +124,7 @@ mla_status mla_attention_create(const mla_geometry* geometry, const mla_attentio
                                 mla_attention** attention) {
   return guarded([&] {
     mla_attention*& result = required(attention, "attention");
-    result = create(required(geometry, "geometry"), checked_options(options));
+    result = create(in_usual_form(required(geometry, "geometry")), checked_options(options));
   });
 }
 

@@ -5,6 +5,7 @@
 
 #include "dispatch/list_bounds.hpp"
 #include "kernels/common/token_lists.hpp"
+#include "spec/names.hpp"
 #include "spec/sparsity.hpp"
 
 namespace mla::api {
@@ -42,7 +43,8 @@ void check_without_pages(const mla_config& config, const mla_sequences& sequence
   if (config.device.backend != MLA_BACKEND_CPU) return;
   for (int index = 0; index < config.step.batch; ++index) {
     const int length = read_sequence(sequences, config.geometry.page_size, config.step.q_len, index).kv_len;
-    if (length > 0) reject("page_ids is NULL, and sequence {} has {} tokens", index, length);
+    if (stored_rows(config.geometry, length) > 0)
+      reject("page_ids is NULL, and sequence {} has {} tokens", index, length);
   }
 }
 
@@ -81,17 +83,46 @@ void check_listed_cache(const mla_config& config, const mla_tensors& tensors, in
     check_list_bounds(cache.lists, tokens, names.indices, names.lens);
 }
 
+void check_block_lists(const mla_config& config, const mla_sequences& sequences, const mla_tensors& tensors) {
+  const mla_geometry& geometry = config.geometry;
+  const mla_lists& lists = tensors.lists;
+  if (lists.lens != nullptr) reject("lists.lens is set; end a list of blocks with -1 instead");
+  check_range("lists.width", lists.width, 1, MLA_MAX_KV_LEN / MLA_MAX_Q_LEN / geometry.index_block);
+  check_rows("lists.indices", lists.indices, int64_t{4} * lists.width, 4,
+             {"token_stride_bytes", lists.token_stride_bytes,
+              lists.token_stride_bytes == 0 ? 1 : known_tokens(config, sequences)},
+             {"list_stride_bytes", tensors.list_stride_bytes, geometry.index_lists});
+}
+
+void check_indexer_tensors(const mla_geometry& geometry, const mla_tensors& tensors) {
+  check_pointer("weights", tensors.weights, sizeof(float));
+  if (tensors.positions == nullptr && tensors.slots == nullptr) reject("positions and slots are both NULL");
+  if (tensors.positions != nullptr) check_pointer("positions", tensors.positions, 4);
+  if (tensors.slots != nullptr) check_pointer("slots", tensors.slots, 4);
+  if (tensors.q_scale != nullptr) reject("q_scale is set; fold the scale of an indexer's Q into its weights");
+  check_rows("k", tensors.k.data, geometry.qk_dim, kVectorBytes,
+             {"token_stride_bytes", tensors.k.token_stride_bytes, geometry.page_size},
+             {"page_stride_bytes", tensors.k.page_stride_bytes, tensors.k.page_stride_bytes == 0 ? 1 : 2});
+  check_scale_plane("k", geometry.kv_format, tensors.k, geometry.page_size,
+                    tensors.k.page_stride_bytes == 0 ? 1 : 2);
+}
+
 // What the geometry does not announce would be ignored in silence.
 void check_announced(const mla_geometry& geometry, const mla_tensors& tensors) {
   if (geometry.sinks != 0) check_pointer("sinks", tensors.sinks, sizeof(float));
   if (geometry.sinks == 0 && tensors.sinks != nullptr)
     reject("sinks is set, but the geometry has none; set its `sinks` too");
-  if (!is_sparse(geometry) && tensors.lists.indices != nullptr)
+  if (!is_indexer(geometry) &&
+      (tensors.weights != nullptr || tensors.positions != nullptr || tensors.slots != nullptr))
+    reject("weights, positions or slots is set, but the op is not indexer");
+  if (geometry.q_dtype != MLA_DTYPE_FP8 && tensors.q_scale != nullptr)
+    reject("q_scale is set, but the geometry's q_dtype is not fp8");
+  if (!has_lists(geometry) && tensors.lists.indices != nullptr)
     reject("lists is set, but the geometry is dense; set its `topk`");
   if (is_sparse(geometry) && tensors.lists.indices == nullptr && tensors.lists.slot_count == 0 &&
       tensors.k.data != nullptr)
     reject("lists is not set; a layer with topk, compress or a packed cache reads token lists");
-  if (geometry.compress == 0 && (tensors.k2.data != nullptr || tensors.lists2.indices != nullptr))
+  if (cache_count(geometry) == 1 && (tensors.k2.data != nullptr || tensors.lists2.indices != nullptr))
     reject("k2 or lists2 is set, but the geometry has one cache; set its `compress`");
 }
 
@@ -124,8 +155,10 @@ void check_rows(const char* name, const void* data, int64_t row_bytes, int64_t a
   }
 }
 
-void check_heads(const char* name, const mla_rows& rows, int64_t tokens, int heads, int64_t dim) {
-  check_rows(name, rows.data, 2 * dim, kVectorBytes, {"head_stride_bytes", rows.head_stride_bytes, heads},
+void check_heads(const char* name, const mla_rows& rows, int64_t tokens, int heads, int64_t dim,
+                 int value_bytes) {
+  check_rows(name, rows.data, value_bytes * dim, kVectorBytes,
+             {"head_stride_bytes", rows.head_stride_bytes, heads},
              {"token_stride_bytes", rows.token_stride_bytes, tokens});
 }
 
@@ -162,6 +195,9 @@ void check_cache(const mla_geometry& geometry, const mla_tensors& tensors, int64
 
 void check_sequences(const mla_config& config, const mla_sequences& sequences) {
   check_spare("sequences", sequences);
+  if (config.geometry.cp_size > 1) check_pointer("global_lens", sequences.global_lens, 4);
+  if (config.geometry.cp_size <= 1 && sequences.global_lens != nullptr)
+    reject("global_lens is set, but the geometry has one rank; set its `cp_size`");
   if (is_sparse(config.geometry)) {
     if (sequences.qo_indptr != nullptr || sequences.page_ids != nullptr)
       reject(
@@ -170,7 +206,7 @@ void check_sequences(const mla_config& config, const mla_sequences& sequences) {
     return;
   }
   if (sequences.qo_indptr != nullptr) check_pointer("qo_indptr", sequences.qo_indptr, 4);
-  if (sequences.kv_lens != nullptr || sequences.kv_indptr == nullptr)
+  if (sequences.kv_lens != nullptr || sequences.kv_indptr == nullptr || config.geometry.compress > 0)
     check_pointer("kv_lens", sequences.kv_lens, 4);
   if (sequences.kv_indptr != nullptr)
     check_index_pointer("kv_indptr", sequences.kv_indptr, sequences.kv_indptr_type);
@@ -178,7 +214,8 @@ void check_sequences(const mla_config& config, const mla_sequences& sequences) {
     return check_without_pages(config, sequences);
   check_index_pointer("page_ids", sequences.page_ids, sequences.page_id_type);
   if (sequences.kv_indptr != nullptr) return;
-  const int32_t pages = ceil_div(config.step.kv_capacity, config.geometry.page_size);
+  const int32_t pages =
+      ceil_div(stored_rows(config.geometry, config.step.kv_capacity), config.geometry.page_size);
   if (sequences.table_width < pages) {
     reject("table_width is {}, and a kv_capacity of {} takes {} pages; widen the table or lower the capacity",
            sequences.table_width, config.step.kv_capacity, pages);
@@ -196,6 +233,11 @@ void check_workspace(const mla_config& config, const mla_workspace& workspace, m
 void check_output(const mla_config& config, const mla_sequences& sequences, const mla_tensors& tensors) {
   check_spare("tensors", tensors);
   const mla_geometry& geometry = config.geometry;
+  if (is_indexer(geometry)) {
+    if (tensors.out.data != nullptr || tensors.lse != nullptr || tensors.rows != 0)
+      reject("out, lse or rows is set, but an indexer writes only positions and slots");
+    return;
+  }
   const int64_t tokens = known_tokens(config, sequences);
   if (tensors.rows != 0)
     check_range("rows", tensors.rows, sequences.qo_indptr == nullptr ? tokens : 1,
@@ -209,10 +251,16 @@ void check_tensors(const mla_config& config, const mla_sequences& sequences, con
   const mla_geometry& geometry = config.geometry;
   const int64_t tokens = known_tokens(config, sequences);
   const bool split = tensors.q_rope.data != nullptr;
-  if (split && geometry.op == MLA_OP_GQA) reject("q_rope is set, but op gqa takes a joined Q; leave it NULL");
-  check_heads("q", tensors.q, tokens, geometry.heads, split ? geometry.v_dim : geometry.qk_dim);
-  if (split) check_heads("q_rope", tensors.q_rope, tokens, geometry.heads, geometry.qk_dim - geometry.v_dim);
+  if (split && geometry.op != MLA_OP_MLA)
+    reject("q_rope is set, but op {} takes a joined Q; leave it NULL", kOps.of(geometry.op));
+  const int bytes = query_bytes(geometry);
+  check_heads("q", tensors.q, tokens, geometry.heads, split ? geometry.v_dim : geometry.qk_dim, bytes);
+  if (split)
+    check_heads("q_rope", tensors.q_rope, tokens, geometry.heads, geometry.qk_dim - geometry.v_dim, bytes);
   check_announced(geometry, tensors);
+  if (is_indexer(geometry)) return check_indexer_tensors(geometry, tensors);
+  if (geometry.q_dtype == MLA_DTYPE_FP8) check_pointer("q_scale", tensors.q_scale, sizeof(float));
+  if (geometry.index_block > 0) check_block_lists(config, sequences, tensors);
   if (is_sparse(geometry)) {
     for (int cache = 0; cache < cache_count(geometry); ++cache) check_listed_cache(config, tensors, cache);
   } else {

@@ -35,8 +35,9 @@ void check_index_pointer(const char* name, const void* pointer, int32_t type);
 void check_rows(const char* name, const void* data, int64_t row_bytes, int64_t alignment, Axis first,
                 Axis second = {"", 0, 1}, Axis third = {"", 0, 1});
 
-// [tokens, heads, dim] of 16-bit values.
-void check_heads(const char* name, const mla_rows& rows, int64_t tokens, int heads, int64_t dim);
+// [tokens, heads, dim]
+void check_heads(const char* name, const mla_rows& rows, int64_t tokens, int heads, int64_t dim,
+                 int value_bytes = 2);
 
 // Where a format's scales follow the rows of each page, the strides must leave them their place.
 void check_scale_plane(const char* name, int kv_format, const mla_pages& rows, int64_t page_size,

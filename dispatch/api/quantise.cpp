@@ -17,7 +17,8 @@ constexpr int64_t kMostRows = int64_t{1} << 40;
 template <typename Args>
 void check_source(const Args& args, const char* count_name, int64_t count) {
   if (!kBackends.has(args.backend)) reject("backend has the unknown value {}", args.backend);
-  if (!kDtypes.has(args.source_dtype)) reject("source_dtype has the unknown value {}", args.source_dtype);
+  if (args.source_dtype != MLA_DTYPE_BF16 && args.source_dtype != MLA_DTYPE_FP16)
+    reject("source_dtype is {}; use bf16 or fp16", args.source_dtype);
   check_range(count_name, count, 0, kMostRows);
   check_range("slot_count", args.slot_count, args.slot_mapping == nullptr ? count : 0, kMostRows);
   if (count > 0 && args.slot_mapping != nullptr)
@@ -29,8 +30,8 @@ void check_packed_kinds(const mla_quantise_args& args) {
   const Packing packing = packing_of(args.kv_format);
   if (args.backend != MLA_BACKEND_CPU) fail(MLA_ERROR_UNSUPPORTED, "only the CPU writes {}", name);
   if (args.dim != packing.dim) reject("dim is {}; a row of {} has {} values", args.dim, name, packing.dim);
-  if (args.find_scale != 0 && (args.find_scale != MLA_UNROUNDED_SCALES || args.kv_format != MLA_KV_FP8_DSV32))
-    reject("find_scale is {}; {} finds its own scales, and only those of fp8_dsv32 can be unrounded",
+  if (args.find_scale != 0 && (args.find_scale != MLA_UNROUNDED_SCALES || args.kv_format == MLA_KV_FP8_DSV4))
+    reject("find_scale is {}; {} finds its own scales, and only those in fp32 can be unrounded",
            args.find_scale, name);
   check_range("page_size", args.page_size, packing.plane_bytes > 0 ? 1 : 0, MLA_MAX_KV_LEN);
 }

@@ -16,7 +16,7 @@ mla_table* own(RoutingTable table) {
 mla_route find_route(const RoutingTable& table, const mla_geometry& geometry, const mla_step& step) {
   check_spare("geometry", geometry);
   if (step.batch == 0) return no_route(kEmptyBatch);
-  const std::optional<size_t> place = table.place_of(geometry);
+  const std::optional<size_t> place = table.place_of(in_usual_form(geometry));
   if (!place) return no_route("the table has no routes for this geometry");
   const Found found = table.find(*place, step);
   if (found.route == nullptr) return no_route(miss_reason(step));

@@ -9,6 +9,7 @@
 #include "base/json.hpp"
 #include "dispatch/list_bounds.hpp"
 #include "harness/inputs/generated_call.hpp"
+#include "harness/inputs/tensor_file.hpp"
 #include "kernels/common/paging.hpp"
 #include "spec/fields.hpp"
 #include "spec/geometry.hpp"
@@ -17,81 +18,14 @@ namespace mla {
 namespace {
 
 constexpr size_t kLimitBytes = size_t{8} << 30;
-constexpr int64_t kAnySize = -1;
-constexpr size_t kLengthBytes = sizeof(uint64_t);
-constexpr uint64_t kHeaderLimitBytes = 1 << 20;
 
-struct StoredTensor {
-  std::string dtype;
-  std::vector<int64_t> shape;
-  std::string_view bytes;
-
-  template <typename T>
-  std::vector<T> values() const {
-    std::vector<T> result(bytes.size() / sizeof(T));
-    if (!result.empty()) std::memcpy(result.data(), bytes.data(), bytes.size());
-    return result;
-  }
-};
-
-uint64_t element_bytes(const std::string& dtype) {
-  if (dtype.starts_with("F8_") || dtype == "U8" || dtype == "I8" || dtype == "BOOL") return 1;
-  if (dtype.ends_with("16")) return 2;
-  if (dtype.ends_with("32")) return 4;
-  if (dtype.ends_with("64")) return 8;
-  reject("the tensor type '{}' is unknown", dtype);
-}
-
-StoredTensor parse_tensor(const std::string& name, const Json& entry, std::string_view data) {
-  StoredTensor tensor{entry.at("dtype"), {}, {}};
-  uint64_t bytes = element_bytes(tensor.dtype);
-  for (const Json& extent : entry.at("shape")) {
-    const int32_t size = int_from_json(extent);
-    if (size < 0 || __builtin_mul_overflow(bytes, size, &bytes))
-      reject("tensor '{}' has an impossible shape", name);
-    tensor.shape.push_back(size);
-  }
-  const Json& offsets = entry.at("data_offsets");
-  if (!offsets.at(0).is_number_unsigned() || !offsets.at(1).is_number_unsigned())
-    reject("tensor '{}' has data_offsets that are no whole numbers", name);
-  const uint64_t begin = offsets.at(0);
-  const uint64_t end = offsets.at(1);
-  if (begin > end || end > data.size())
-    reject("tensor '{}' runs past the end, so the file is cut short", name);
-  if (end - begin != bytes)
-    reject("tensor '{}' has {} bytes, and its shape needs {}", name, end - begin, bytes);
-  tensor.bytes = data.substr(begin, bytes);
-  return tensor;
-}
-
-class CaseReader {
+class CaseReader : TensorFile {
  public:
-  // Of a safetensors file. Each tensor's bytes are checked against its type and shape, and point into
-  // `content`.
-  explicit CaseReader(std::string_view content) {
-    uint64_t header_bytes = UINT64_MAX;
-    if (content.size() >= kLengthBytes) std::memcpy(&header_bytes, content.data(), kLengthBytes);
-    if (header_bytes > kHeaderLimitBytes || header_bytes > content.size() - kLengthBytes) {
-      reject("not a safetensors file, or cut short within its header");
-    }
-    data_ = content.substr(kLengthBytes + header_bytes);
-    try {
-      const Json header = parse_json(content.substr(kLengthBytes, header_bytes));
-      for (const auto& [name, entry] : header.items()) {
-        if (name == "__metadata__") {
-          entry.get_to(metadata_);
-        } else {
-          tensors_[name] = parse_tensor(name, entry, data_);
-        }
-      }
-    } catch (const Json::exception& error) {
-      reject("its safetensors header is malformed ({})", error.what());
-    }
-  }
+  explicit CaseReader(std::string_view content) : TensorFile(content) {}
 
   AnyCase read_any() {
-    if (!metadata_.contains(kGeneratedKey)) return read();
-    if (content_hash(data_) != text(kTensorsHashKey))
+    if (!has_text(kGeneratedKey)) return read();
+    if (content_hash(data()) != text(kTensorsHashKey))
       reject("its tensors have changed since it was saved; to check them, remove the metadata '{}'",
              kGeneratedKey);
     try {
@@ -108,12 +42,22 @@ class CaseReader {
       count_listed_entries();
     } else {
       read_sequences();
-      case_.k = read_rows("k", row_format(geometry, Side::kKey));
+      if (!is_indexer(geometry)) case_.k = read_rows("k", row_format(geometry, Side::kKey));
       if (geometry.op == MLA_OP_GQA) case_.v = read_rows("v", row_format(geometry, Side::kValue));
     }
     if (geometry.sinks != 0) case_.sinks = tensor("sinks", {"F32"}, {geometry.heads}).values<float>();
     const int64_t tokens = case_.qo_indptr.back();
-    case_.q = tensor("q", {"BF16", "F16"}, {tokens, geometry.heads, geometry.qk_dim}).values<uint16_t>();
+    const StoredTensor& q = queries({tokens, geometry.heads, geometry.qk_dim});
+    const std::vector<uint8_t> bytes = q.values<uint8_t>();
+    case_.q = geometry.q_dtype == MLA_DTYPE_FP8 ? std::vector<uint16_t>(bytes.begin(), bytes.end())
+                                                : q.values<uint16_t>();
+    if (is_indexer(geometry)) {
+      case_.weights = tensor("weights", {"F32"}, {tokens, geometry.heads}).values<float>();
+      read_rankings(tensor("logits", {"F32"}, {tokens, kAnySize}));
+      return std::move(case_);
+    }
+    if (geometry.q_dtype == MLA_DTYPE_FP8)
+      case_.q_scale = tensor("q_scale", {"F32"}, {1}).values<float>().front();
     const auto widened = [](const std::vector<float>& values) {
       return std::vector<double>(values.begin(), values.end());
     };
@@ -124,28 +68,10 @@ class CaseReader {
   }
 
  private:
-  const std::string& text(const std::string& key) const {
-    const auto found = metadata_.find(key);
-    if (found == metadata_.end()) reject("the metadata lacks '{}'; add it as a string", key);
-    return found->second;
-  }
-
   double number(const Field& field) const { return field.parse(text(field.name)); }
 
-  const StoredTensor& tensor(const std::string& name, const std::vector<std::string>& dtypes,
-                             const std::vector<int64_t>& shape) const {
-    const auto found = tensors_.find(name);
-    if (found == tensors_.end()) reject("the tensor '{}' is missing; add it", name);
-    const StoredTensor& stored = found->second;
-    if (std::ranges::find(dtypes, stored.dtype) == dtypes.end()) {
-      reject("tensor '{}' is {}; save it as {}", name, stored.dtype, fmt::join(dtypes, " or "));
-    }
-    if (!std::ranges::equal(shape, stored.shape,
-                            [](int64_t want, int64_t have) { return want == kAnySize || want == have; })) {
-      reject("tensor '{}' has the shape [{}]; it needs [{}], where -1 is any size", name,
-             fmt::join(stored.shape, ", "), fmt::join(shape, ", "));
-    }
-    return stored;
+  const StoredTensor& queries(const std::vector<int64_t>& shape = {kAnySize, kAnySize, kAnySize}) const {
+    return tensor("q", {"BF16", "F16", "F8_E4M3"}, shape);
   }
 
   const StoredTensor& codes(const std::string& name, int codec, int64_t dim,
@@ -156,22 +82,28 @@ class CaseReader {
 
   void read_geometry() {
     const mla_kv_format format = kKvFormats.parse(text("kv_format"));
-    const StoredTensor& q = tensor("q", {"BF16", "F16"}, {kAnySize, kAnySize, kAnySize});
-    case_.geometry = {.op = kOps.parse(text("op")),
+    const StoredTensor& q = queries();
+    const mla_op op = kOps.parse(text("op"));
+    case_.geometry = {.op = op,
                       .heads = static_cast<int32_t>(q.shape[1]),
                       .kv_heads = 1,
                       .qk_dim = static_cast<int32_t>(q.shape[2]),
-                      .v_dim = static_cast<int32_t>(number(field_named("v_dim"))),
-                      .q_dtype = q.dtype == "BF16" ? MLA_DTYPE_BF16 : MLA_DTYPE_FP16,
+                      .v_dim = op == MLA_OP_INDEXER ? static_cast<int32_t>(q.shape[2])
+                                                    : static_cast<int32_t>(number(field_named("v_dim"))),
+                      .q_dtype = q.dtype == "BF16"  ? MLA_DTYPE_BF16
+                                 : q.dtype == "F16" ? MLA_DTYPE_FP16
+                                                    : MLA_DTYPE_FP8,
                       .kv_format = format};
-    const bool has_lists = tensors_.contains("indices");
+    const bool has_lists = has_tensor("indices");
     for (const Field& field : geometry_fields()) {
       if (field.role == Field::Role::kOption &&
-          ((field.always_stored && !has_lists) || metadata_.contains(field.name)))
+          ((field.always_stored && !has_lists && op != MLA_OP_INDEXER) || has_text(field.name)))
         field.set(case_.geometry, number(field));
     }
-    if (metadata_.contains("precision")) case_.geometry.precision = kPrecisions.parse(text("precision"));
-    if (tensors_.contains("sinks")) case_.geometry.sinks = 1;
+    if (has_text("precision")) case_.geometry.precision = kPrecisions.parse(text("precision"));
+    if (has_tensor("sinks")) case_.geometry.sinks = 1;
+    if (op == MLA_OP_INDEXER) return read_indexer_keys();
+    if (case_.geometry.index_block > 0 || has_tensor("blocks")) read_blocks(q.shape[0]);
     if (has_lists || is_sparse(case_.geometry)) {
       read_listed_caches(q.shape[0]);
     } else {
@@ -179,9 +111,51 @@ class CaseReader {
       pages_ = k.shape[0];
       case_.geometry.page_size = static_cast<int32_t>(k.shape[1]);
       case_.geometry.kv_heads = static_cast<int32_t>(k.shape[2]);
+      if (format_of(format).scaling == Scaling::kPerTensor &&
+          tensor("k_scale", {"F32"}, {kAnySize}).shape[0] > 1)
+        case_.geometry.head_scales = 1;
     }
     check_geometry_is_valid(case_.geometry);
     case_.sm_scale = static_cast<float>(number(field_named("sm_scale")));
+  }
+
+  void read_indexer_keys() {
+    case_.geometry.page_size = static_cast<int32_t>(number(field_named("page_size")));
+    check_geometry_is_valid(case_.geometry);
+    StoredCache keys = read_pages("");
+    pages_ = std::ssize(keys.pages) / keys.page_bytes;
+    case_.k = {.codes = std::move(keys.pages), .page_bytes = keys.page_bytes};
+  }
+
+  void read_rankings(const StoredTensor& stored) {
+    const std::vector<float> logits = stored.values<float>();
+    for (int index = 0; index < std::ssize(case_.kv_lens); ++index) {
+      const int end = case_.qo_indptr[index + 1];
+      for (int token = case_.qo_indptr[index]; token < end; ++token) {
+        const int seen = stored_rows(case_.geometry, std::max(case_.kv_lens[index] - (end - 1 - token), 0));
+        if (seen > stored.shape[1])
+          reject("logits has {} columns, and token {} sees {} keys", stored.shape[1], token, seen);
+        const std::span own = std::span(logits).subspan(token * stored.shape[1], seen);
+        if (!std::ranges::all_of(own, [](float logit) { return std::isfinite(logit); }))
+          reject("logits is not finite for one of the {} keys that token {} sees", seen, token);
+        const std::span pages =
+            std::span(case_.block_table).subspan(index * case_.table_width(), case_.table_width());
+        case_.expected.rankings.push_back({{own.begin(), own.end()}, {pages.begin(), pages.end()}});
+      }
+    }
+  }
+
+  void read_blocks(int64_t tokens) {
+    mla_geometry& geometry = case_.geometry;
+    const StoredTensor& lists = tensor("blocks", {"I32"}, {tokens, kAnySize, kAnySize});
+    const int64_t width = lists.shape[2];
+    if (geometry.index_block == 0)
+      reject("the metadata lacks 'index_block', which the tensor 'blocks' needs");
+    if (width == 0 || lists.shape[1] == 0 || width * geometry.index_block > MLA_MAX_KV_LEN / MLA_MAX_Q_LEN)
+      reject("blocks must list from 1 to {} tokens for each query", MLA_MAX_KV_LEN / MLA_MAX_Q_LEN);
+    case_.blocks = {static_cast<int32_t>(width), lists.values<int32_t>()};
+    field_named("index_lists").set(geometry, static_cast<double>(lists.shape[1]));
+    if (geometry.topk == 0) geometry.topk = case_.blocks.width * geometry.index_block;
   }
 
   // The widths of the lists stand for the fields that the metadata lacks.
@@ -190,7 +164,7 @@ class CaseReader {
     mla_geometry& geometry = case_.geometry;
     case_.listed.push_back(read_listed_cache("", tokens));
     geometry.page_size = case_.listed.front().page_size;
-    if (geometry.compress > 0 || tensors_.contains("k2") || tensors_.contains("indices2")) {
+    if (geometry.compress > 0 || has_tensor("k2") || has_tensor("indices2")) {
       case_.listed.push_back(read_listed_cache("2", tokens));
       if (geometry.window == 0) geometry.window = std::max(case_.listed.front().width, 1);
     }
@@ -200,7 +174,7 @@ class CaseReader {
     if (geometry.topk == 0) geometry.topk = std::max(case_.listed.back().width, 1);
   }
 
-  StoredCache read_listed_cache(const std::string& suffix, int64_t tokens) const {
+  StoredCache read_pages(const std::string& suffix) const {
     const mla_geometry& geometry = case_.geometry;
     const Format format = format_of(geometry.kv_format);
     const std::string name = "k" + suffix;
@@ -222,23 +196,27 @@ class CaseReader {
     }
     if (format.scaling == Scaling::kPerTensor)
       cache.scale = tensor(name + "_scale", {"F32"}, {1}).values<float>().front();
+    return cache;
+  }
 
+  StoredCache read_listed_cache(const std::string& suffix, int64_t tokens) const {
+    StoredCache cache = read_pages(suffix);
     const std::string indices = "indices" + suffix;
     const std::string lens = "index_lens" + suffix;
     const StoredTensor& lists = tensor(indices, {"I32"}, {tokens, 1, kAnySize});
     cache.width = static_cast<int32_t>(lists.shape[2]);
     cache.indices = lists.values<int32_t>();
-    if (tensors_.contains(lens)) cache.lens = tensor(lens, {"I32"}, {tokens}).values<int32_t>();
+    if (has_tensor(lens)) cache.lens = tensor(lens, {"I32"}, {tokens}).values<int32_t>();
     check_list_bounds(
         {cache.indices.data(), cache.lens.empty() ? nullptr : cache.lens.data(), int64_t{4} * cache.width,
-         cache.width, static_cast<int32_t>(pages.shape[0] * cache.page_size)},
+         cache.width, static_cast<int32_t>(std::ssize(cache.pages) / cache.page_bytes * cache.page_size)},
         tokens, indices.c_str(), lens.c_str());
     return cache;
   }
 
   void count_listed_entries() {
     case_.qo_indptr = {0};
-    for (int token = 0; token < tensors_.at("q").shape[0]; ++token) {
+    for (int token = 0; token < queries().shape[0]; ++token) {
       int64_t entries = 0;
       for (const StoredCache& cache : case_.listed) entries += cache.length(token);
       if (entries > MLA_MAX_KV_LEN) reject("token {} lists more than {} entries", token, MLA_MAX_KV_LEN);
@@ -253,6 +231,8 @@ class CaseReader {
     if (batch == 0 || batch > kMaxBatch) reject("kv_lens has {} entries; use 1 to {}", batch, kMaxBatch);
     case_.qo_indptr = tensor("qo_indptr", {"I32"}, {batch + 1}).values<int32_t>();
     case_.block_table = tensor("block_table", {"I32"}, {batch, kAnySize}).values<int32_t>();
+    if (case_.geometry.cp_size > 1)
+      case_.global_lens = tensor("global_lens", {"I32"}, {batch}).values<int32_t>();
     if (case_.qo_indptr[0] != 0) reject("qo_indptr starts at {}; start it at 0", case_.qo_indptr[0]);
     for (int index = 0; index < batch; ++index) check_sequence(index);
   }
@@ -263,13 +243,19 @@ class CaseReader {
       reject("qo_indptr gives sequence {} {} new tokens; use 0 to {}", index, q_len, MLA_MAX_Q_LEN);
     }
     const int32_t length = case_.kv_lens[index];
+    const int32_t rows = stored_rows(case_.geometry, length);
     const int64_t page_size = case_.geometry.page_size;
     const int64_t capacity = std::min<int64_t>(case_.table_width() * page_size, MLA_MAX_KV_LEN);
-    if (length < 0 || length > capacity) {
+    if (length < 0 || length > MLA_MAX_KV_LEN || rows > capacity) {
       reject("kv_lens[{}] is {}; its row of block_table holds 0 to {} tokens", index, length, capacity);
     }
-    const int first = first_visible(length - static_cast<int>(q_len), case_.geometry.window);
-    for (int64_t entry = first / page_size; entry < ceil_div<int64_t>(length, page_size); ++entry) {
+    const int32_t global_len = case_.global_lens.empty() ? rows : case_.global_lens[index];
+    if (global_len < 0 || RankShare::of(case_.geometry).held(global_len) != rows)
+      reject("global_lens[{}] is {}, of which this rank does not hold its {} tokens", index, global_len,
+             length);
+    const int first =
+        Mask::of(case_.geometry, rows, global_len, std::max<int>(static_cast<int>(q_len), 1)).of_any().begin;
+    for (int64_t entry = first / page_size; entry < ceil_div<int64_t>(rows, page_size); ++entry) {
       const int32_t page = case_.block_table[index * case_.table_width() + entry];
       if (page < 0 || page >= pages_) {
         reject("block_table[{}][{}] is {}; that entry is in use, and k has {} pages", index, entry, page,
@@ -282,7 +268,9 @@ class CaseReader {
     std::vector<int64_t> shape{pages_, case_.geometry.page_size, case_.geometry.kv_heads};
     StoredRows rows{codes(name, format.codec, format.dim, shape).values<uint8_t>(), {}, format.scale_bytes()};
     const std::string scales = name + "_scale";
-    if (format.scaling == Scaling::kPerTensor) rows.scales = tensor(scales, {"F32"}, {1}).values<uint8_t>();
+    if (format.scaling == Scaling::kPerTensor)
+      rows.scales =
+          tensor(scales, {"F32"}, {case_.geometry.head_scales != 0 ? shape[2] : 1}).values<uint8_t>();
     if (format.scaling == Scaling::kPerToken) rows.scales = tensor(scales, {"F32"}, shape).values<uint8_t>();
     if (format.scaling != Scaling::kPerBlock) return rows;
     shape.push_back(kAnySize);
@@ -296,9 +284,6 @@ class CaseReader {
     return rows;
   }
 
-  std::string_view data_;
-  std::map<std::string, std::string> metadata_;
-  std::map<std::string, StoredTensor> tensors_;
   Case case_;
   int64_t pages_ = 0;
 };
@@ -319,6 +304,12 @@ CacheSide side_of_pages(const mla_geometry& geometry, const void* pages, int32_t
                         int64_t page_bytes) {
   const RowFormat format = row_format(geometry, Side::kKey);
   return listed_side(format, {pages, page_bytes, format.bytes(), format.bytes()}, nullptr, page_size);
+}
+
+std::vector<uint8_t> stored_queries(const mla_geometry& geometry, const std::vector<uint16_t>& codes) {
+  if (geometry.q_dtype == MLA_DTYPE_FP8) return {codes.begin(), codes.end()};
+  const auto* bytes = reinterpret_cast<const uint8_t*>(codes.data());
+  return {bytes, bytes + 2 * codes.size()};
 }
 
 mla_step Case::step() const {

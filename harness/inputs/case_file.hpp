@@ -3,6 +3,7 @@
 #include <filesystem>
 #include <vector>
 
+#include "harness/inputs/list_patterns.hpp"
 #include "harness/verify/judge.hpp"
 #include "kernels/common/token_lists.hpp"
 
@@ -11,8 +12,9 @@ namespace mla {
 // K or V, as [slot][kv_head] rows.
 struct StoredRows {
   std::vector<uint8_t> codes;
-  std::vector<uint8_t> scales;  // one float, or scale_row_bytes for each row
+  std::vector<uint8_t> scales;  // a float, or one for each KV head, or scale_row_bytes for each row
   int64_t scale_row_bytes = 0;
+  int64_t page_bytes = 0;  // of an indexer's pages, which `codes` then holds
 };
 
 // A cache of a sparse call, with its lists.
@@ -39,17 +41,24 @@ struct Case {
   std::vector<int32_t> qo_indptr;
   std::vector<int32_t> kv_lens;
   std::vector<int32_t> block_table;
-  std::vector<uint16_t> q;
+  std::vector<uint16_t> q;  // An fp8 code takes an element too.
   StoredRows k;
   StoredRows v;  // GQA only
   Expected expected;
   std::vector<float> sinks;
   // Instead of block_table and k. Each query token is then a sequence, as long as its lists together.
   std::vector<StoredCache> listed;
+  float q_scale = 1;
+  std::vector<int32_t> global_lens;
+  BlockLists blocks;
+  std::vector<float> weights;
 
   mla_step step() const;
   int64_t table_width() const { return static_cast<int64_t>(block_table.size() / kv_lens.size()); }
 };
+
+// Codes of Q as a device holds them.
+std::vector<uint8_t> stored_queries(const mla_geometry& geometry, const std::vector<uint16_t>& codes);
 
 // Rejects a file that is malformed, or whose indices would send a kernel out of bounds.
 Case read_case(const std::filesystem::path& path);

@@ -27,7 +27,7 @@ class CaseWriter {
   explicit CaseWriter(const GeneratedCall& call) : call_(call) {}
 
   std::string content() {
-    if (!is_sparse(geometry_) && is_small_enough_to_save(call_.problem)) {
+    if (!is_sparse(geometry_) && !is_indexer(geometry_) && is_small_enough_to_save(call_.problem)) {
       add_inputs();
       add_results();
     }
@@ -61,7 +61,8 @@ class CaseWriter {
     const int64_t code_bytes = ceil_div(format.key_bits, 8);
     add(name, format.file_type, code_bytes, rows_of(side.format.bytes() / code_bytes), side.codes.data);
     const std::string scales = name + "_scale";
-    if (side.format.scaling == Scaling::kPerTensor) add(scales, "F32", 4, {1}, side.scales.data);
+    if (side.format.scaling == Scaling::kPerTensor)
+      add(scales, "F32", 4, {geometry_.head_scales != 0 ? rows[2] : 1}, side.scales.data);
     if (side.format.scaling == Scaling::kPerToken) add(scales, "F32", 4, rows, side.scales.data);
     if (side.format.scaling == Scaling::kPerBlock)
       add(scales, "U8", 1, rows_of(side.format.scale_bytes()), side.scales.data);
@@ -78,9 +79,15 @@ class CaseWriter {
     add("qo_indptr", "I32", 4, {problem.batch + 1}, sequences.qo_indptr);
     add("kv_lens", "I32", 4, {problem.batch}, sequences.kv_lens);
     add("block_table", "I32", 4, {problem.batch, sequences.table_width}, sequences.page_ids);
-    add("q", geometry_.q_dtype == MLA_DTYPE_BF16 ? "BF16" : "F16", 2,
+    add("q", std::array{"BF16", "F16", "F8_E4M3"}.at(geometry_.q_dtype), query_bytes(geometry_),
         {tokens_, geometry_.heads, geometry_.qk_dim}, tensors.q.data);
     if (geometry_.sinks != 0) add("sinks", "F32", 4, {geometry_.heads}, tensors.sinks);
+    if (tensors.q_scale != nullptr) add("q_scale", "F32", 4, {1}, tensors.q_scale);
+    if (sequences.global_lens != nullptr)
+      add("global_lens", "I32", 4, {problem.batch}, sequences.global_lens);
+    if (geometry_.index_block > 0)
+      add("blocks", "I32", 4, {tokens_, std::max(geometry_.index_lists, 1), tensors.lists.width},
+          tensors.lists.indices);
     add_cache("k", cache_side(geometry_, tensors, Side::kKey));
     if (geometry_.op == MLA_OP_GQA) add_cache("v", cache_side(geometry_, tensors, Side::kValue));
   }
@@ -88,7 +95,7 @@ class CaseWriter {
   void add_results() {
     std::vector<int32_t> all(call_.problem.batch);
     std::iota(all.begin(), all.end(), 0);
-    const auto [out, lse] = expected_of(call_.problem, call_.seed, all, call_.kind);
+    const auto [out, lse, rankings] = expected_of(call_.problem, call_.seed, all, call_.kind);
     add("out", "F32", 4, {tokens_, geometry_.heads, geometry_.v_dim},
         std::vector<float>(out.begin(), out.end()).data());
     add("lse", "F32", 4, {tokens_, geometry_.heads}, std::vector<float>(lse.begin(), lse.end()).data());

@@ -18,6 +18,8 @@ void check_generated_call(const GeneratedCall& call) {
   };
   if (std::ssize(lengths) != problem.batch || !std::ranges::all_of(lengths, fits))
     reject("its lengths do not suit its batch, kv_len, q_len and index form");
+  if (int64_t{problem.kv_len} * problem.geometry.cp_size > MLA_MAX_KV_LEN)
+    reject("its ranks together hold too many tokens");
   const bool names_lists = call.form == IndexForm::kPaddedLists || call.form == IndexForm::kCutLists;
   if (call.edge_step && names_lists != is_sparse(problem.geometry))
     reject("its index form does not suit its layer");

@@ -19,9 +19,18 @@ inline constexpr float kLargestValue = 16;
 // The root mean square of a sink's value. With less, an fp16 output could not hold the result.
 inline constexpr float kSinkValue = 0x1p-17F;
 
+// Of a generated fp8 Q. It holds every normal value.
+inline constexpr float kQueryScale = 0.011F;
+
+MLA_PORTABLE float query_scale(int q_dtype) { return q_dtype == MLA_DTYPE_FP8 ? kQueryScale : 1; }
+
+MLA_PORTABLE uint16_t encode_query(int q_dtype, float value) {
+  return q_dtype == MLA_DTYPE_FP8 ? Fp8::encode(value / kQueryScale) : encode_half(q_dtype, value);
+}
+
 struct RowPlace {
   int sequence;
-  int kv_len;
+  int kv_len;  // in rows
   int position;
   int kv_head;
 };
@@ -63,12 +72,20 @@ struct Generator {
       if (is_sink(place)) return sink_value_block(block, values);
       normal_block(row_seed(2, place), block, values);
     };
-    encode_row(row_format(geometry, side), read, scale_of(side), first, last, codes, scales);
+    // An indexer's row is e4m3 with one unrounded scale, wherever that lies.
+    const RowFormat format = geometry.op == MLA_OP_INDEXER
+                                 ? RowFormat{MLA_KV_FP8, Scaling::kPerToken, geometry.qk_dim}
+                                 : row_format(geometry, side);
+    encode_row(format, read, scale_of(side, place.kv_head), first, last, codes, scales);
   }
 
-  MLA_PORTABLE float scale_of(Side side) const { return side == Side::kKey ? key_scale : value_scale; }
+  MLA_PORTABLE float scale_of(Side side, int kv_head) const {
+    const float scale = side == Side::kKey ? key_scale : value_scale;
+    return geometry.head_scales != 0 ? scale * (static_cast<float>(2 + kv_head % 11) / 2) : scale;
+  }
 
   MLA_PORTABLE void key_block(const RowPlace& place, int block, float* values) const {
+    if (geometry.op == MLA_OP_INDEXER) return indexer_key_block(place, block, values);
     const uint64_t token = row_seed(1, place);
     const bool sink = is_sink(place);
     if (sink && block < first_scoring_block()) return sink_value_block(block, values);
@@ -119,7 +136,8 @@ struct Generator {
   // The first token is no sink where it is planted as a new token or at the edge of a window.
   MLA_PORTABLE bool has_sink(const RowPlace& place) const {
     return sink_dot > 0 && place.sequence == 0 && place.kv_head == 0 && place.kv_len > q_len &&
-           (geometry.window == 0 || place.kv_len < geometry.window);
+           (geometry.window == 0 || place.kv_len < geometry.window) &&
+           (geometry.chunk == 0 || place.kv_len < geometry.chunk);
   }
   MLA_PORTABLE bool is_sink(const RowPlace& place) const { return place.position == 0 && has_sink(place); }
 
@@ -135,7 +153,42 @@ struct Generator {
            static_cast<int>((token >> 8) % static_cast<uint32_t>(group - spared));
   }
 
+  // The first key and the newest lie along the first head of every query, whose weight is large. So a query
+  // chooses them unless its mask hides them.
+  MLA_PORTABLE void indexer_key_block(const RowPlace& place, int block, float* values) const {
+    if (place.position > 0 && place.position < place.kv_len - q_len)
+      return normal_block(row_seed(1, place), block, values);
+    for (int i = 0; i < kBlock; ++i) values[i] = 0;
+    for (int query = 0; query < q_len; ++query) {
+      float along[kBlock];
+      query_block(place.sequence, query, 0, block, along);
+      for (int i = 0; i < kBlock; ++i) values[i] += 2 * along[i];
+    }
+  }
+
+  // `seen` counts from the first token that is seen, from which tiles and splits are whole numbers of 16
+  // tokens. Smaller pages would make every token an edge.
+  MLA_PORTABLE bool is_at_edge(int position, int seen) const {
+    return (seen + 1) % 16 < 2 || (geometry.page_size > 16 && (position + 1) % geometry.page_size < 2);
+  }
+
+  // A plain causal mask of the local tokens would hide the last ones from the first query that sees them.
+  MLA_PORTABLE Target target_under(const Mask& mask, int position, uint64_t token) const {
+    int first = 0;
+    while (first < q_len && mask.of_query(first).end <= position) ++first;
+    int last = q_len - 1;
+    while (last >= 0 && mask.of_query(last).begin > position) --last;
+    if (first > last) return {};
+    if (last + 1 < q_len && mask.of_query(last + 1).begin == position + 1) return {last, last + 1};
+    if (position >= mask.kv_len - q_len) return {first, first - 1};
+    if (mask.of_query(last).begin == position) return {last};
+    if (!is_at_edge(position, position - mask.of_any().begin)) return {};
+    return {first + static_cast<int>((token & 0xFF) % static_cast<uint32_t>(last - first + 1))};
+  }
+
   MLA_PORTABLE Target target_of(int kv_len, int position, uint64_t token) const {
+    if (geometry.chunk > 0 || geometry.non_causal != 0 || geometry.cp_size > 1)
+      return target_under(Mask::of_generated(geometry, kv_len, q_len), position, token);
     const int as_new_token = position - (kv_len - q_len);
     if (as_new_token >= 0) return {as_new_token, as_new_token - 1};
     const int64_t as_window_start = int64_t{as_new_token} + geometry.window - 1;
@@ -143,11 +196,7 @@ struct Generator {
       const int query = static_cast<int>(as_window_start);
       return {query, query + 1 < q_len ? query + 1 : -1};
     }
-    // Tiles and splits are whole numbers of 16 tokens from the first that is seen. Smaller pages would make
-    // every token an edge.
-    const int seen = position - first_visible(kv_len - q_len, geometry.window);
-    const bool at_edge =
-        (seen + 1) % 16 < 2 || (geometry.page_size > 16 && (position + 1) % geometry.page_size < 2);
+    const bool at_edge = is_at_edge(position, position - first_visible(kv_len - q_len, geometry.window));
     return at_edge ? Target{static_cast<int>((token & 0xFF) % static_cast<uint32_t>(q_len))} : Target{};
   }
 
@@ -176,8 +225,8 @@ struct Fill {
   mla_sequences sequences;
   CacheSide keys;
   CacheSide values;
-  uint16_t* queries;
-  uint16_t* coarse_queries;  // may be null
+  void* queries;
+  void* coarse_queries;  // may be null
   int32_t batch;
   int32_t longest;
 
@@ -202,6 +251,18 @@ struct Fill {
   }
   MLA_PORTABLE int64_t sequence_rows() const { return query_rows() + int64_t{longest} * token_rows(); }
 
+  MLA_PORTABLE void store_query(const float* block, void* codes, int64_t offset) const {
+    const int q_dtype = generator.geometry.q_dtype;
+    for (int i = 0; i < kBlock; ++i) {
+      const uint16_t code = encode_query(q_dtype, block[i]);
+      if (q_dtype == MLA_DTYPE_FP8) {
+        static_cast<uint8_t*>(codes)[offset + i] = static_cast<uint8_t>(code);
+      } else {
+        static_cast<uint16_t*>(codes)[offset + i] = code;
+      }
+    }
+  }
+
   MLA_PORTABLE void write_query(int sequence, int row, int first, int last) const {
     const mla_geometry& geometry = generator.geometry;
     const int blocks = keys.format.blocks();
@@ -209,18 +270,18 @@ struct Fill {
       float query[kBlock];
       const int64_t offset = ((int64_t{sequence} * query_rows() + row) * blocks + block) * kBlock;
       generator.query_block(sequence, row / geometry.heads, row % geometry.heads, block, query);
-      for (int i = 0; i < kBlock; ++i) queries[offset + i] = encode_half(geometry.q_dtype, query[i]);
+      store_query(query, queries, offset);
       if (coarse_queries == nullptr) continue;
       Generator::coarsen(query);
-      for (int i = 0; i < kBlock; ++i) coarse_queries[offset + i] = encode_half(geometry.q_dtype, query[i]);
+      store_query(query, coarse_queries, offset);
     }
   }
 
   // A token has K for each KV head and then, in GQA, V for each.
   MLA_PORTABLE void write_cache(int sequence, int position, int row, int first, int last) const {
     const mla_geometry& geometry = generator.geometry;
-    const int kv_len = sequences.kv_lens[sequence];
-    if (position >= kv_len || position < first_visible(kv_len - generator.q_len, geometry.window)) return;
+    const int kv_len = stored_rows(geometry, sequences.kv_lens[sequence]);
+    if (!Mask::of_generated(geometry, kv_len, generator.q_len).of_any().holds(position)) return;
     const Slot slot = find_slot(sequences, geometry.page_size, sequence, position);
     const Side side = row < geometry.kv_heads ? Side::kKey : Side::kValue;
     const int kv_head = row % geometry.kv_heads;

@@ -87,4 +87,37 @@ std::vector<EntryList> draw_lists(const Problem& problem, int cache, int sequenc
   return lists;
 }
 
+BlockLists draw_blocks(const Problem& problem, int sequence, int32_t length) {
+  const mla_geometry& geometry = problem.geometry;
+  const int32_t blocks = ceil_div(length, geometry.index_block);
+  const int lists = std::max(geometry.index_lists, 1);
+  Problem drawn = problem.of_blocks();
+  const bool irregular = problem.lists == kIrregularLists;
+  if (irregular) drawn.lists = kUniformLists;
+  const int32_t most = drawn.geometry.topk;
+  BlockLists result{irregular ? most + 3 : most};
+  result.blocks.assign(size_t{1} * problem.q_len * lists * result.width, -1);
+  for (int list = 0; list < lists && blocks > 0; ++list) {
+    const auto chosen = blocks > most ? draw_lists(drawn, 0, sequence * lists + list, blocks)
+                                      : std::vector(problem.q_len, consecutive_entries(0, blocks));
+    for (size_t query = 0; query < chosen.size(); ++query) {
+      EntryList own = chosen[query];
+      if (std::ranges::count(own, blocks - 1) == 0) own.back() = blocks - 1;
+      if (irregular) own.insert(own.begin(), {-1, own[own.size() / 2], -1});
+      std::ranges::copy(own, &result.blocks[(query * lists + list) * result.width]);
+    }
+  }
+  return result;
+}
+
+BlockLists draw_blocks(const Problem& problem) {
+  BlockLists all;
+  for (int sequence = 0; const int32_t length : problem.kv_lens()) {
+    const BlockLists own = draw_blocks(problem, sequence++, length);
+    all.width = own.width;
+    all.blocks.insert(all.blocks.end(), own.blocks.begin(), own.blocks.end());
+  }
+  return all;
+}
+
 }  // namespace mla

@@ -16,4 +16,12 @@ using EntryList = std::vector<int32_t>;
 // One for each new token. Together they name problem.distinct_entries(cache, length) entries.
 std::vector<EntryList> draw_lists(const Problem& problem, int cache, int sequence, int32_t length);
 
+// With index_block. A block is an entry, and the newest is always listed.
+struct BlockLists {
+  int32_t width = 0;
+  std::vector<int32_t> blocks;  // [token][list][width]
+};
+BlockLists draw_blocks(const Problem& problem, int sequence, int32_t length);
+BlockLists draw_blocks(const Problem& problem);
+
 }  // namespace mla

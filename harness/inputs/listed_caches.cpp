@@ -112,7 +112,8 @@ void ListedCaches::generate(const Problem& problem, uint64_t seed, std::byte* me
          {std::pair(&queries, QueryKind::kNormal), {&coarse_queries, QueryKind::kCoarse}}) {
       const size_t share_bytes = buffer->bytes() / problem.batch;
       if (share_bytes > 0)
-        device_.copy(buffer->data() + sequence * share_bytes, source.queries(kind).data(), share_bytes);
+        device_.copy(buffer->data() + sequence * share_bytes,
+                     stored_queries(geometry_, source.queries(kind)).data(), share_bytes);
     }
     for (int index = 0; index < std::ssize(caches_); ++index) {
       const Cache& cache = caches_[index];

@@ -64,7 +64,7 @@ std::vector<uint16_t> ListedSequence::queries(QueryKind kind) const {
   }
   std::vector<uint16_t> codes(values.size());
   std::ranges::transform(values, codes.begin(),
-                         [&](float value) { return encode_half(geometry_.q_dtype, value); });
+                         [&](float value) { return encode_query(geometry_.q_dtype, value); });
   return codes;
 }
 

@@ -3,6 +3,7 @@
 #include "harness/inputs/case_file.hpp"
 #include "harness/inputs/guarded_buffer.hpp"
 #include "harness/inputs/listed_caches.hpp"
+#include "harness/inputs/side_inputs.hpp"
 #include "harness/probes/probes.hpp"
 #include "spec/problem.hpp"
 
@@ -59,6 +60,7 @@ class Operands {
     size_t codes_offset = 0;
     size_t scales_offset = 0;
     int64_t scale_row_bytes = 0;
+    int64_t page_bytes = 0;  // of an indexer's pages
   };
 
   // Sets the offsets and copy_bytes_, from the parts' scale_row_bytes.
@@ -67,6 +69,7 @@ class Operands {
   void lay_out_lists(const Problem& problem);
   void check_room(double cache_bytes, double index_bytes) const;
   void allocate_outputs();
+  Observed observe_choice(const std::vector<int32_t>& sampled) const;
   Fill fill_job(const Problem& problem, uint64_t seed, int copy) const;
   void upload_sequences(const std::vector<int32_t>& kv_lens, const std::vector<int32_t>& block_table,
                         int64_t least_width);
@@ -87,8 +90,8 @@ class Operands {
   Part keys_;
   Part values_;
   std::optional<ListedCaches> listed_;  // instead of the sequences and those parts
-  Buffer sinks_;
-  GuardedBuffer out_;
+  SideInputs side_inputs_;
+  GuardedBuffer out_;  // An indexer's has its positions, and then its slots.
   GuardedBuffer lse_;
 };
 

@@ -46,7 +46,7 @@ Generator make_generator(const Problem& problem, uint64_t seed) {
   Generator generator{
       .geometry = geometry, .q_len = problem.q_len, .seed = seed, .normals = normal_quantiles().data()};
   // The largest of n normal values is about sqrt(2 ln n) deviations.
-  const int seen = geometry.window > 0 ? std::min(geometry.window, problem.kv_len) : problem.kv_len;
+  const int64_t seen = std::max<int64_t>(listed_entries(geometry, problem.kv_len), 1);
   const double dot = std::sqrt(2 * std::log(seen) * geometry.qk_dim) + 1 / problem.sm_scale;
   const int scoring_columns = geometry.qk_dim - generator.first_scoring_block() * kBlock;
   generator.planted_dot = static_cast<float>(std::min(dot, 3.0 * scoring_columns));
@@ -76,6 +76,28 @@ std::vector<float> sink_logits(const Problem& problem) {
     logits.push_back(head == kHeadWithout ? -INFINITY : static_cast<float>(logit));
   }
   return logits;
+}
+
+std::vector<float> indexer_weights(const Problem& problem, int sequence) {
+  constexpr float kFirstHead = 2.5F;
+  std::vector<float> weights;
+  Random random(mix(sequence, problem.geometry.heads));
+  for (int row = 0; row < problem.q_len * problem.geometry.heads; ++row) {
+    const bool is_first = row % problem.geometry.heads == 0;
+    weights.push_back(kQueryScale * (is_first ? kFirstHead : normal_quantiles()[random.below(kNormalCount)]));
+  }
+  return weights;
+}
+
+std::vector<int32_t> stored_lengths(const Problem& problem) {
+  std::vector<int32_t> lengths = problem.kv_lens();
+  for (int32_t& length : lengths) length = stored_rows(problem.geometry, length);
+  return lengths;
+}
+
+PageTable page_table_of(const Problem& problem) {
+  return shuffle_pages(stored_lengths(problem), problem.geometry.page_size,
+                       mix(problem.batch, problem.kv_len));
 }
 
 int64_t pages_needed(const std::vector<int32_t>& kv_lens, int page_size) {

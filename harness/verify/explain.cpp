@@ -91,7 +91,8 @@ class Explanation {
   std::vector<double> got(size_t row) const {
     std::vector<double> values(geometry_.v_dim);
     for (size_t column = 0; column < values.size(); ++column)
-      values[column] = decode_half(geometry_.q_dtype, judged_.observed.out[row * values.size() + column]);
+      values[column] =
+          decode_half(output_dtype(geometry_), judged_.observed.out[row * values.size() + column]);
     return values;
   }
 
@@ -230,8 +231,8 @@ class Explanation {
     if (std::ranges::count(values, 0.0) == std::ssize(values)) return "the output is all zeros";
     const ReferenceSequence sequence = call_.open(row.sequence);
     const std::optional<RowAccount> account =
-        account_for_row(as_masked(geometry_), call_.sm_scale, sequence, row.query, row.head, values,
-                        wanted(row.index), judged_.gate.rel_error);
+        account_for_row(geometry_, call_.sm_scale, sequence, row.query, row.head, values, wanted(row.index),
+                        judged_.gate.rel_error);
     if (!account) return "";
     return fmt::format(
         "{}, which leaves an error of {:.2g}",

@@ -5,6 +5,7 @@
 #include <algorithm>
 #include <cmath>
 
+#include "harness/verify/choices.hpp"
 #include "kernels/formats/format.hpp"
 
 namespace mla {
@@ -18,7 +19,7 @@ std::string judge_row(const mla_geometry& geometry, const uint16_t* out, double 
   double distance = 0;
   double size = 0;
   for (int column = 0; column < geometry.v_dim; ++column) {
-    const double difference = decode_half(geometry.q_dtype, out[column]) - want[column];
+    const double difference = decode_half(output_dtype(geometry), out[column]) - want[column];
     distance += difference * difference;
     size += want[column] * want[column];
   }
@@ -37,10 +38,8 @@ std::string judge_row(const mla_geometry& geometry, const uint16_t* out, double 
   return {};
 }
 
-}  // namespace
-
-Verdict judge(const mla_geometry& geometry, const Observed& observed, const Expected& expected,
-              const Gate& gate) {
+Verdict judge_rows(const mla_geometry& geometry, const Observed& observed, const Expected& expected,
+                   const Gate& gate) {
   const bool has_lse = !observed.lse.empty();
   if (observed.out.size() != expected.out.size() || (has_lse && observed.lse.size() != expected.lse.size())) {
     return {"the output has the wrong size"};
@@ -57,6 +56,15 @@ Verdict judge(const mla_geometry& geometry, const Observed& observed, const Expe
     }
     if (!fault.empty()) verdict.wrong_rows.emplace_back(row, fault);
   }
+  return verdict;
+}
+
+}  // namespace
+
+Verdict judge(const mla_geometry& geometry, const Observed& observed, const Expected& expected,
+              const Gate& gate) {
+  Verdict verdict = geometry.op == MLA_OP_INDEXER ? judge_choices(geometry, observed, expected.rankings)
+                                                  : judge_rows(geometry, observed, expected, gate);
   if (observed.not_finite != 0)
     verdict.fault = fmt::format("{} outputs are unwritten or not finite", observed.not_finite);
   if (!observed.guards_intact) verdict.fault = "it wrote outside its output or workspace";

@@ -7,10 +7,17 @@
 
 namespace mla {
 
-// Both hold (token, head) rows: `out` is [row][v_dim].
+// What a query token of an indexer chooses from.
+struct Ranking {
+  std::vector<double> logits;  // of the keys that it sees
+  std::vector<int32_t> pages;  // of its sequence
+};
+
+// Both hold (token, head) rows: `out` is [row][v_dim]. An indexer has the last members instead.
 struct Expected {
   std::vector<double> out;
   std::vector<double> lse;
+  std::vector<Ranking> rankings = {};
 };
 
 struct Observed {
@@ -18,6 +25,8 @@ struct Observed {
   std::vector<float> lse;  // empty where a Python kernel gives none
   int64_t not_finite = 0;  // over all outputs, sampled or not
   bool guards_intact = true;
+  std::vector<int32_t> positions = {};  // [token][topk]
+  std::vector<int32_t> slots = {};
 };
 
 // What every (token, head) row must meet. These are never loosened to let a kernel pass.
@@ -31,6 +40,10 @@ inline constexpr Gate kExactGate{0.01, 0.005, 0.0001};
 // Precision `fast` must pass both: one with a Q that fp8 holds exactly, and one with a normal Q.
 inline constexpr Gate kFastCoarseGate{0.06, 0.06, 0.0001};
 inline constexpr Gate kFastNormalGate{0.3, 0.3, 0.03};
+
+// An indexer may leave out a key for one whose logit is lower by this share of the token's root mean square
+// logit.
+inline constexpr double kTieShare = 0.001;
 
 enum class QueryKind : uint8_t { kNormal, kCoarse };
 

@@ -4,6 +4,8 @@
 #include <cmath>
 #include <numeric>
 
+#include "harness/verify/sight.hpp"
+
 namespace mla {
 namespace {
 
@@ -33,8 +35,8 @@ double error_at_best_size(std::span<const double> got, std::span<const double> m
 std::vector<Suspect> suspects_of(const mla_geometry& geometry, double sm_scale,
                                  const ReferenceSequence& sequence, int query, int head) {
   const int kv_head = head / group_size(geometry);
-  const int begin = first_visible(sequence.kv_len - sequence.q_len, geometry.window);
-  const int own = sequence.kv_len - sequence.q_len + query;
+  const Sight sight(geometry, sequence);
+  const int begin = sight.first_position();
   const auto queries =
       std::span(sequence.queries)
           .subspan((static_cast<size_t>(query) * geometry.heads + head) * geometry.qk_dim, geometry.qk_dim);
@@ -43,8 +45,10 @@ std::vector<Suspect> suspects_of(const mla_geometry& geometry, double sm_scale,
   for (int position = begin; position < sequence.kv_len; ++position) {
     std::array<double, kMaxDim> key;
     sequence.read(Side::kKey, position, kv_head, key.data());
-    tokens[position - begin] = {position, score_of(geometry, sm_scale, dot_of(queries, key)),
-                                position > own || position < first_visible(own, geometry.window)};
+    const int times = sight.times_seen(query, kv_head, position);
+    tokens[position - begin] = {
+        position, score_of(geometry, sm_scale, dot_of(queries, key)) + std::log(std::max(times, 1)),
+        times == 0};
   }
   std::erase_if(tokens, [&](const StrayToken& token) {
     return !std::isfinite(token.weight) || sequence.skips(token.position);

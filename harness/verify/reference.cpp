@@ -4,8 +4,10 @@
 #include <cmath>
 #include <numeric>
 
-#include "harness/inputs/listed_sequence.hpp"
 #include "harness/inputs/synthetic.hpp"
+#include "harness/verify/choices.hpp"
+#include "harness/verify/sight.hpp"
+#include "harness/verify/widest_vectors.hpp"
 #include "spec/features.hpp"
 
 namespace mla {
@@ -13,12 +15,6 @@ namespace {
 
 // Tokens are taken a few at a time, so that a row of Q or of the sums is read once for all of them.
 constexpr ptrdiff_t kGroup = 8;
-
-#if defined(__x86_64__) && !defined(__clang__)  // Clang refuses to clone a flattened function.
-#define MLA_WIDEST_VECTORS __attribute__((target_clones("arch=x86-64-v4", "arch=x86-64-v3", "default")))
-#else
-#define MLA_WIDEST_VECTORS
-#endif
 
 // dots[row][token] = queries[row][:] . keys[:][token]
 MLA_WIDEST_VECTORS void dot_group(const double* queries, ptrdiff_t rows, const double* keys, ptrdiff_t dim,
@@ -72,38 +68,6 @@ std::vector<double> normalise(std::vector<double>& scores, ptrdiff_t rows, ptrdi
   return lses;
 }
 
-// `scale` is the tensor's.
-void decode_row(const RowFormat& format, const uint8_t* codes, const uint8_t* scales, float scale,
-                double* row) {
-  static const std::array<float, 256> fp8_values = [] {  // The commonest format, and the slowest to decode.
-    std::array<float, 256> values{};
-    for (size_t code = 0; code < values.size(); ++code)
-      values.at(code) = Fp8::decode(static_cast<uint8_t>(code));
-    return values;
-  }();
-  if (format.scaling == Scaling::kPacked) {
-    for (int column = 0; column < format.dim; ++column)
-      row[column] = decode_packed_value(format.codec, codes, scales, column);
-    return;
-  }
-  if (format.scaling == Scaling::kPerToken) std::memcpy(&scale, scales, sizeof scale);
-  for (int column = 0; column < format.dim; ++column) {
-    row[column] =
-        double{scale} * (format.codec == MLA_KV_FP8 ? fp8_values[codes[column]]
-                                                    : decode_value(format.codec, codes, scales, column));
-  }
-}
-
-MLA_WIDEST_VECTORS __attribute__((flatten)) void generate_row(const Generator& generator, Side side,
-                                                              const RowPlace& place, double* row) {
-  const RowFormat format = row_format(generator.geometry, side);
-  std::array<uint16_t, kMaxDim> storage;
-  std::array<uint8_t, kMaxDim / kBlock> scales;
-  auto* codes = reinterpret_cast<uint8_t*>(storage.data());
-  generator.encode(side, place, 0, format.blocks(), codes, scales.data());
-  decode_row(format, codes, scales.data(), generator.scale_of(side), row);
-}
-
 // The rows of one KV head's query heads, for which `queries` is [query][head of the KV head][qk_dim].
 Expected attend_one_head(const mla_geometry& geometry, double sm_scale, const ReferenceSequence& sequence,
                          int kv_head, const std::vector<double>& queries) {
@@ -111,24 +75,28 @@ Expected attend_one_head(const mla_geometry& geometry, double sm_scale, const Re
   const ptrdiff_t rows = sequence.q_len * heads;
   const ptrdiff_t dim = geometry.qk_dim;
   const ptrdiff_t v_dim = geometry.v_dim;
-  const ptrdiff_t window = geometry.window > 0 ? geometry.window : MLA_MAX_KV_LEN;
-  const ptrdiff_t first_query = sequence.kv_len - sequence.q_len;
-  const ptrdiff_t begin = std::max<ptrdiff_t>(first_query - window + 1, 0);
+  const Sight sight(geometry, sequence);
+  const ptrdiff_t begin = sight.first_position();
   const ptrdiff_t tokens = rows == 0 ? 0 : round_up(sequence.kv_len - begin, kGroup);
-  // Past the sequence's end a group holds zeros, which no query sees.
+  // A token that no query sees is not read, and holds zeros. False if the group has no other.
   const auto read_group = [&](Side side, ptrdiff_t first, std::vector<double>& group) {
     const ptrdiff_t width = std::ssize(group) / kGroup;
+    bool has_any = false;
     for (ptrdiff_t token = 0; token < kGroup; ++token) {
-      const ptrdiff_t position = begin + first + token;
-      if (position < sequence.kv_len) {
-        sequence.read(side, static_cast<int>(position), kv_head, &group[token * width]);
+      const auto position = static_cast<int>(begin + first + token);
+      int query = sequence.q_len - 1;
+      while (query >= 0 && sight.times_seen(query, kv_head, position) == 0) --query;
+      if (query >= 0) {
+        sequence.read(side, position, kv_head, &group[token * width]);
+        has_any = true;
       } else {
         std::fill_n(&group[token * width], width, 0.0);
       }
     }
+    return has_any;
   };
 
-  std::vector<double> weights(rows * tokens);
+  std::vector<double> weights(rows * tokens, -INFINITY);
 #pragma omp parallel
   {
     std::vector<double> keys(kGroup * dim);
@@ -136,16 +104,16 @@ Expected attend_one_head(const mla_geometry& geometry, double sm_scale, const Re
     std::vector<double> dots(kGroup * rows);
 #pragma omp for
     for (ptrdiff_t first = 0; first < tokens; first += kGroup) {
-      read_group(Side::kKey, first, keys);
+      if (!read_group(Side::kKey, first, keys)) continue;
       for (ptrdiff_t i = 0; i < kGroup * dim; ++i) transposed[i] = keys[i % kGroup * dim + i / kGroup];
       dot_group(queries.data(), rows, transposed.data(), dim, dots.data());
-      for (ptrdiff_t row = 0; row < rows; ++row) {
-        const ptrdiff_t position = first_query + row / heads;
+      for (int query = 0; query < sequence.q_len; ++query) {
         for (ptrdiff_t token = first; token < first + kGroup; ++token) {
-          const ptrdiff_t distance = position - (begin + token);
-          const double score = score_of(geometry, sm_scale, dots[row * kGroup + token - first]);
-          const bool seen = distance >= 0 && distance < window && !sequence.skips(token);
-          weights[row * tokens + token] = seen ? score : -INFINITY;
+          const int times = sight.times_seen(query, kv_head, static_cast<int>(begin + token));
+          const double gain = times > 1 ? std::log(times) : 0;
+          for (ptrdiff_t row = query * heads; times > 0 && row < (query + 1) * heads; ++row)
+            weights[row * tokens + token] =
+                score_of(geometry, sm_scale, dots[row * kGroup + token - first]) + gain;
         }
       }
     }
@@ -160,7 +128,7 @@ Expected attend_one_head(const mla_geometry& geometry, double sm_scale, const Re
     std::vector<double> sums(rows * v_dim);
 #pragma omp for
     for (ptrdiff_t first = 0; first < tokens; first += kGroup) {
-      read_group(value_side, first, values);
+      if (!read_group(value_side, first, values)) continue;
       for (ptrdiff_t row = 0; row < rows; ++row)
         add_group(&weights[row * tokens + first], values.data(), value_width, v_dim, &sums[row * v_dim]);
     }
@@ -170,83 +138,11 @@ Expected attend_one_head(const mla_geometry& geometry, double sm_scale, const Re
   return expected;
 }
 
-ReferenceSequence dense_sequence(const Generator& generator, int index, int kv_len, QueryKind kind) {
-  const mla_geometry& geometry = generator.geometry;
-  ReferenceSequence sequence{kv_len, generator.q_len, {}, {}};
-  for (int row = 0; row < generator.q_len * geometry.heads; ++row) {
-    for (int block = 0; block < geometry.qk_dim / kBlock; ++block) {
-      std::array<float, kBlock> values{};
-      generator.query_block(index, row / geometry.heads, row % geometry.heads, block, values.data());
-      if (kind == QueryKind::kCoarse) Generator::coarsen(values.data());
-      for (const float value : values)
-        sequence.queries.push_back(decode_half(geometry.q_dtype, encode_half(geometry.q_dtype, value)));
-    }
-  }
-  sequence.read = [=](Side side, int position, int kv_head, double* row) {
-    generate_row(generator, side, {index, kv_len, position, kv_head}, row);
-  };
-  return sequence;
-}
-
-// `read(cache, entry, row)` decodes what a list names.
-template <typename Read>
-void read_through_lists(ReferenceSequence& token, const std::vector<std::span<const int32_t>>& lists, int dim,
-                        const Read& read) {
-  for (const auto& list : lists) token.listed.insert(token.listed.end(), list.begin(), list.end());
-  token.kv_len = static_cast<int>(token.listed.size());
-  token.first_list_length = static_cast<int>(lists.front().size());
-  token.read = [=, listed = token.listed, first = token.first_list_length](Side, int position, int,
-                                                                           double* row) {
-    std::fill_n(row, dim, 0.0);
-    if (listed[position] >= 0) read(position < first ? 0 : 1, listed[position], row);
-  };
-}
-
-// With the caches stored in `kv_format`.
-std::vector<ReferenceSequence> listed_tokens(const Problem& problem, uint64_t seed, int index, int kv_len,
-                                             QueryKind kind, int kv_format) {
-  const mla_geometry& geometry = problem.geometry;
-  const auto source = std::make_shared<const ListedSequence>(problem, seed, index, kv_len);
-  const RowFormat format = row_format(kv_format, Side::kKey, geometry.qk_dim);
-  const auto read = [=](int cache, int32_t entry, double* row) {
-    std::array<uint16_t, kMaxDim> storage;
-    auto* codes = reinterpret_cast<uint8_t*>(storage.data());
-    uint8_t* scales = codes + packed_scales_offset(kv_format, 1);
-    source->encode(kv_format, cache, entry, codes, scales);
-    decode_row(format, codes, scales, listed_cache_scale(kv_format, cache), row);
-  };
-  const std::vector<uint16_t> queries = source->queries(kind);
-  const size_t token_values = queries.size() / problem.q_len;
-  std::vector<ReferenceSequence> tokens(problem.q_len, {0, 1, {}, {}});
-  for (size_t query = 0; query < tokens.size(); ++query) {
-    for (const uint16_t code : std::span(queries).subspan(query * token_values, token_values))
-      tokens[query].queries.push_back(decode_half(geometry.q_dtype, code));
-    std::vector<std::span<const int32_t>> lists{source->lists(0)[query]};
-    if (cache_count(geometry) == 2) lists.emplace_back(source->lists(1)[query]);
-    read_through_lists(tokens[query], lists, geometry.qk_dim, read);
-  }
-  return tokens;
-}
-
-void read_stored_lists(ReferenceSequence& token, const Case& data, int index) {
-  std::vector<std::span<const int32_t>> lists;
-  lists.reserve(data.listed.size());
-  for (const StoredCache& cache : data.listed)
-    lists.push_back(
-        std::span(cache.indices).subspan(static_cast<size_t>(index) * cache.width, cache.length(index)));
-  read_through_lists(token, lists, data.geometry.qk_dim, [&data](int which, int32_t number, double* row) {
-    const StoredCache& cache = data.listed[which];
-    const CacheSide side =
-        side_of_pages(data.geometry, cache.pages.data(), cache.page_size, cache.page_bytes);
-    const Slot slot{number / cache.page_size, number % cache.page_size};
-    decode_row(side.format, side.codes_at(slot, 0), side.scales_at(slot, 0), cache.scale, row);
-  });
-}
-
 // The result of the first sequence with a bf16 cache. A packed format alone may be what makes a layer sparse.
 Expected expected_in_bf16(Problem problem, uint64_t seed) {
   if (!is_sparse(problem.geometry)) {
     problem.geometry.kv_format = MLA_KV_BF16;
+    problem.geometry.head_scales = 0;
     return expected_of(problem, seed, {0}, QueryKind::kNormal);
   }
   Expected expected;
@@ -265,17 +161,15 @@ double score_of(const mla_geometry& geometry, double sm_scale, double product) {
   return geometry.soft_cap > 0 ? geometry.soft_cap * std::tanh(score / geometry.soft_cap) : score;
 }
 
-mla_geometry as_masked(mla_geometry geometry) {
-  if (is_sparse(geometry)) geometry.window = 0;
-  return geometry;
-}
-
 void attend_in_fp64(const mla_geometry& geometry, double sm_scale, const ReferenceSequence& sequence,
                     Expected& expected) {
   // Otherwise a kernel that ignores a new field would pass.
-  static const Features known(MLA_BASIC_FEATURES " sinks topk compress fp8_dsv32 fp8_dsv4");
+  static const Features known(MLA_BASIC_FEATURES
+                              " sinks topk compress fp8_dsv32 fp8_dsv4 chunk non_causal q_fp8 head_scales"
+                              " index_block index_lists cp_size cp_rank cp_interleave indexer fp8_indexer");
   if (const auto refusal = known.refusal(geometry))
     fail(MLA_ERROR_UNSUPPORTED, "the reference {}, so no kernel can be validated", *refusal);
+  if (is_indexer(geometry)) return rank_in_fp64(geometry, sequence, expected);
   const ptrdiff_t heads = geometry.heads / geometry.kv_heads;
   const ptrdiff_t dim = geometry.qk_dim;
   const ptrdiff_t v_dim = geometry.v_dim;
@@ -287,7 +181,7 @@ void attend_in_fp64(const mla_geometry& geometry, double sm_scale, const Referen
     std::vector<double> queries;
     for (ptrdiff_t query = 0; query < sequence.q_len; ++query)
       std::copy_n(&sequence.queries[first_row(query) * dim], heads * dim, std::back_inserter(queries));
-    const Expected part = attend_one_head(as_masked(geometry), sm_scale, sequence, kv_head, queries);
+    const Expected part = attend_one_head(geometry, sm_scale, sequence, kv_head, queries);
     for (ptrdiff_t query = 0; query < sequence.q_len; ++query) {
       const ptrdiff_t row = rows_before + first_row(query);
       std::copy_n(&part.lse[query * heads], heads, &expected.lse[row]);
@@ -299,41 +193,6 @@ void attend_in_fp64(const mla_geometry& geometry, double sm_scale, const Referen
     const double share = 1 / (1 + std::exp(sequence.sinks.at(row % geometry.heads) - expected.lse[row]));
     for (double& value : std::span(expected.out).subspan(row * v_dim, v_dim)) value *= share;
   }
-}
-
-ReferenceSequence reference_sequence(const Case& data, int index) {
-  const mla_geometry& geometry = data.geometry;
-  const int64_t token_values = int64_t{geometry.heads} * geometry.qk_dim;
-  ReferenceSequence sequence{data.kv_lens[index], data.qo_indptr[index + 1] - data.qo_indptr[index], {}, {}};
-  for (int64_t i = data.qo_indptr[index] * token_values; i < data.qo_indptr[index + 1] * token_values; ++i)
-    sequence.queries.push_back(decode_half(geometry.q_dtype, data.q[i]));
-  sequence.sinks = data.sinks;
-  if (is_sparse(geometry)) {
-    read_stored_lists(sequence, data, index);
-    return sequence;
-  }
-  sequence.read = [&data, &geometry, index](Side side, int position, int kv_head, double* row) {
-    const int64_t page = data.block_table[index * data.table_width() + position / geometry.page_size];
-    const int64_t slot = page * geometry.page_size + position % geometry.page_size;
-    const int64_t stored_row = slot * geometry.kv_heads + kv_head;
-    const RowFormat format = row_format(geometry, side);
-    const StoredRows& stored = side == Side::kKey ? data.k : data.v;
-    float scale = 1;
-    if (format.scaling == Scaling::kPerTensor) std::memcpy(&scale, stored.scales.data(), sizeof scale);
-    decode_row(format, stored.codes.data() + stored_row * format.bytes(),
-               stored.scales.data() + stored_row * stored.scale_row_bytes, scale, row);
-  };
-  return sequence;
-}
-
-std::vector<ReferenceSequence> reference_sequences(const Problem& problem, uint64_t seed, int index,
-                                                   int kv_len, QueryKind kind) {
-  std::vector<ReferenceSequence> sequences =
-      is_sparse(problem.geometry)
-          ? listed_tokens(problem, seed, index, kv_len, kind, problem.geometry.kv_format)
-          : std::vector{dense_sequence(make_generator(problem, seed), index, kv_len, kind)};
-  for (ReferenceSequence& sequence : sequences) sequence.sinks = sink_logits(problem);
-  return sequences;
 }
 
 Expected expected_of(const Case& data) {

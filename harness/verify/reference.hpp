@@ -19,22 +19,28 @@ struct ReferenceSequence {
   std::vector<int32_t> listed = {};
   int first_list_length = 0;
 
+  std::optional<int> global_len = {};
+  BlockLists blocks = {};
+  // Of an indexer. Its `read` takes the position of a key.
+  std::vector<float> weights = {};
+  std::vector<int32_t> pages = {};
+
   bool skips(ptrdiff_t position) const { return position < std::ssize(listed) && listed[position] < 0; }
 };
 
 // A token's score, from the product of Q and its key.
 double score_of(const mla_geometry& geometry, double sm_scale, double product);
 
-// The lists of a sparse layer say all that is seen, so there `window` masks nothing.
-mla_geometry as_masked(mla_geometry geometry);
-
 // The first refers to `data`.
 ReferenceSequence reference_sequence(const Case& data, int index);
 // A generated sequence, or each new token of a sparse one.
 std::vector<ReferenceSequence> reference_sequences(const Problem& problem, uint64_t seed, int index,
                                                    int kv_len, QueryKind kind);
+// Those tokens, with the caches stored in `kv_format`.
+std::vector<ReferenceSequence> listed_tokens(const Problem& problem, uint64_t seed, int index, int kv_len,
+                                             QueryKind kind, int kv_format);
 
-// Appends the sequence's rows.
+// Appends the sequence's rows, or an indexer's rankings.
 void attend_in_fp64(const mla_geometry& geometry, double sm_scale, const ReferenceSequence& sequence,
                     Expected& expected);
 

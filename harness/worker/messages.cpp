@@ -73,12 +73,18 @@ Json observed_json(const Observed& observed) {
   return {{"out", binary_json(observed.out)},
           {"lse", binary_json(observed.lse)},
           {"not_finite", observed.not_finite},
-          {"guards_intact", observed.guards_intact}};
+          {"guards_intact", observed.guards_intact},
+          {"positions", binary_json(observed.positions)},
+          {"slots", binary_json(observed.slots)}};
 }
 
 Observed observed_from_json(const Json& object) {
-  return {from_binary<uint16_t>(object.at("out")), from_binary<float>(object.at("lse")),
-          object.at("not_finite"), object.at("guards_intact")};
+  Observed observed{from_binary<uint16_t>(object.at("out")), from_binary<float>(object.at("lse")),
+                    object.at("not_finite"), object.at("guards_intact")};
+  if (!object.contains("positions")) return observed;
+  observed.positions = from_binary<int32_t>(object.at("positions"));
+  observed.slots = from_binary<int32_t>(object.at("slots"));
+  return observed;
 }
 
 }  // namespace mla

@@ -15,7 +15,7 @@ extern "C" {
 #endif
 
 /* Rises with each addition. A library serves a program if its own is at least this. */
-#define MLA_API_VERSION 4
+#define MLA_API_VERSION 5
 
 MLA_EXPORT int32_t mla_api_version(void);
 MLA_EXPORT const char* mla_release(void); /* like "0.1.0" */
@@ -127,6 +127,29 @@ MLA_EXPORT mla_status mla_plan(const mla_attention* attention, const mla_step* s
  * device memory is not checked, but for the token lists on the CPU. */
 MLA_EXPORT mla_status mla_run(const mla_step_plan* plan, const mla_sequences* sequences,
                               const mla_tensors* tensors, const mla_workspace* workspace, void* stream);
+
+/* ---- Context parallelism ---- */
+
+/* Zero it, then set struct_size. Every pointer is device memory, and every array is contiguous. */
+typedef struct mla_merge_args {
+  size_t struct_size;
+  int32_t backend; /* mla_backend; only the CPU merges */
+  int32_t device_index;
+  int32_t dtype; /* mla_dtype of `outs` and `out`: bf16 or fp16 */
+  int32_t ranks;
+  int32_t heads;
+  int32_t v_dim;
+  int64_t tokens;
+  const void* outs;   /* [ranks, tokens, heads, v_dim] */
+  const float* lses;  /* [ranks, tokens, heads] */
+  const float* sinks; /* [heads], or NULL */
+  void* out;          /* [tokens, heads, v_dim] */
+  float* lse;         /* [tokens, heads], or NULL */
+} mla_merge_args;
+
+/* Weighs the ranks' outputs by their log-sum-exp, and then applies the sinks. A rank whose lse is -inf is not
+ * read. */
+MLA_EXPORT mla_status mla_merge(const mla_merge_args* args, void* stream);
 
 #ifdef __cplusplus
 }

@@ -11,7 +11,7 @@ extern "C" {
 
 #define MLA_QUANTISE_SCRATCH_BYTES 2048
 
-/* As find_scale for fp8_dsv32: its scales are amax / 448, and are not raised to powers of two. */
+/* As find_scale for fp8_dsv32 or fp8_indexer: the scales are not raised to powers of two. */
 #define MLA_UNROUNDED_SCALES 2
 
 /* Slot s is row s % page_size of page s / page_size. */

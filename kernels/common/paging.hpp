@@ -4,6 +4,7 @@
 #include "base/portable.hpp"
 #include "kernels/formats/row_format.hpp"
 #include "mla/types.h"
+#include "spec/mask.hpp"
 
 namespace mla {
 
@@ -56,6 +57,12 @@ MLA_PORTABLE Sequence read_sequence(const mla_sequences& sequences, int page_siz
   return sequence;
 }
 
+MLA_PORTABLE Mask mask_of(const mla_geometry& geometry, const mla_sequences& sequences,
+                          const Sequence& sequence) {
+  const int global_len = geometry.cp_size > 1 ? sequences.global_lens[sequence.index] : sequence.kv_len;
+  return Mask::of(geometry, sequence.kv_len, global_len, sequence.q_len);
+}
+
 struct Slot {
   int64_t page;
   int32_t offset;
@@ -97,17 +104,26 @@ MLA_PORTABLE const uint16_t* query_address(const mla_tensors& tensors, int v_dim
   return row_address(tensors.q, token, head) + column;
 }
 
-// The scale of all of K, or 1 where the format has none.
-MLA_PORTABLE float cache_scale(int kv_format, const mla_tensors& tensors) {
+// The same for a Q in fp8.
+MLA_PORTABLE const uint8_t* query_codes(const mla_tensors& tensors, int v_dim, int64_t token, int head,
+                                        int column) {
+  const bool in_rope = column >= v_dim && tensors.q_rope.data != nullptr;
+  const mla_rows& rows = in_rope ? tensors.q_rope : tensors.q;
+  return static_cast<const uint8_t*>(rows.data) + token * rows.token_stride_bytes +
+         head * rows.head_stride_bytes + (in_rope ? column - v_dim : column);
+}
+
+// The scale of all of K, or 1 where the format has none. With head_scales, `index` is the KV head.
+MLA_PORTABLE float cache_scale(int kv_format, const mla_tensors& tensors, int index = 0) {
   if (format_of(kv_format).scaling != Scaling::kPerTensor) return 1;
-  return *static_cast<const float*>(tensors.k_scale.data);
+  return static_cast<const float*>(tensors.k_scale.data)[index];
 }
 
 // Likewise for V, which in MLA is part of K.
-MLA_PORTABLE float value_scale(const mla_geometry& geometry, const mla_tensors& tensors) {
+MLA_PORTABLE float value_scale(const mla_geometry& geometry, const mla_tensors& tensors, int index = 0) {
   if (geometry.op == MLA_OP_MLA) return cache_scale(geometry.kv_format, tensors);
   if (format_of(geometry.kv_format).scaling != Scaling::kPerTensor) return 1;
-  return *static_cast<const float*>(tensors.v_scale.data);
+  return static_cast<const float*>(tensors.v_scale.data)[index];
 }
 
 // K or V of a call.

@@ -27,9 +27,14 @@ inline constexpr mla_param kSplitsParam{"splits", "the most splits of a sequence
 inline constexpr mla_param kCtasParam{
     "ctas", "fewer splits are used where they would need more CTAs; 0 is no limit", 0, 1 << 30};
 
-// Of a sequence of this length, the tokens that some query sees.
+// Of a sequence of this length, the most tokens that some query sees. Each query counts its listed blocks.
 inline int visible_tokens(const mla_config& config, int kv_len) {
-  return kv_len - first_visible(kv_len - config.step.q_len, config.geometry.window);
+  const mla_geometry& geometry = config.geometry;
+  const int64_t q_len = config.step.q_len;
+  if (geometry.index_block > 0)
+    return static_cast<int>(std::min<int64_t>(q_len * std::min(kv_len, geometry.topk), MLA_MAX_KV_LEN));
+  if (geometry.chunk > 0) kv_len = static_cast<int>(std::min<int64_t>(kv_len, geometry.chunk + q_len - 1));
+  return kv_len - first_visible(kv_len - config.step.q_len, geometry.window);
 }
 
 // Tensor cores round their sums towards zero, which loses up to 0.7% in a million tokens. So on a GPU longer

@@ -155,9 +155,4 @@ void plan_sequences(const PlanShape& shape, const Read& sequence, Segment* plan)
   for (int entry = shape.list_begin(); entry < shape.entries(); ++entry) link_segment(shape, entry, plan);
 }
 
-inline void make_work_plan(const PlanShape& shape, const mla_sequences& sequences, Segment* plan) {
-  plan_sequences(
-      shape, [&](int index) { return read_sequence(sequences, shape.page_size, shape.q_len, index); }, plan);
-}
-
 }  // namespace mla

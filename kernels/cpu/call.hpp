@@ -6,8 +6,13 @@
 
 #include "kernels/common/describe.hpp"
 #include "kernels/common/paging.hpp"
+#include "kernels/cpu/listed_blocks.hpp"
 #include "kernels/cpu/listed_rows.hpp"
 #include "kernels/cpu/vectors/vectors.hpp"
+
+#define MLA_CPU_OPTIONS \
+  "window soft_cap sinks chunk non_causal head_scales cp_size cp_rank cp_interleave q_fp8 q_len_16"
+#define MLA_CPU_DENSE_FEATURES MLA_BASIC_FEATURES " " MLA_CPU_OPTIONS
 
 namespace mla::cpu {
 
@@ -33,8 +38,15 @@ inline ptrdiff_t most_key_lines(const mla_geometry& geometry) {
   return (key.bytes() + key.scale_bytes()) / kLineBytes + 4;
 }
 
-// A call as one KV head and its group of query heads see it. A sparse one has the config that
-// tokens_as_sequences() gives.
+// A dense sequence cut down to the tokens that some query sees, so that splitting it needs no mask.
+inline Sequence seen_part(const mla_config& config, const mla_sequences& sequences, int index) {
+  Sequence sequence = read_sequence(sequences, config.geometry.page_size, config.step.q_len, index);
+  sequence.kv_len = mask_of(config.geometry, sequences, sequence).of_any().count();
+  return sequence;
+}
+
+// A call as one KV head and its group of query heads see it. To it a sequence is a run of entries: the tokens
+// that some query sees, or what its lists name. A sparse one has the config that tokens_as_sequences() gives.
 struct Call {
   const mla_config& config;
   const mla_sequences& sequences;
@@ -44,37 +56,68 @@ struct Call {
   int group = group_size(geometry);
   bool sparse = is_sparse(geometry);
   // Two caches have a scale each, so listed rows are scaled as they are decoded.
-  float score_scale = (sparse ? 1 : cache_scale(geometry.kv_format, tensors)) * tensors.sm_scale;
+  float score_scale = score_scale_of(0);
   float output_scale = sparse ? 1 : value_scale(geometry, tensors);
-  std::optional<ListedRows> listed = {};  // of the sequence at hand
+  // Of the sequence at hand:
+  std::optional<ListedRows> listed = {};
+  std::optional<ListedBlocks> blocks = {};
+  Mask mask{};
+  int first_position = 0;
 
   Call of_head(int head) const {
     Call call = *this;
     call.kv_head = head;
+    if (geometry.head_scales == 0) return call;
+    call.score_scale = score_scale_of(head);
+    call.output_scale = value_scale(geometry, tensors, head);
     return call;
   }
 
-  // What reading that sequence's tokens needs.
-  Call of_sequence(const Sequence& sequence) const {
+  // What reading that sequence's entries needs.
+  Call of_sequence(int index) const {
     Call call = *this;
-    if (sparse) call.listed.emplace(geometry, tensors, sequence.index);
+    if (sparse) {
+      call.listed.emplace(geometry, tensors, index);
+      return call;
+    }
+    const Sequence stored = read_sequence(sequences, geometry.page_size, config.step.q_len, index);
+    call.mask = mask_of(geometry, sequences, stored);
+    call.first_position = call.mask.of_any().begin;
+    if (geometry.index_block > 0) call.blocks.emplace(geometry, tensors, stored, call.mask);
     return call;
   }
 
   Sequence sequence(int index) const {
     if (sparse) return {index, ListedRows(geometry, tensors, index).count(), index, 1};
-    return read_sequence(sequences, geometry.page_size, config.step.q_len, index);
+    Sequence seen = seen_part(config, sequences, index);
+    if (geometry.index_block > 0) seen.kv_len = of_sequence(index).blocks.value().count();
+    return seen;
   }
 
   // Row r of a sequence is head r % group of the group, for new token r / group.
   int rows_of(const Sequence& sequence) const { return sequence.q_len * group; }
-  int position_of(const Sequence& sequence, int row) const { return sequence.position_of(row / group); }
+
+  // The entries that a row sees, but for those that are skipped. Both ends rise with the row.
+  Seen seen_by(int row) const {
+    if (listed) return {0, listed->count()};
+    if (blocks) return blocks->of_query(row / group);
+    const Seen seen = mask.of_query(row / group);
+    return {seen.begin - first_position, seen.end - first_position};
+  }
+
+  bool may_skip() const { return listed || blocks; }
+  bool skips(int entry) const { return listed ? listed->at(entry).cache == nullptr : position_of(entry) < 0; }
 
   void read_query(const Sequence& sequence, int row, float* values, ptrdiff_t stride) const {
+    const int64_t token = sequence.q_begin + row / group;
     for (int first = 0; first < geometry.qk_dim; first += kBlock) {
-      const uint16_t* codes =
-          query_address(tensors, geometry.v_dim, sequence.q_begin + row / group, head_of(row), first);
-      for (int i = 0; i < kBlock; ++i) values[(first + i) * stride] = decode_half(geometry.q_dtype, codes[i]);
+      const auto decode = [&](const auto* codes) {
+        for (int i = 0; i < kBlock; ++i)
+          values[(first + i) * stride] = decode_query(geometry.q_dtype, codes[i]);
+      };
+      geometry.q_dtype == MLA_DTYPE_FP8
+          ? decode(query_codes(tensors, geometry.v_dim, token, head_of(row), first))
+          : decode(query_address(tensors, geometry.v_dim, token, head_of(row), first));
     }
   }
 
@@ -84,7 +127,7 @@ struct Call {
     int value_stride;
   };
 
-  // Decodes tokens [begin, end) into `memory`, which has room for `capacity` tokens. It fetches a few tokens
+  // Decodes entries [begin, end) into `memory`, which has room for `capacity` tokens. It fetches a few tokens
   // ahead, up to `limit`.
   Decoded read_tokens(const Sequence& sequence, int begin, int end, int limit, float* memory,
                       ptrdiff_t capacity) const {
@@ -105,7 +148,8 @@ struct Call {
     const uint8_t** next = memory;
     const auto add = [&](const uint8_t* line) { *next++ = line; };
     for (int token = begin; token < end; ++token)
-      listed ? for_each_line(listed->at(token), add) : for_each_line(cache, slot_of(sequence, token), add);
+      listed ? for_each_line(listed->at(token), add)
+             : for_each_line(cache, slot_of(sequence, position_of(token)), add);
     return {memory, next};
   }
 
@@ -123,7 +167,7 @@ struct Call {
     const float sink_weight = geometry.sinks == 0 ? 0 : std::exp(tensors.sinks[head] - peak);
     const float scale = total == 0 ? 0 : output_scale / (total + sink_weight);
     uint16_t* out = row_address(tensors.out, token, head);
-    const int dtype = geometry.q_dtype;
+    const int dtype = output_dtype(geometry);
     const int v_dim = geometry.v_dim;
     for (int column = 0; column < v_dim; ++column) out[column] = encode_half(dtype, sums[column] * scale);
     if (tensors.lse != nullptr) tensors.lse[token * geometry.heads + head] = peak + std::log(total);
@@ -131,6 +175,14 @@ struct Call {
 
  private:
   int head_of(int row) const { return kv_head * group + row % group; }
+  int position_of(int entry) const {
+    return blocks ? blocks->position(kv_head, entry) : first_position + entry;
+  }
+
+  float score_scale_of(int head) const {
+    const float q_scale = geometry.q_dtype == MLA_DTYPE_FP8 ? *tensors.q_scale : 1;
+    return (sparse ? 1 : cache_scale(geometry.kv_format, tensors, head)) * q_scale * tensors.sm_scale;
+  }
 
   template <typename Visit>
   void for_each_line(const CacheSide& cache, Slot slot, const Visit& visit) const {
@@ -172,15 +224,20 @@ struct Call {
     const CacheSide cache = cache_side(geometry, tensors, side);
     const int lead_tokens = std::clamp(static_cast<int>(kLeadBytes / cache.format.bytes()), 4, 16);
     for (int token = begin; token < end; ++token, values += cache.format.dim) {
-      if (token + lead_tokens < limit)
-        for_each_line(cache, slot_of(sequence, token + lead_tokens), fetch_line);
-      const Slot slot = slot_of(sequence, token);
+      if (const int ahead = token + lead_tokens < limit ? position_of(token + lead_tokens) : -1; ahead >= 0)
+        for_each_line(cache, slot_of(sequence, ahead), fetch_line);
+      const int position = position_of(token);
+      if (position < 0) {
+        std::fill_n(values, cache.format.dim, 0.0F);
+        continue;
+      }
+      const Slot slot = slot_of(sequence, position);
       decode_row(cache.format, cache.codes_at(slot, kv_head), cache.scales_at(slot, kv_head), values);
     }
   }
 
-  Slot slot_of(const Sequence& sequence, int token) const {
-    return find_slot(sequences, geometry.page_size, sequence.index, token);
+  Slot slot_of(const Sequence& sequence, int position) const {
+    return find_slot(sequences, geometry.page_size, sequence.index, position);
   }
 };
 

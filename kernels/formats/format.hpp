@@ -24,6 +24,11 @@ MLA_PORTABLE uint16_t encode_half(int dtype, float value) {
   return dtype == MLA_DTYPE_BF16 ? Bf16::encode(value) : Fp16::encode(value);
 }
 
+// Before the scale of an fp8 Q.
+MLA_PORTABLE float decode_query(int dtype, uint16_t code) {
+  return dtype == MLA_DTYPE_FP8 ? Fp8::decode(static_cast<uint8_t>(code)) : decode_half(dtype, code);
+}
+
 // A tensor of zeros gets the scale 1, so that dividing by the scale is always defined.
 MLA_PORTABLE float tensor_scale(int kv_format, float amax) {
   const float scale = amax / format_of(kv_format).largest;

@@ -1,4 +1,4 @@
-// DeepSeek's packed rows, as Packing lays them out. fp8_dsv32 has fp32 scales, and fp8_dsv4 E8M0 bytes.
+// DeepSeek's packed rows, as Packing lays them out. fp8_dsv4 has E8M0 scales, and the others fp32.
 #pragma once
 
 #include <cstddef>
@@ -27,16 +27,18 @@ MLA_PORTABLE float decode_packed_value(int kv_format, const uint8_t* row, const 
   return decode_value(MLA_KV_BF16, row + packing.tail_offset(), nullptr, column - packing.scaled_values());
 }
 
-// Only fp8_dsv32 can hold a scale that is no power of two.
+// fp8_dsv4 can hold only powers of two.
 enum class PackedScales : uint8_t { kPowersOfTwo, kUnrounded };
 
-// The engines' rules, whose lower limit applies to the scale in one format and to amax in the other.
+// The engines' rules, whose lower limit applies to the scale in fp8_dsv32 and to amax in the others.
 MLA_PORTABLE float choose_packed_scale(int kv_format, PackedScales kind, float amax) {
   constexpr float kLeast = 1e-4F;
   constexpr uint32_t kMantissa = 0x7FFFFF;
-  const bool in_fp32 = kv_format == MLA_KV_FP8_DSV32;
-  if (in_fp32 && kind == PackedScales::kUnrounded) return amax / Fp8::kLargest;
-  const float scale = in_fp32 ? greater(amax / Fp8::kLargest, kLeast) : greater(amax, kLeast) / Fp8::kLargest;
+  const bool limits_scale = kv_format == MLA_KV_FP8_DSV32;
+  const float scale =
+      limits_scale ? greater(amax / Fp8::kLargest, kLeast) : greater(amax, kLeast) / Fp8::kLargest;
+  if (kind == PackedScales::kUnrounded && kv_format != MLA_KV_FP8_DSV4)
+    return limits_scale ? amax / Fp8::kLargest : scale;
   return float_of((bits_of(scale) + kMantissa) & ~kMantissa);
 }
 
@@ -50,16 +52,17 @@ MLA_PORTABLE void encode_packed_row(int kv_format, PackedScales kind, const floa
     for (int i = first; i < first + packing.group; ++i)
       largest_bits = greater(largest_bits, finite_magnitude_bits(values[i]));
     const float scale = choose_packed_scale(kv_format, kind, float_of(largest_bits));
-    // Engines multiply, which rounds otherwise than dividing does.
+    // Engines divide an indexer's keys and multiply a latent, which rounds otherwise.
     const float inverse = scale >= power_of_two(-126) ? 1 / scale : 0;
-    for (int i = first; i < first + packing.group; ++i) row[i] = Fp8::encode(values[i] * inverse);
+    for (int i = first; i < first + packing.group; ++i)
+      row[i] = Fp8::encode(kv_format == MLA_KV_FP8_INDEXER ? values[i] / scale : values[i] * inverse);
     if (kv_format == MLA_KV_FP8_DSV4) {
       scales[group] = static_cast<uint8_t>(bits_of(scale) >> 23);
     } else {
       memcpy(scales + group * sizeof scale, &scale, sizeof scale);
     }
   }
-  for (int block = 0; block < kPackedTail / kBlock; ++block) {
+  for (int block = 0; block < packing.tail / kBlock; ++block) {
     encode_block(MLA_KV_BF16, values + packing.scaled_values() + ptrdiff_t{block} * kBlock, 1, block,
                  row + packing.tail_offset(), nullptr);
   }

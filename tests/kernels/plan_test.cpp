@@ -13,6 +13,11 @@
 namespace mla {
 namespace {
 
+void make_work_plan(const PlanShape& shape, const mla_sequences& sequences, Segment* plan) {
+  plan_sequences(
+      shape, [&](int index) { return read_sequence(sequences, shape.page_size, shape.q_len, index); }, plan);
+}
+
 std::vector<Segment> walk(const std::vector<Segment>& plan, int lane) {
   std::vector<Segment> segments;
   for (const Segment* segment = &plan[lane]; segment->exists(); segment = &plan[segment->next]) {

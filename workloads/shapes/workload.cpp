@@ -83,6 +83,12 @@ class Expansion {
     });
   }
 
+  void fill_in_indexer(mla_geometry& geometry) const {
+    if (!has("kv_format")) geometry.kv_format = MLA_KV_FP8_INDEXER;
+    if (!has("qk_dim") && !has("head_dim")) geometry.qk_dim = packing_of(MLA_KV_FP8_INDEXER).dim;
+    if (!has("v_dim")) geometry.v_dim = geometry.qk_dim;
+  }
+
   void vary_geometry() {
     for (const Field& field : geometry_fields()) {
       vary_field(field);
@@ -94,6 +100,7 @@ class Expansion {
       });
     }
     for (Problem& problem : problems_) {
+      if (is_indexer(problem.geometry)) fill_in_indexer(problem.geometry);
       if (!has("q_dtype")) problem.geometry.q_dtype = format_of(problem.geometry.kv_format).default_q_dtype;
       problem.sm_scale = 1 / std::sqrt(problem.geometry.qk_dim);
     }
@@ -120,7 +127,7 @@ class Expansion {
   void check_size(const Problem& problem) const {
     if (problem.kv_capacity > 0 && problem.kv_capacity < problem.kv_len)
       fields_.at("kv_capacity").refuse("kv_capacity is below kv_len {}; raise it", problem.kv_len);
-    if (problem.lists != kClusteredLists && !is_sparse(problem.geometry))
+    if (problem.lists != kClusteredLists && !has_lists(problem.geometry))
       fields_.at("lists").refuse("lists is for sparse layers; add topk, or remove this line");
     workload_.located([&] { check_cache_size(problem); });
   }
@@ -236,6 +243,9 @@ void check_cache_size(const Problem& problem) {
   const double slots = 1.0 * problem.batch * round_up<int64_t>(problem.kv_len, problem.geometry.page_size);
   if (slots * static_cast<double>(token_bytes(problem.geometry)) > kMostCacheBytes)
     reject("{} could need a cache of more than 1 PiB; lower batch, kv_len or page_size", problem.text());
+  if (int64_t{std::max(problem.kv_len, problem.kv_capacity)} * problem.geometry.cp_size > MLA_MAX_KV_LEN)
+    reject("{} has more than {} tokens over all ranks; kv_len counts those of one", problem.text(),
+           MLA_MAX_KV_LEN);
 }
 
 Fields workload_fields(const YamlValue& workload, const std::vector<std::string>& also_known) {

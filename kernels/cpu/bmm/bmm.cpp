@@ -102,22 +102,18 @@ struct Bmm {
     const int rows = call.rows_of(sequence);
     const int dim = call.geometry.qk_dim;
     const int v_dim = call.geometry.v_dim;
-    const int begin = first_visible(sequence.position_of(0), call.geometry.window);
-    const int tokens = sequence.kv_len - begin;
+    const int tokens = sequence.kv_len;
     if (rows == 0) return;
     for (int row = 0; row < rows; ++row)
       call.read_query(sequence, row, matrices.queries + ptrdiff_t{row} * dim, 1);
-    const Call::Decoded cache =
-        call.read_tokens(sequence, begin, sequence.kv_len, sequence.kv_len, matrices.cache, tokens);
+    const Call::Decoded cache = call.read_tokens(sequence, 0, tokens, tokens, matrices.cache, tokens);
 
     const int stride = std::max(tokens, 1);
     open_blas().sgemm(OpenBlas::kRowMajor, OpenBlas::kPlain, OpenBlas::kTransposed, rows, tokens, dim, 1,
                       matrices.queries, dim, cache.keys, dim, 0, matrices.scores, stride);
     for (int row = 0; row < rows; ++row) {
       float* scores = matrices.scores + ptrdiff_t{row} * tokens;
-      const int position = call.position_of(sequence, row);
-      const int first = first_visible(position, call.geometry.window) - begin;
-      const int last = std::max(position + 1 - begin, first);
+      const auto [first, last] = call.seen_by(row);
       call.scale_scores(scores + first, last - first);
       matrices.peaks[row] = first < last ? *std::max_element(scores + first, scores + last) : -FLT_MAX;
       double total = 0;
@@ -142,7 +138,8 @@ struct Bmm {
 #pragma omp parallel for schedule(dynamic) num_threads(threads(config))
     for (int task = 0; task < tasks(config); ++task) {
       auto* memory = static_cast<std::byte*>(workspace.scratch) + omp_get_thread_num() * thread_bytes;
-      attend(call.of_head(task % kv_heads), call.sequence(task / kv_heads), Matrices(config, memory));
+      attend(call.of_sequence(task / kv_heads).of_head(task % kv_heads), call.sequence(task / kv_heads),
+             Matrices(config, memory));
     }
   }
 };
@@ -150,7 +147,7 @@ struct Bmm {
 }  // namespace
 
 std::vector<mla_kernel> bmm_kernels() {
-  return {Described<Bmm>::as("bmm_openblas", kCpuBmmHash, MLA_BACKEND_CPU, MLA_BASIC_FEATURES " sinks",
+  return {Described<Bmm>::as("bmm_openblas", kCpuBmmHash, MLA_BACKEND_CPU, MLA_CPU_DENSE_FEATURES,
                              MLA_KERNEL_SIZED_BY_CAPACITY)};
 }
 

@@ -34,8 +34,12 @@ FusedAttention::Sums FusedAttention::sums_of_split(const Call& call, const Segme
 }
 
 void FusedAttention::attend(const Call& call, const Segment& segment, int thread) const {
-  const Call own = call.of_sequence(segment.sequence);
+  const Call own = call.of_sequence(segment.sequence.index);
   for (int head = 0; head < call.geometry.kv_heads; ++head) attend_head(own.of_head(head), segment, thread);
+}
+
+void FusedAttention::attend_alone(const Call& call, const Segment& segment, int thread) const {
+  attend_head(call.of_sequence(segment.sequence.index), segment, thread);
 }
 
 void FusedAttention::merge(const Call& call, const Segment& segment) const {
@@ -112,22 +116,22 @@ void FusedAttention::add_tile(const Call& call, const Sequence& sequence, int fi
                               const Sums& sums, Lines ahead) const {
   const mla_geometry& geometry = call.geometry;
   const int rows = std::min(kBlockRows, call.rows_of(sequence) - first_row);
+  const Seen by_first = call.seen_by(first_row);
+  const Seen by_last = call.seen_by(first_row + rows - 1);
+  if (begin >= by_last.end || begin + tokens <= by_first.begin) return;
   score_tokens(cache.keys, round_up(tokens, kTokenGroup), geometry.qk_dim, queries, scores,
                ahead.first(ahead.size() / 2));
   call.scale_scores(scores, tokens * kBlockRows);
 
-  const bool all_visible = begin >= first_visible(sequence.kv_len - 1, geometry.window) &&
-                           begin + tokens - 1 <= sequence.position_of(0);
+  const bool all_visible = begin >= by_last.begin && begin + tokens <= by_first.end;
   for (int row = 0; !all_visible && row < rows; ++row) {
-    const int position = call.position_of(sequence, first_row + row);
+    const Seen seen = call.seen_by(first_row + row);
     for (int token = begin; token < begin + tokens; ++token) {
-      if (token > position || token < first_visible(position, geometry.window)) {
-        scores[(token - begin) * kBlockRows + row] = -INFINITY;
-      }
+      if (!seen.holds(token)) scores[(token - begin) * kBlockRows + row] = -INFINITY;
     }
   }
-  for (ptrdiff_t token = 0; call.listed && token < tokens; ++token) {
-    if (call.listed->at(begin + static_cast<int>(token)).cache == nullptr)
+  for (ptrdiff_t token = 0; call.may_skip() && token < tokens; ++token) {
+    if (call.skips(begin + static_cast<int>(token)))
       std::fill_n(scores + token * kBlockRows, kBlockRows, -INFINITY);
   }
 

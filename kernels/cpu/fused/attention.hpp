@@ -11,7 +11,8 @@ namespace mla::cpu {
 
 inline constexpr mla_param kTileParam{"tile", "tokens that are decoded at once", kTokenGroup, 256};
 
-inline constexpr const char* kFusedFeatures = MLA_BASIC_FEATURES " sinks topk compress fp8_dsv32 fp8_dsv4";
+inline constexpr const char* kFusedFeatures =
+    MLA_CPU_DENSE_FEATURES " topk compress fp8_dsv32 fp8_dsv4 index_block index_lists";
 
 class FusedAttention {
  public:
@@ -27,7 +28,7 @@ class FusedAttention {
   void merge(const Call& call, const Segment& segment) const;
 
   // The same for a dense call's KV head alone.
-  void attend_head(const Call& call, const Segment& segment, int thread) const;
+  void attend_alone(const Call& call, const Segment& segment, int thread) const;
   void merge_head(const Call& call, const Segment& segment) const;
 
  private:
@@ -38,6 +39,7 @@ class FusedAttention {
     float* totals;
   };
 
+  void attend_head(const Call& call, const Segment& segment, int thread) const;
   Sums sums_at(float* memory) const;
   Sums sums_of_split(const Call& call, const Segment& segment, int split) const;
   void end_stretch(const Sums& sums, double* earlier, bool is_first) const;

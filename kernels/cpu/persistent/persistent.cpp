@@ -1,10 +1,9 @@
 // The threads walk a work plan that gives each the same number of tokens.
-#include <omp.h>
-
 #include "kernels/common/also_sparse.hpp"
 #include "kernels/common/plan_params.hpp"
 #include "kernels/cpu/families.hpp"
 #include "kernels/cpu/fused/attention.hpp"
+#include "kernels/cpu/plan_walk.hpp"
 #include "kernels/source_hashes.hpp"
 
 namespace mla::cpu {
@@ -28,45 +27,43 @@ struct Persistent {
 
   static void check(const mla_config& config, const Params& /*params*/) { check_geometry(config.geometry); }
 
+  // It cuts runs of entries, to which the masks have been applied.
+  static PlanShape shape_of(const mla_config& config, const Params& params) {
+    PlanShape shape = params.shape(config, 1);
+    shape.window = 0;
+    return shape;
+  }
+
   static mla_workspace_size workspace_size(const mla_config& config, const Params& params) {
-    const PlanShape shape = params.shape(config, 1);
+    const PlanShape shape = shape_of(config, params);
     return {shape.entries() * sizeof(Segment),
             FusedAttention(config, params.tile, shape.slots(), nullptr).scratch_bytes()};
   }
 
   static void plan(const mla_config& config, const Params& params, const mla_sequences& sequences,
                    const mla_workspace& workspace, void* /*stream*/) {
-    if (is_sparse(config.geometry)) return;  // Each layer has its own lists, so each run plans.
-    make_work_plan(params.shape(config, 1), sequences, static_cast<Segment*>(workspace.state));
+    if (has_lists(config.geometry)) return;  // Each layer has its own lists, so each run plans.
+    plan_sequences(
+        shape_of(config, params), [&](int index) { return seen_part(config, sequences, index); },
+        static_cast<Segment*>(workspace.state));
   }
 
   static void run(const mla_config& config, const Params& params, const mla_sequences& sequences,
                   const mla_tensors& tensors, const mla_workspace& workspace, void* /*stream*/) {
     const Call call{config, sequences, tensors};
-    const PlanShape shape = params.shape(config, 1);
+    const PlanShape shape = shape_of(config, params);
     const FusedAttention fused(config, params.tile, shape.slots(), workspace.scratch);
     auto* plan = static_cast<Segment*>(workspace.state);
-    if (call.sparse)
+    if (has_lists(config.geometry))
       plan_sequences(
           shape, [&](int index) { return call.sequence(index); }, plan);
     const auto live = [&](const Segment& planned) {
-      return planned.fitted_to(call.sequence(planned.sequence.index), config.geometry.window);
+      return planned.fitted_to(call.sequence(planned.sequence.index), 0);
     };
-#pragma omp parallel num_threads(config.device.units)
-    {
-#pragma omp for schedule(dynamic)
-      for (int lane = 0; lane < shape.lanes; ++lane) {
-        for (const Segment* segment = plan + lane; segment->exists(); segment = plan + segment->next) {
-          fused.attend(call, live(*segment), omp_get_thread_num());
-          if (segment->next == 0) break;
-        }
-      }
-      // A sequence's second split always opens a lane.
-#pragma omp for nowait
-      for (int lane = 0; lane < shape.lanes; ++lane) {
-        if (plan[lane].exists() && plan[lane].split == 1) fused.merge(call, live(plan[lane]));
-      }
-    }
+    walk_plan(
+        config, shape, plan,
+        [&](const Segment& segment, int thread) { fused.attend(call, live(segment), thread); },
+        [&](const Segment& segment) { fused.merge(call, live(segment)); });
   }
 };
 

@@ -21,7 +21,7 @@ struct SplitK {
   };
 
   static constexpr std::array kParams{kSplitsParam, kCtasParam, kTileParam};
-  static constexpr auto kAttend = TaskPerHead ? &FusedAttention::attend_head : &FusedAttention::attend;
+  static constexpr auto kAttend = TaskPerHead ? &FusedAttention::attend_alone : &FusedAttention::attend;
   static constexpr auto kMerge = TaskPerHead ? &FusedAttention::merge_head : &FusedAttention::merge;
 
   static int head_tasks(const mla_config& config) { return TaskPerHead ? config.geometry.kv_heads : 1; }
@@ -71,8 +71,7 @@ struct SplitK {
     const int64_t tasks = whole_tasks(config);
     const auto call_of = [&](int64_t task) { return call.of_head(static_cast<int>(task % heads)); };
     const auto split_of = [&](int64_t task, int split) {
-      return even_split(call.sequence(static_cast<int>(task / heads)), config.geometry.window, tile, parts,
-                        split);
+      return even_split(call.sequence(static_cast<int>(task / heads)), 0, tile, parts, split);
     };
 #pragma omp parallel num_threads(config.device.units)
     {
@@ -94,7 +93,7 @@ struct SplitK {
 
 std::vector<mla_kernel> splitk_kernels() {
   constexpr const char* kGqaOnly =
-      "gqa q_bf16 q_fp16 bf16 fp16 fp8 fp8_fnuz mxfp4 int4_fp8 window soft_cap sinks";
+      "gqa q_bf16 q_fp16 bf16 fp16 fp8 fp8_fnuz mxfp4 int4_fp8 topk index_block index_lists " MLA_CPU_OPTIONS;
   return {
       Described<AlsoSparse<SplitK<false>>>::as("splitk_cpu", kCpuSplitkHash, MLA_BACKEND_CPU, kFusedFeatures),
       Described<SplitK<true>>::as("verify_cpu", kCpuSplitkHash, MLA_BACKEND_CPU, kGqaOnly)};

@@ -134,7 +134,7 @@ void decode_packed(int kv_format, const uint8_t* row, const uint8_t* row_scales,
   decode_codes(MLA_KV_FP8, row, nullptr, packing.scaled_values(), values);
   for (ptrdiff_t group = 0; group < packing.scaled_values() / packing.group; ++group)
     multiply(values + group * packing.group, packing.group, packed_scale(kv_format, row_scales, group));
-  decode_bf16(row + packing.tail_offset(), kPackedTail, values + packing.scaled_values());
+  decode_bf16(row + packing.tail_offset(), packing.tail, values + packing.scaled_values());
 }
 
 void decode_row(const RowFormat& format, const uint8_t* row, const uint8_t* row_scales, float* values) {

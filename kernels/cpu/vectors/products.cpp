@@ -160,6 +160,17 @@ float exponentiate(float* values, int count, float peak) {
   return total;
 }
 
+void add_rectified(const float* scores, int tokens, const float* weights, float* logits) {
+  for (ptrdiff_t token = 0; token < tokens; ++token) {
+    Vector sum = hn::Zero(kTag);
+    for (ptrdiff_t row = 0; row < kBlockRows; row += kWidth) {
+      const Vector rectified = hn::Max(hn::LoadU(kTag, scores + token * kBlockRows + row), hn::Zero(kTag));
+      sum = hn::MulAdd(rectified, hn::LoadU(kTag, weights + row), sum);
+    }
+    logits[token] += hn::GetLane(hn::SumOfLanes(kTag, sum));
+  }
+}
+
 }  // namespace mla::cpu::HWY_NAMESPACE
 HWY_AFTER_NAMESPACE();
 
@@ -170,6 +181,11 @@ HWY_EXPORT(score_tokens);
 HWY_EXPORT(soften_scores);
 HWY_EXPORT(add_values);
 HWY_EXPORT(exponentiate);
+HWY_EXPORT(add_rectified);
+
+void add_rectified(const float* scores, int tokens, const float* weights, float* logits) {
+  HWY_DYNAMIC_DISPATCH(add_rectified)(scores, tokens, weights, logits);
+}
 
 void score_tokens(const float* keys, int tokens, int dim, const float* queries, float* scores, Lines ahead) {
   HWY_DYNAMIC_DISPATCH(score_tokens)(keys, tokens, dim, queries, scores, ahead);

@@ -38,6 +38,9 @@ bool soften_scores(float* scores, int tokens, float* peaks, float* totals, float
 void add_values(const float* weights, const float* values, int tokens, int stride, int v_dim, int rows,
                 float* sums, Lines ahead);
 
+// logits[token] += weights[:] . relu(scores[token][:])
+void add_rectified(const float* scores, int tokens, const float* weights, float* logits);
+
 // values[i] = exp(values[i] - peak); returns their sum.
 float exponentiate(float* values, int count, float peak);
 
