@@ -8,12 +8,15 @@ from mla_tune.errors import InvalidArgumentError, MlaError, NoRouteError, Unsupp
 if TYPE_CHECKING:
     from mla_tune.attention import Attention
     from mla_tune.flash_mla import flash_mla_with_kvcache, get_mla_metadata
+    from mla_tune.indexer import Indexer
     from mla_tune.quantisers import append_kv, pack_into, quantise, quantise_into
+    from mla_tune.ranks import merge_ranks
     from mla_tune.routes import Geometry, Route, Table, load_plugin
 
 __all__ = [
     "Attention",
     "Geometry",
+    "Indexer",
     "InvalidArgumentError",
     "MlaError",
     "NoRouteError",
@@ -24,6 +27,7 @@ __all__ = [
     "flash_mla_with_kvcache",
     "get_mla_metadata",
     "load_plugin",
+    "merge_ranks",
     "pack_into",
     "quantise",
     "quantise_into",
@@ -33,7 +37,9 @@ __all__ = [
 _MODULES = {
     "attention": ("Attention",),
     "flash_mla": ("flash_mla_with_kvcache", "get_mla_metadata"),
+    "indexer": ("Indexer",),
     "quantisers": ("append_kv", "pack_into", "quantise", "quantise_into"),
+    "ranks": ("merge_ranks",),
     "routes": ("Geometry", "Route", "Table", "load_plugin"),
 }
 

@@ -16,6 +16,7 @@ class Batch(NamedTuple):
     kv_lens: Tensor | None
     kv_indptr: Tensor | None = None
     qo_indptr: Tensor | None = None
+    global_lens: Tensor | None = None
 
     @classmethod
     def of_lists(cls, device: torch.device) -> "Batch":
@@ -41,6 +42,9 @@ class Batch(NamedTuple):
         if self.qo_indptr is not None:
             check("qo_indptr", self.qo_indptr, device, (torch.int32,), (size + 1,))
             sequences.qo_indptr = self.qo_indptr.data_ptr()
+        if self.global_lens is not None:
+            check("global_lens", self.global_lens, device, (torch.int32,), (size,))
+            sequences.global_lens = self.global_lens.data_ptr()
         return sequences
 
     def table_capacity(self, page_size: int) -> int:
@@ -61,15 +65,20 @@ class Batch(NamedTuple):
 
     # The next two read the tensors, which would stall a GPU. On the CPU they turn a crash into an error.
 
-    def check_lengths(self, step: Step, page_size: int) -> None:
+    def check_lengths(self, step: Step, geometry: Geometry) -> None:
+        page_size = geometry.page_size
         lengths = self._lengths(page_size)
         _check_within("the lengths", lengths, step.kv_capacity)
+        if self.global_lens is not None and geometry.cp_size > 1:
+            _check_within("global_lens", self.global_lens, _abi.MLA_MAX_KV_LEN)
+            if bool((_held_by_rank(self.global_lens, geometry) != lengths).any()):
+                raise InvalidArgumentError("the lengths are not this rank's share of global_lens")
         if self.qo_indptr is not None:
             _check_within("qo_indptr", self.qo_indptr, step.batch * step.q_len)
             _check_within("the counts of new tokens", self.qo_indptr.diff(), step.q_len)
         if self.kv_indptr is not None:
             _check_within("kv_indptr", self.kv_indptr, len(self.page_ids))
-            if bool((lengths > self.kv_indptr.diff().long() * page_size).any()):
+            if bool((lengths // geometry.tokens_per_row > self.kv_indptr.diff().long() * page_size).any()):
                 raise InvalidArgumentError("a sequence is longer than the pages that kv_indptr gives it")
 
     def check_addresses(self, geometry: Geometry, q_len: int, pages: int, tokens: int) -> None:
@@ -78,15 +87,19 @@ class Batch(NamedTuple):
             _check_within("qo_indptr", self.qo_indptr, tokens)
         if self.kv_indptr is None:
             starts = torch.arange(self.page_ids.shape[1], device="cpu") * page_size
-            lengths = self._lengths(page_size)[:, None]
-            seen = starts < lengths
-            if geometry.window > 0:  # Engines free the pages before it.
-                new = q_len if self.qo_indptr is None else self.qo_indptr.diff()[:, None]
-                seen &= starts + page_size > lengths - new - geometry.window + 1
+            seen = starts < self._lengths(page_size)[:, None] // geometry.tokens_per_row
+            if geometry.window or geometry.chunk:  # Engines free the pages before them.
+                seen &= starts + page_size > self._first_seen(geometry, q_len)[:, None]
             used = self.page_ids[seen]
         else:
             used = self.page_ids[int(self.kv_indptr[0]) : int(self.kv_indptr[-1])]
         _check_within("the page ids in use", used, pages - 1)
+
+    def _first_seen(self, geometry: Geometry, q_len: int) -> Tensor:
+        lengths = self._lengths(geometry.page_size) if self.global_lens is None else self.global_lens
+        own = (lengths - (q_len if self.qo_indptr is None else self.qo_indptr.diff())).clamp(min=0)
+        first = own - own % geometry.chunk if geometry.chunk else torch.zeros_like(own)
+        return _held_by_rank(first.maximum(own - geometry.window + 1) if geometry.window else first, geometry)
 
     def _lengths(self, page_size: int) -> Tensor:
         if self.kv_lens is not None:
@@ -94,6 +107,13 @@ class Batch(NamedTuple):
         if self.kv_indptr is None:
             raise InvalidArgumentError("a block_table needs kv_lens")
         return self.kv_indptr.diff().long() * page_size
+
+
+def _held_by_rank(tokens: Tensor, geometry: Geometry) -> Tensor:
+    run: int = geometry.cp_interleave or 1
+    turn: int = run * (geometry.cp_size or 1)
+    before: int = run * geometry.cp_rank
+    return tokens // turn * run + (tokens % turn - before).clamp(0, run)
 
 
 def _check_within(name: str, values: Tensor, most: int) -> None:

@@ -11,7 +11,7 @@ from torch import Tensor
 from mla_tune import _abi, _layouts, _streams
 from mla_tune._batch import Batch
 from mla_tune._layouts import Cache, address_and_strides, check
-from mla_tune._lists import Lists
+from mla_tune._lists import Lists, describe_blocks
 from mla_tune.errors import InvalidArgumentError
 from mla_tune.routes import Geometry, Route, Step, Table, read_route
 
@@ -27,6 +27,8 @@ class Layer(NamedTuple):
     sm_scale: float
     sinks: Tensor | None = None
     lists: Lists | None = None
+    q_scale: Tensor | None = None
+    blocks: Tensor | None = None
 
 
 class Workspace(NamedTuple):
@@ -47,6 +49,10 @@ class Workspace(NamedTuple):
         return _abi.mla_workspace(
             self.state.data_ptr(), self.state.numel(), self.scratch.data_ptr(), self.scratch.numel()
         )
+
+
+def _token_count(step: Step, batch: Batch) -> int | str:
+    return step.batch * step.q_len if batch.qo_indptr is None else "tokens"
 
 
 class Handle:
@@ -70,7 +76,8 @@ class Handle:
             mode=_abi.value_of("mode", mode, _MODES),
         )
         struct = geometry._struct()
-        self._dtypes = (_layouts.HALF_DTYPES[struct.q_dtype],)
+        self._dtypes = (_layouts.QUERY_DTYPES[struct.q_dtype],)
+        self.out_dtype = torch.float16 if geometry.q_dtype == "fp16" else torch.bfloat16
         self._pointer = ctypes.c_void_p()
         self._latest: tuple[Step, _abi.mla_step_plan] | None = None
         _abi.mla_attention_create(struct, options, self._pointer)
@@ -105,7 +112,7 @@ class Handle:
             return _abi.mla_sequences()
         sequences = batch.struct(step.batch, self.device)
         if self.device.type == "cpu":
-            batch.check_lengths(step, self.geometry.page_size)
+            batch.check_lengths(step, self.geometry)
         return sequences
 
     def plan(self, step: Step, batch: Batch, workspace: Workspace) -> None:
@@ -122,7 +129,9 @@ class Handle:
         geometry = self.geometry
         sequences = self.check_batch(step, batch)  # The lengths may have changed since the plan.
         tensors = _abi.mla_tensors(sm_scale=layer.sm_scale)
-        self._describe_query(layer, step.batch * step.q_len if batch.qo_indptr is None else "tokens", tensors)
+        self._describe_query(layer, _token_count(step, batch), tensors)
+        if layer.blocks is not None or geometry.index_block:
+            describe_blocks(layer.blocks, geometry, len(layer.q), self.device, tensors)
         if self._is_sparse:
             (layer.lists or Lists()).describe(layer.cache, geometry, len(layer.q), self.device, tensors)
         else:
@@ -135,7 +144,7 @@ class Handle:
             check("sinks", layer.sinks, self.device, (torch.float32,), (geometry.heads,))
             tensors.sinks = layer.sinks.data_ptr()
         if out is not None:
-            check("out", out, self.device, self._dtypes, (*layer.q.shape[:2], geometry.v_dim))
+            check("out", out, self.device, (self.out_dtype,), (*layer.q.shape[:2], geometry.v_dim))
         return sequences, tensors
 
     def run(
@@ -144,7 +153,7 @@ class Handle:
         sequences, tensors = self.describe(step, batch, layer, out)
         rows = layer.q.shape[:2]
         if out is None:
-            out = layer.q.new_empty((*rows, self.geometry.v_dim))
+            out = layer.q.new_empty((*rows, self.geometry.v_dim), dtype=self.out_dtype)
         lse = layer.q.new_empty(rows, dtype=torch.float32)
         tensors.out = address_and_strides(out)
         tensors.lse = lse.data_ptr()
@@ -158,6 +167,45 @@ class Handle:
             _abi.mla_run(self.choose(step), sequences, tensors, workspace.struct(), stream)
         return out, lse
 
+    def choose_keys(
+        self,
+        step: Step,
+        batch: Batch,
+        workspace: Workspace,
+        q: Tensor,
+        cache: Tensor,
+        weights: Tensor,
+        outputs: dict[str, Tensor],
+    ) -> None:
+        """An indexer's run. `outputs` has positions, slots or both."""
+        geometry = self.geometry
+        sequences = self.check_batch(step, batch)
+        check("q", q, self.device, self._dtypes, (_token_count(step, batch), geometry.heads, geometry.qk_dim))
+        cache = _layouts.without_kv_head(cache)
+        pages = _layouts.pages_layout(
+            "cache", cache, geometry.kv_format, geometry.page_size, geometry.qk_dim, self.device
+        )
+        if len(cache) * geometry.page_size >= 2**31:
+            raise InvalidArgumentError("cache has more slots than int32 can name")
+        if self.device.type == "cpu":
+            batch.check_addresses(geometry, step.q_len, len(cache), len(q))
+        tensors = _abi.mla_tensors(q=address_and_strides(q), k=pages)
+        for name, tensor in {"weights": weights, **outputs}.items():
+            dtype, width = (
+                (torch.float32, geometry.heads) if name == "weights" else (torch.int32, geometry.topk)
+            )
+            check(name, tensor, self.device, (dtype,), (len(q), width))
+            if not tensor.is_contiguous():
+                raise InvalidArgumentError(f"{name} has strides {tensor.stride()}; make it contiguous")
+            setattr(tensors, name, tensor.data_ptr())
+        if batch.qo_indptr is not None or len(cache) == 0:  # Rows past the last sequence's are not written.
+            for tensor in outputs.values():
+                tensor.fill_(-1)
+        if len(q) > 0 and len(cache) > 0:
+            _abi.mla_run(
+                self.choose(step), sequences, tensors, workspace.struct(), _streams.stream_of(self.device)
+            )
+
     def _describe_query(self, layer: Layer, tokens: int | str, tensors: _abi.mla_tensors) -> None:
         geometry = self.geometry
         if layer.q_rope is not None and geometry.op == "gqa":
@@ -165,6 +213,8 @@ class Handle:
         width = geometry.qk_dim if layer.q_rope is None else geometry.v_dim
         check("q", layer.q, self.device, self._dtypes, (tokens, geometry.heads, width))
         tensors.q = address_and_strides(layer.q)
+        if layer.q_scale is not None:
+            tensors.q_scale = _layouts.tensor_scale_address("q_scale", layer.q_scale, self.device)
         if layer.q_rope is not None:
             shape = (*layer.q.shape[:2], geometry.qk_dim - width)
             check("q_rope", layer.q_rope, self.device, self._dtypes, shape)

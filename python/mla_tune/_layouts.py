@@ -13,6 +13,7 @@ from mla_tune.routes import Geometry
 BLOCK: int = _abi.SPEC.block  # values that share a scale, where blocks have one
 DEVICE_TYPES = ("cpu", "cuda")  # in the order of mla_backend
 HALF_DTYPES = (torch.bfloat16, torch.float16)  # in the order of mla_dtype
+QUERY_DTYPES = (*HALF_DTYPES, torch.float8_e4m3fn)
 INDEX_DTYPES = (torch.int32, torch.int64)  # in the order of mla_index_type
 
 
@@ -28,7 +29,7 @@ CACHE_DTYPES: dict[str, tuple[torch.dtype, ...]] = dict.fromkeys(_abi.FORMATS, (
     "fp8_fnuz": (torch.float8_e4m3fnuz, torch.uint8),
     "mxfp4": _bytes_or("float4_e2m1fn_x2"),
     "int4_fp8": (torch.uint8, torch.int8),  # its K
-    **dict.fromkeys(("fp8_dsv32", "fp8_dsv4"), (torch.uint8, torch.int8, torch.float8_e4m3fn)),
+    **dict.fromkeys(("fp8_dsv32", "fp8_dsv4", "fp8_indexer"), (torch.uint8, torch.int8, torch.float8_e4m3fn)),
 }
 BLOCK_SCALE_DTYPES = _bytes_or("float8_e8m0fnu")
 
@@ -107,8 +108,9 @@ def without_kv_head(cache: Tensor) -> Tensor:
     return cache.squeeze(2) if isinstance(cache, Tensor) and cache.dim() == 4 else cache
 
 
-def tensor_scale_address(name: str, scale: Tensor, device: torch.device) -> int:
-    check(name, scale.reshape(-1) if isinstance(scale, Tensor) else scale, device, (torch.float32,), (1,))
+def tensor_scale_address(name: str, scale: Tensor, device: torch.device, count: int = 1) -> int:
+    is_one = count == 1 and isinstance(scale, Tensor)
+    check(name, scale.reshape(-1) if is_one else scale, device, (torch.float32,), (count,))
     return scale.data_ptr()
 
 
@@ -141,7 +143,9 @@ class Cache(NamedTuple):
             heads = (geometry.kv_heads,) if geometry.op == "gqa" else ()
             shape = (pages, geometry.page_size, *heads, row_width(codec, dim))
             check(names[0], codes, device, CACHE_DTYPES[codec], shape)
-            scales = scale_layout(names[1], scale, kv_format, codes, dim)
+            scales = scale_layout(
+                names[1], scale, kv_format, codes, dim, geometry.kv_heads if geometry.head_scales else 1
+            )
             return _abi.mla_pages(*address_and_strides(codes)), _abi.mla_pages(*scales)
 
         keys, key_scale, values, value_scale = self
@@ -160,7 +164,9 @@ class Cache(NamedTuple):
             )
 
 
-def scale_layout(name: str, scale: Tensor | None, kv_format: str, codes: Tensor, dim: int) -> tuple[int, ...]:
+def scale_layout(
+    name: str, scale: Tensor | None, kv_format: str, codes: Tensor, dim: int, tensor_scales: int = 1
+) -> tuple[int, ...]:
     scaling = _abi.FORMATS[kv_format].scaling
     if scaling in ("none", "packed"):
         if scale is not None:
@@ -172,7 +178,7 @@ def scale_layout(name: str, scale: Tensor | None, kv_format: str, codes: Tensor,
     if scaling == "block":
         return block_scales_layout(name, scale, codes, dim)
     if scaling == "tensor":
-        return (tensor_scale_address(name, scale, codes.device),)
+        return (tensor_scale_address(name, scale, codes.device, tensor_scales),)
     check(name, scale, codes.device, (torch.float32,), codes.shape[:-1], strided=True)
     return address_and_strides(scale[..., None])
 

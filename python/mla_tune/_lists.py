@@ -56,6 +56,17 @@ class Lists(NamedTuple):
         tensors.lists2 = _describe_lists("2", self.indices2, self.index_lens2, tokens, second.slots, device)
 
 
+def describe_blocks(
+    blocks: Tensor | None, geometry: Geometry, tokens: int, device: torch.device, tensors: _abi.mla_tensors
+) -> None:
+    if blocks is None or not geometry.index_block:
+        raise InvalidArgumentError("give blocks to a geometry with index_block, and to no other")
+    check("blocks", blocks, device, (torch.int32,), (tokens, geometry.index_lists, "width"))
+    lists = _abi.filled(_abi.mla_lists, [("width", blocks.shape[2])])
+    lists.indices, lists.token_stride_bytes, tensors.list_stride_bytes = _layouts.address_and_strides(blocks)
+    tensors.lists = lists
+
+
 class _Described(NamedTuple):
     pages: tuple[int, ...]  # as in mla_pages
     scale_address: int | None

@@ -56,6 +56,29 @@ class Planner:
     def run(
         self, bounds: Tensor, batch: Batch, layer: Layer, out: Tensor | None = None
     ) -> tuple[Tensor, Tensor]:
+        step = self._step_of(bounds)
+        taken = self._take_workspace()
+        if self._python is not None and step is self.step:
+            result = self._python.run(step, batch, layer, out)
+            if result is not None:
+                output, lse = result
+                return output, output.new_empty(output.shape[:2], dtype=torch.float32) if lse is None else lse
+        return self._handle.run(step, batch, self._prepared_for(step, batch, *taken), layer, out)
+
+    def choose_keys(
+        self,
+        bounds: Tensor,
+        batch: Batch,
+        q: Tensor,
+        cache: Tensor,
+        weights: Tensor,
+        outputs: dict[str, Tensor],
+    ) -> None:
+        step = self._step_of(bounds)
+        workspace = self._prepared_for(step, batch, *self._take_workspace())
+        self._handle.choose_keys(step, batch, workspace, q, cache, weights, outputs)
+
+    def _step_of(self, bounds: Tensor) -> Step:
         if self._several_threads_plan:
             thread = threading.current_thread()
             if self._thread is not thread or getattr(bounds, "planned_by", thread) is not thread:
@@ -63,19 +86,15 @@ class Planner:
                     "several threads plan on this Attention, and the latest plan is another thread's; "
                     "give each its own Attention"
                 )
-        step = self.step
-        if step[:3] != bounds.shape[1:]:  # The compiler has moved this run past the next plan.
-            step = Step(*bounds.shape[1:])
-        capture, workspace = self._take_workspace()
-        if self._python is not None and step is self.step:
-            result = self._python.run(step, batch, layer, out)
-            if result is not None:
-                output, lse = result
-                return output, output.new_empty(output.shape[:2], dtype=torch.float32) if lse is None else lse
+        if self.step[:3] != bounds.shape[1:]:  # The compiler has moved this run past the next plan.
+            return Step(*bounds.shape[1:])
+        return self.step
+
+    def _prepared_for(self, step: Step, batch: Batch, capture: int | None, workspace: Workspace) -> Workspace:
         if self._prepared != (step, capture):  # Each graph holds its own plan, which no later one can spoil.
             self._handle.plan(step, batch, workspace)
             self._prepared = (step, capture)
-        return self._handle.run(step, batch, workspace, layer, out)
+        return workspace
 
     def _take_workspace(self) -> tuple[int | None, Workspace]:
         """Also gives the capture. A stream waits, on the device, for the one that had it before."""

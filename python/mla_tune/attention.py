@@ -4,31 +4,19 @@ Under torch.compile both are custom ops. Eager calls go straight to the library,
 time than a short kernel takes.
 """
 
-import itertools
-import weakref
-from collections.abc import Iterable, Sequence
-from typing import NoReturn
+from collections.abc import Sequence
 
 import torch
 from torch import Tensor
 
-from mla_tune import _abi
 from mla_tune._batch import Batch
-from mla_tune._handle import Handle, Layer
+from mla_tune._handle import Layer
 from mla_tune._layouts import Cache
 from mla_tune._lists import Lists
-from mla_tune._planner import Planner
-from mla_tune._python_routes import PythonRoutes
-from mla_tune.errors import InvalidArgumentError, MlaError
-from mla_tune.paged import PROMISES
-from mla_tune.routes import Geometry, Route, Step, TableSource, as_table
-
-# An op takes only tensors and numbers, so it finds its Attention by a number.
-_instances: "weakref.WeakValueDictionary[int, Attention]" = weakref.WeakValueDictionary()
-_keys = itertools.count()
+from mla_tune._planned import Planned, instances
 
 
-class Attention:
+class Attention(Planned):
     """Decode attention for one geometry on one device. It holds one plan, the latest.
 
     `table` is a Table or its path; by default the one built in for the device. `strict` raises NoRouteError
@@ -36,96 +24,6 @@ class Attention:
     batch mates. `mode` ("graph" or "cold") makes a table that was timed otherwise a miss. `promises` are
     words of paged.PROMISES, and let routes run to the Python kernels that assume them.
     """
-
-    def __init__(
-        self,
-        geometry: Geometry,
-        *,
-        device: torch.device | str,
-        max_batch: int,
-        kv_capacity: int,
-        max_q_len: int = 1,
-        table: TableSource = None,
-        strict: bool = False,
-        batch_invariant: bool = False,
-        mode: str | None = None,
-        promises: Iterable[str] = (),
-    ) -> None:
-        self.geometry = geometry
-        self.device = torch.empty(0, device=device).device  # as tensors spell it
-        flags = (_abi.MLA_STRICT if strict else 0) | (_abi.MLA_BATCH_INVARIANT if batch_invariant else 0)
-        self._handle = Handle(geometry, self.device, as_table(table), flags, mode)
-        if not strict:  # A strict plan raises instead.
-            self._handle.warn_of_foreign_table(stacklevel=2)
-        self._kv_capacity = kv_capacity
-        self._is_sparse = geometry.is_sparse
-        promised = frozenset(promises)
-        for word in promised:
-            _abi.value_of("a promise", word, list(PROMISES))
-        # The built-in tables have only libmla's kernels.
-        python = None if table is None else PythonRoutes(self._handle, promised)
-        self._planner = Planner(self._handle, Step(max_batch, max_q_len, kv_capacity), python)
-        # Compiled code is specialised on the numbers that it reads, so it sees a plan only as tensors.
-        self._planned: tuple[Tensor, Batch] | None = None
-        self._order = torch.zeros(1, dtype=torch.uint8, device=self.device)
-        self._key = next(_keys)
-        _instances[self._key] = self
-
-    def __reduce__(self) -> NoReturn:
-        raise TypeError("an Attention cannot be copied or pickled; create another")
-
-    @property
-    def route(self) -> Route:
-        """What serves the latest plan, and why."""
-        self._latest_plan()
-        return self._planner.route()
-
-    def plan(
-        self,
-        *,
-        kv_lens: Tensor | None = None,
-        block_table: Tensor | None = None,
-        kv_indptr: Tensor | None = None,
-        kv_indices: Tensor | None = None,
-        qo_indptr: Tensor | None = None,
-        batch: int | None = None,
-        q_len: int = 1,
-        max_kv_len: int = 0,
-        total_kv_len: int = 0,
-        kv_capacity: int | None = None,
-    ) -> None:
-        """Prepares a step. Runs read the tensors as they are then, and the plan balances their work.
-
-        Give `kv_lens` and `block_table`; or `kv_indptr` and `kv_indices`, with `kv_lens` unless every page is
-        full. Each sequence has `q_len` new tokens, or with `qo_indptr` at most that many. The hints
-        `max_kv_len` and `total_kv_len` affect only the speed; without them the route suits any length.
-
-        For a sparse geometry give `batch` and no tensor. Its runs bring their own lists.
-        """
-        capacity = self._kv_capacity if kv_capacity is None else kv_capacity or 1
-        if self._is_sparse:
-            tensors = (kv_lens, block_table, kv_indptr, kv_indices, qo_indptr)
-            if batch is None or any(tensor is not None for tensor in tensors):
-                raise InvalidArgumentError("a sparse geometry is planned with batch and q_len, and no tensor")
-            pages, size = Batch.of_lists(self.device), batch
-        elif batch is not None:
-            raise InvalidArgumentError("batch is for a sparse geometry; here the tensors tell it")
-        elif block_table is not None and kv_lens is not None and kv_indptr is None and kv_indices is None:
-            pages, size = Batch(block_table, kv_lens, None, qo_indptr), kv_lens.numel()
-            capacity = min(capacity, pages.table_capacity(self.geometry.page_size))
-        elif block_table is None and kv_indptr is not None and kv_indices is not None:
-            pages, size = Batch(kv_indices, kv_lens, kv_indptr, qo_indptr), kv_indptr.numel() - 1
-        else:
-            raise InvalidArgumentError("give kv_lens and block_table, or kv_indptr and kv_indices")
-        step = Step(size, q_len, capacity, max_kv_len, total_kv_len)
-        if torch.compiler.is_compiling():
-            bounds = self._order.new_empty((0, size, q_len, capacity))
-            _plan_op(self._key, self._order, bounds, list(step), *pages)
-            self._planned = (bounds, pages)
-            return
-        with self._planner.lock:
-            self._planner.plan(step, pages)
-            self._planned = (self._order.new_empty((0, size, q_len, capacity)), pages)
 
     def run(
         self,
@@ -145,6 +43,8 @@ class Attention:
         cache2_scale: Tensor | None = None,
         indices2: Tensor | None = None,
         index_lens2: Tensor | None = None,
+        q_scale: Tensor | None = None,
+        blocks: Tensor | None = None,
     ) -> tuple[Tensor, Tensor]:
         """Returns the output [tokens, heads, v_dim] and the fp32 log-sum-exp [tokens, heads].
 
@@ -158,42 +58,34 @@ class Attention:
         `sinks` is fp32 [heads]. A sparse geometry reads the slots in int32 `indices` [tokens, width], up to
         `index_lens` [tokens] if given, and skips -1. With `compress` it also reads `cache2` in that way. A
         packed cache is bytes, with a row of 656 (fp8_dsv32) or 584 (fp8_dsv4).
+
+        An fp8 `q` needs `q_scale`, one fp32, and gives bf16. With `head_scales`, both scales of the cache are
+        [kv_heads]. With `index_block`, `blocks` is int32 [tokens, index_lists, width].
         """
         stored = Cache(cache, cache_scale, v_cache, v_scale)
         listed = (indices, index_lens, cache2, cache2_scale, indices2, index_lens2)
         if not torch.compiler.is_compiling():
-            layer = Layer(q, q_rope, stored, sm_scale, sinks, Lists.if_any(listed))
+            layer = Layer(q, q_rope, stored, sm_scale, sinks, Lists.if_any(listed), q_scale, blocks)
             with self._planner.lock:
                 return self._planner.run(*self._latest_plan(), layer, out)
         bounds, batch = self._latest_plan()
         v_dim = self.geometry.v_dim
         result, lse = _run_op(
-            q, v_dim, self._key, self._order, bounds, *batch, q_rope, *stored, sm_scale, sinks, listed
+            q,
+            v_dim,
+            self._key,
+            self._order,
+            bounds,
+            *batch,
+            q_rope,
+            *stored,
+            sm_scale,
+            sinks,
+            listed,
+            q_scale,
+            blocks,
         )
         return (result if out is None else out.copy_(result)), lse
-
-    def _latest_plan(self) -> tuple[Tensor, Batch]:
-        if self._planned is None:
-            raise MlaError("nothing is planned; call plan first")
-        return self._planned
-
-
-# Plans claim to write `order` and runs to read it, so that the compiler keeps each run after its plan.
-@torch.library.custom_op("mla_tune::plan", mutates_args=("order",))
-def _plan_op(
-    key: int,
-    order: Tensor,
-    bounds: Tensor,
-    step: Sequence[int],
-    page_ids: Tensor,
-    kv_lens: Tensor | None,
-    kv_indptr: Tensor | None,
-    qo_indptr: Tensor | None,
-) -> None:
-    planner = _instances[key]._planner
-    with planner.lock:
-        planner.plan(Step(*step), Batch(page_ids, kv_lens, kv_indptr, qo_indptr))
-        planner.sign(bounds)
 
 
 @torch.library.custom_op("mla_tune::run", mutates_args=())
@@ -207,6 +99,7 @@ def _run_op(
     kv_lens: Tensor | None,
     kv_indptr: Tensor | None,
     qo_indptr: Tensor | None,
+    global_lens: Tensor | None,
     q_rope: Tensor | None,
     cache: Tensor,
     cache_scale: Tensor | None,
@@ -215,11 +108,20 @@ def _run_op(
     sm_scale: float,
     sinks: Tensor | None,
     listed: Sequence[Tensor | None],
+    q_scale: Tensor | None,
+    blocks: Tensor | None,
 ) -> tuple[Tensor, Tensor]:
-    planner = _instances[key]._planner
-    batch = Batch(page_ids, kv_lens, kv_indptr, qo_indptr)
+    planner = instances[key]._planner
+    batch = Batch(page_ids, kv_lens, kv_indptr, qo_indptr, global_lens)
     layer = Layer(
-        q, q_rope, Cache(cache, cache_scale, v_cache, v_scale), sm_scale, sinks, Lists.if_any(listed)
+        q,
+        q_rope,
+        Cache(cache, cache_scale, v_cache, v_scale),
+        sm_scale,
+        sinks,
+        Lists.if_any(listed),
+        q_scale,
+        blocks,
     )
     with planner.lock:
         output, lse = planner.run(bounds, batch, layer)
@@ -228,4 +130,5 @@ def _run_op(
 
 @_run_op.register_fake
 def _run_shapes(q: Tensor, v_dim: int, *_others: object) -> tuple[Tensor, Tensor]:
-    return q.new_empty((*q.shape[:2], v_dim)), q.new_empty(q.shape[:2], dtype=torch.float32)
+    dtype = torch.float16 if q.dtype == torch.float16 else torch.bfloat16
+    return q.new_empty((*q.shape[:2], v_dim), dtype=dtype), q.new_empty(q.shape[:2], dtype=torch.float32)

@@ -237,7 +237,7 @@ def _decode_sparse(
     )
     handle = _sparse_handle_for(geometry, q.device, _table)
     # Each query token has its own lists, so any number of them can stand as sequences.
-    shape = (size, q_len) if 0 < q_len <= _abi.MLA_MAX_Q_LEN else (size * q_len, 1)
+    shape = (size, q_len) if 0 < q_len <= _abi.MLA_BASIC_Q_LEN else (size * q_len, 1)
     step, batch = Step(*shape, _abi.MLA_MAX_KV_LEN), Batch.of_lists(q.device)
     layer = Layer(q.flatten(0, 1), None, _layouts.Cache(cache), scale, sinks, lists)
     out, lse = handle.run(step, batch, _planned_workspace(handle, step, batch, meta), layer)
@@ -249,7 +249,7 @@ def _attend(
 ) -> tuple[Tensor, Tensor]:
     """For one KV head. The results are [batch, q_len, heads, ...]."""
     size, q_len, heads, dim = q.shape
-    if causal and q_len <= _abi.MLA_MAX_Q_LEN:
+    if causal and q_len <= _abi.MLA_BASIC_Q_LEN:
         shaped = q
     elif not causal and q_len * heads <= _abi.FIELDS["heads"].most:
         shaped = q.reshape(size, 1, q_len * heads, dim)  # They all see the same tokens, as heads do.

@@ -59,10 +59,10 @@ def quantise_into(
 def pack_into(
     rows: Tensor, cache: Tensor, kv_format: str, *, slots: Tensor | None = None, round_scales: bool = True
 ) -> None:
-    """Writes `rows` [tokens, dim] into an fp8_dsv32 or fp8_dsv4 `cache` on the CPU, with their scales.
+    """Writes `rows` [tokens, dim] into an fp8_dsv32, fp8_dsv4 or fp8_indexer `cache`, with their scales.
 
     `slots` is as in quantise_into. Scales are powers of two, as vLLM stores them. Without `round_scales`,
-    those of fp8_dsv32 are amax / 448, as SGLang stores them.
+    those in fp32 are amax / 448, as SGLang stores fp8_dsv32.
     """
     pack = _pack_op if torch.compiler.is_compiling() else _pack
     pack(rows, cache, kv_format, slots, round_scales)

@@ -34,18 +34,36 @@ class Geometry(_Fields):  # type: ignore[misc]
     def gqa(cls, *, heads: int, kv_heads: int, head_dim: int, **others: Any) -> "Geometry":
         return cls(op="gqa", heads=heads, kv_heads=kv_heads, qk_dim=head_dim, v_dim=head_dim, **others)
 
+    @classmethod
+    def indexer(cls, *, heads: int, topk: int, **others: Any) -> "Geometry":
+        dim = _abi.FORMATS["fp8_indexer"].dim
+        return cls(
+            op="indexer", heads=heads, topk=topk, qk_dim=dim, v_dim=dim, kv_format="fp8_indexer", **others
+        )
+
     @property
     def is_sparse(self) -> bool:
         """Whether it reads token lists and no block table."""
+        if self.op == "indexer" or self.index_block:
+            return False
         is_packed = self.kv_format in _abi.FORMATS and _abi.FORMATS[self.kv_format].scaling == "packed"
         return bool(self.topk or self.compress or is_packed)
+
+    @property
+    def tokens_per_row(self) -> int:
+        """Of the cache that its block table describes."""
+        return int(self.compress) if self.op == "indexer" and self.compress else 1
 
     def _struct(self) -> _abi.mla_geometry:
         def number(name: str) -> Any:
             value, names = getattr(self, name), _abi.FIELDS[name].values
+            if _abi.FIELDS[name].member != name:  # The struct has its opposite.
+                return not value
             return _abi.value_of(name, value, names) if names else value
 
-        return _abi.filled(_abi.mla_geometry, ((name, number(name)) for name in _abi.FIELDS))
+        return _abi.filled(
+            _abi.mla_geometry, ((row.member, number(name)) for name, row in _abi.FIELDS.items())
+        )
 
 
 class Step(NamedTuple):

@@ -122,6 +122,7 @@ def _decode(
     scaling: float | None = None,
     sliding_window: int | None = None,
     softcap: float | None = None,
+    s_aux: Tensor | None = None,
     **options: Any,
 ) -> Tensor:
     size, heads, q_len, dim = query.shape
@@ -134,6 +135,11 @@ def _decode(
     decline_if(
         softcap and not _applies_soft_cap(stock), "a soft cap that the model's own attention leaves out"
     )
+    decline_if(
+        s_aux is not None and not _applies_sinks(stock, module, s_aux),
+        "sinks that the model's own attention leaves out",
+    )
+    decline_if(s_aux is not None and s_aux.requires_grad and torch.is_grad_enabled(), "gradients are wanted")
     to_value = None
     if isinstance(key, Deferred):
         query, key, to_value = _latent_cache.absorb(module, query, key)
@@ -155,11 +161,13 @@ def _decode(
         page_size=1,
         window=window,
         soft_cap=softcap or 0,
+        sinks=s_aux is not None,
     )
     keys, values, pitch = _as_pages(key, value)
     q = query.transpose(1, 2).flatten(0, 1).contiguous()
     cache = _layouts.Cache(keys, v_cache=values if to_value is None else None)
-    layer = Layer(q, None, cache, dim**-0.5 if scaling is None else scaling)
+    sinks = None if s_aux is None else s_aux.float()
+    layer = Layer(q, None, cache, dim**-0.5 if scaling is None else scaling, sinks)
 
     def describe_step() -> tuple[Step, Batch]:
         if attention_mask is None:
@@ -184,6 +192,10 @@ def _applies_soft_cap(stock: Callable[..., Any]) -> bool:
     return "softcap" in inspect.signature(stock).parameters
 
 
+def _applies_sinks(stock: Callable[..., Any], module: Any, sinks: Tensor) -> bool:
+    return stock.__name__ == "eager_attention_forward" and sinks is getattr(module, "sinks", None)
+
+
 def _check_options(module: Any, options: dict[str, Any]) -> None:
     causal = options.get("is_causal")
     decline_if(
@@ -196,7 +208,7 @@ def _check_options(module: Any, options: dict[str, Any]) -> None:
     decline_if(wanted, "the attention weights are wanted")
     for name, option in options.items():
         plain = option is None or isinstance(option, bool | int | float | str)
-        meaning = {"s_aux": "attention sinks", "alibi": "ALiBi"}.get(name, f"the model passes {name}")
+        meaning = "ALiBi" if name == "alibi" else f"the model passes {name}"
         decline_if(not plain and name not in _UNUSED, meaning)
 
 

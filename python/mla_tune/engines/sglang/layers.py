@@ -63,7 +63,7 @@ def _chain_length(runner: Any) -> int:
     speculation = get_spec()
     chain = runner.spec_algorithm.name in _CHAIN_ALGORITHMS and speculation.speculative_eagle_topk == 1
     tokens = int(speculation.speculative_num_draft_tokens) if chain else 0
-    return tokens if tokens <= _abi.MLA_MAX_Q_LEN else 0
+    return tokens if tokens <= _abi.MLA_BASIC_Q_LEN else 0
 
 
 def _check_engine(name: str, runner: Any) -> None:

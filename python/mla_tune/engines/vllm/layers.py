@@ -84,8 +84,8 @@ def _check_engine(config: Any) -> None:
     decline_if(envs.VLLM_BATCH_INVARIANT, "VLLM_BATCH_INVARIANT is set")
     decline_if(model.is_mm_prefix_lm or model.rswa_window is not None, "a mask of the model's own")
     decline_if(
-        max_decode_query_len(config) > _abi.MLA_MAX_Q_LEN,
-        f"more than {_abi.MLA_MAX_Q_LEN} new tokens a sequence",
+        max_decode_query_len(config) > _abi.MLA_BASIC_Q_LEN,
+        f"more than {_abi.MLA_BASIC_Q_LEN} new tokens a sequence",
     )
     decline_if(speculation is not None and speculation.enable_adaptive_verification, "adaptive verification")
 
