@@ -77,7 +77,10 @@ ExitCode run_memory(const MemoryArguments& arguments, const Invocation& invocati
   }
   if (!std::ranges::all_of(suite.stacks, &Stack::counted))
     note("the suite does not say how many layers there are, so one counts; give --layers");
-  if (std::ranges::any_of(suite.tasks, [](const Task& task) { return task.problem.geometry.topk > 0; }))
+  if (std::ranges::any_of(suite.stacks, [](const Stack& stack) {
+        const LayerKind& kind = stack.kinds.front();
+        return stack.kinds.size() == 1 && kind.geometry.topk > 0 && !is_indexer(kind.geometry);
+      }))
     note("the cache of the indexer, which chooses the topk entries, is not counted");
   MemoryBudget budget = budget_for(arguments, suite);
   if (arguments.memory_gib > 0)

@@ -17,6 +17,7 @@ int32_t largest_passing(int32_t most, const std::function<bool(int32_t)>& passes
 
 int64_t bytes_per_token(const mla_geometry& geometry) {
   const int64_t bytes = token_bytes(geometry);
+  if (is_indexer(geometry)) return ceil_div<int64_t>(bytes, std::max(geometry.compress, 1));
   return bytes + (geometry.compress > 0 ? ceil_div<int64_t>(bytes, geometry.compress) : 0);
 }
 
@@ -46,13 +47,13 @@ double MemoryEstimate::cache_bytes(Load load) const {
   double bytes = 0;
   for (const LayerKind& kind : stack_.kinds) {
     const int64_t page_size = kind.geometry.page_size;
-    int64_t pages = ceil_div(int64_t{load.context}, page_size);
+    int64_t pages = ceil_div<int64_t>(stored_rows(kind.geometry, load.context), page_size);
     // At worst, the first token that is seen is the last of its page.
     for (const int64_t reach : {kind.geometry.window, kind.geometry.chunk}) {
       if (reach > 0) pages = std::min(pages, 1 + ceil_div(reach + q_len_ - 2, page_size));
     }
     bytes += static_cast<double>(pages * page_bytes(kind.geometry, page_size)) * kind.cached_layers;
-    if (kind.geometry.compress == 0) continue;
+    if (cache_count(kind.geometry) == 1) continue;
     const int64_t second_size = usual_page_size(kind.geometry, 1);
     const auto second_pages = ceil_div<int64_t>(load.context / kind.geometry.compress, second_size);
     bytes += static_cast<double>(second_pages * page_bytes(kind.geometry, second_size)) *

@@ -40,6 +40,9 @@ struct Family {
 const std::vector<Family>& hybrid_families();
 const std::vector<Family>& sparse_families();
 
+// Of a layer that chooses its own lists. Nothing where op indexer does not describe how.
+std::optional<LayerKind> indexer_of(const Settings& settings, LayerPlace place, const LayerKind& layer);
+
 const Family* family_named(const std::string& type);  // null if it is not read
 
 // The layers that a family's code builds from these settings, in bf16 on pages of 64.

@@ -21,6 +21,7 @@ constexpr std::array kLayerTypes = std::to_array<NamedLayerType>({
     {"indexed_attention", kIndexedLayers, {}},
     {"deepseek_sparse_attention", kIndexedLayers, {}},
     {"sparse_attention", kIndexedLayers, {}},
+    {"minimax_m3_sparse", kIndexedLayers, {}},
     {"compressed_sparse_attention", kCompressedLayers, {.windowed = true}},
     {"heavily_compressed_attention", kCompressedLayers, {.windowed = true}},
     {kLinearAttention, kLinearLayers, {.skipped_as = "linear attention"}},

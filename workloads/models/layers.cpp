@@ -107,6 +107,20 @@ std::map<size_t, Settings> overrides_by_layer(const Settings& settings) {
   return overrides;
 }
 
+void count_layer(Stack& stack, const LayerKind& layer) {
+  const auto same = std::ranges::find_if(stack.kinds, [&](const LayerKind& kind) {
+    return kind.geometry == layer.geometry && kind.sm_scale == layer.sm_scale;
+  });
+  if (same == stack.kinds.end()) {
+    stack.kinds.push_back(layer);
+  } else if (stack.counted) {
+    ++same->layers;
+    same->cached_layers += layer.cached_layers;
+    same->shared_second_caches += layer.shared_second_caches;
+    same->indexers += layer.indexers;
+  }
+}
+
 }  // namespace
 
 void without_yarn_gain(Settings& settings) {
@@ -139,18 +153,15 @@ Stack read_layers(Settings settings, const Family& family) {
     }
     LayerKind layer = read_layer(own, family, place);
     if (index + sharing >= count) layer.cached_layers = 0;
-    const auto same = std::ranges::find_if(stack.kinds, [&](const LayerKind& kind) {
-      return kind.geometry == layer.geometry && kind.sm_scale == layer.sm_scale;
-    });
-    if (same == stack.kinds.end()) {
-      stack.kinds.push_back(layer);
-    } else if (stack.counted) {
-      ++same->layers;
-      same->cached_layers += layer.cached_layers;
-      same->shared_second_caches += layer.shared_second_caches;
-      same->indexers += layer.indexers;
+    count_layer(stack, layer);
+    if (layer.indexers == 0) continue;
+    if (const auto indexer = indexer_of(own, place, layer)) {
+      count_layer(stack, *indexer);
+    } else if (stack.counted || stack.other_indexers == 0) {
+      ++stack.other_indexers;
     }
   }
+  std::ranges::stable_partition(stack.kinds, std::not_fn(is_indexer), &LayerKind::geometry);
   if (stack.kinds.empty())
     reject("none of its {} layers is softmax attention, so there is nothing to tune", count);
   return stack;

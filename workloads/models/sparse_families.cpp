@@ -1,4 +1,7 @@
-// The families whose MLA reads token lists. Their indexers, which choose the lists, are only counted.
+// The families whose layers read lists of tokens or blocks, and the indexers that choose those.
+#include <cmath>
+
+#include "spec/fields.hpp"
 #include "workloads/models/layer_types.hpp"
 
 namespace mla {
@@ -121,40 +124,98 @@ void mistral_large4_layer(const Settings& settings, LayerPlace place, LayerKind&
     layer.cached_layers = 0;
 }
 
+constexpr const char* kBlockSparse = "minimax_m3_sparse";
+
+// A checkpoint has a section for what Transformers writes as fields.
+void minimax_m3(Settings& settings) {
+  const char* const name = "sparse_attention_config";
+  if (!settings.is_section(name)) return;
+  const Settings sparse = settings.section(name);
+  settings.remove(name);
+  settings.take("index_n_heads", sparse, "sparse_num_index_heads");
+  settings.take("index_block_size", sparse, "sparse_block_size");
+  settings.take("index_topk_blocks", sparse, "sparse_topk_blocks");
+  const char* const list = "sparse_attention_freq";
+  default_layer_types(settings, [&](LayerPlace place) {
+    return sparse.has(list) && sparse.item(list, place.index).is_on(list) ? kBlockSparse : kFullAttention;
+  });
+}
+
+void minimax_m3_layer(const Settings& settings, LayerPlace place, LayerKind& layer) {
+  if (!settings.is_on("layer_types") || listed_type(settings, place) != kBlockSparse) return;
+  mla_geometry& geometry = layer.geometry;
+  geometry.index_block = settings.count("index_block_size", 1, 1 << 16);
+  geometry.topk =
+      geometry.index_block * settings.count("index_topk_blocks", 1, MLA_MAX_KV_LEN / geometry.index_block);
+  field_named("index_lists").set(geometry, settings.count("index_n_heads", 1, kMaxHeads));
+  layer.indexers = 1;
+}
+
 }  // namespace
+
+std::optional<LayerKind> indexer_of(const Settings& settings, LayerPlace place, const LayerKind& layer) {
+  const int32_t dim = packing_of(MLA_KV_FP8_INDEXER).dim;
+  // From that layer on, DeepSeek V4.1 chooses in two stages.
+  const bool has_stages =
+      place.index >= settings.count_or("candidate_source_layer_id", 0, INT32_MAX, INT32_MAX);
+  if (layer.geometry.op != MLA_OP_MLA || has_stages || !settings.has("index_n_heads") ||
+      settings.count_or("index_head_dim", 1, kMaxDim, dim) != dim)
+    return std::nullopt;
+  const int32_t pool = settings.count_or("index_kpool", 1, layer.geometry.topk, 1);
+  const int32_t tokens_per_key = std::max(pool, layer.geometry.compress);
+  const mla_geometry geometry{.op = MLA_OP_INDEXER,
+                              .heads = settings.count("index_n_heads", 1, kMaxHeads),
+                              .kv_heads = 1,
+                              .qk_dim = dim,
+                              .v_dim = dim,
+                              .q_dtype = MLA_DTYPE_FP8,
+                              .kv_format = MLA_KV_FP8_INDEXER,
+                              .page_size = layer.geometry.page_size,
+                              .topk = layer.geometry.topk / pool,
+                              .compress = tokens_per_key > 1 ? tokens_per_key : 0};
+  check_geometry_is_valid(geometry);
+  return LayerKind{
+      .geometry = geometry, .sm_scale = 1 / std::sqrt(dim), .cached_layers = 1 - layer.shared_second_caches};
+}
 
 const std::vector<Family>& sparse_families() {
   constexpr const char* kTopk = "index_topk";
+  constexpr const char* kHeads = "index_n_heads";
   constexpr Traits kTwoCaches = kIndexedLayers | kCompressedLayers | kSinkLogits;
   static const std::vector<Family> table{
       {.types = "deepseek_v32",
-       .defaults = {{kTopk, 2048}},
+       .defaults = {{kTopk, 2048}, {kHeads, 64}},
        .latent = true,
        .traits = kIndexedLayers,
        .finish_layer = deepseek_v32_layer},
       {.types = "glm_moe_dsa",
-       .defaults = {{kTopk, 2048}},
+       .defaults = {{kTopk, 2048}, {kHeads, 32}},
        .latent = true,
        .traits = kIndexedLayers,
        .finish_layer = glm_dsa_layer},
       {.types = "glm5_next",
-       .defaults = {{kTopk, 2048}},
+       .defaults = {{kTopk, 2048}, {kHeads, 32}, {"index_kpool", 16}},
        .restate = glm5_next,
        .latent = true,
        .traits = kIndexedLayers | kLinearLayers,
        .finish_layer = glm_dsa_layer},
-      {.types = "hy_v4 hy_v4_vl",
-       .defaults = {{kTopk, 2048}, {"index_topk_freq", 4}},
+      {.types = "hy_v4",
+       .defaults = {{kTopk, 2048}, {kHeads, 16}, {"index_topk_freq", 4}},
+       .latent = true,
+       .traits = kIndexedLayers | kSinkLogits,
+       .finish_layer = hy_v4_layer},
+      {.types = "hy_v4_vl",
+       .defaults = {{kTopk, 2048}, {kHeads, 32}, {"index_topk_freq", 4}},
        .latent = true,
        .traits = kIndexedLayers | kSinkLogits,
        .finish_layer = hy_v4_layer},
       {.types = "mistral_large4",
-       .defaults = {{kTopk, 2048}},
+       .defaults = {{kTopk, 2048}, {kHeads, 32}},
        .latent = true,
        .traits = kIndexedLayers,
        .finish_layer = mistral_large4_layer},
       {.types = "deepseek_v4",
-       .defaults = {{kTopk, 512}, {"head_dim", 512}, {"sliding_window", 128}},
+       .defaults = {{kTopk, 512}, {kHeads, 64}, {"head_dim", 512}, {"sliding_window", 128}},
        .restate = deepseek_v4,
        .latent = true,
        .traits = kTwoCaches,
@@ -163,7 +224,16 @@ const std::vector<Family>& sparse_families() {
        .restate = deepseek_v41,
        .latent = true,
        .traits = kTwoCaches,
-       .finish_layer = deepseek_v41_layer}};
+       .finish_layer = deepseek_v41_layer},
+      {.types = "minimax_m3 minimax_m3_vl",
+       .defaults = {{"num_key_value_heads", 4},
+                    {"head_dim", 128},
+                    {kHeads, 4},
+                    {"index_block_size", 128},
+                    {"index_topk_blocks", 16}},
+       .restate = minimax_m3,
+       .traits = kIndexedLayers,
+       .finish_layer = minimax_m3_layer}};
   return table;
 }
 

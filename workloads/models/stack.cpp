@@ -1,12 +1,12 @@
 #include "workloads/models/stack.hpp"
 
-#include "spec/formats.hpp"
+#include "spec/fields.hpp"
 
 namespace mla {
 
 int32_t Stack::layers() const {
   int32_t total = 0;
-  for (const LayerKind& kind : kinds) total += kind.layers;
+  for (const LayerKind& kind : kinds) total += is_indexer(kind.geometry) ? 0 : kind.layers;
   return total;
 }
 
@@ -18,19 +18,13 @@ std::string Stack::text() const {
   return fmt::format("{}", fmt::join(parts, " + "));
 }
 
-int32_t Stack::indexers() const {
-  int32_t total = 0;
-  for (const LayerKind& kind : kinds) total += kind.indexers;
-  return total;
-}
-
 std::string Stack::left_out() const {
   std::vector<std::string> parts;
   const auto add = [&](int32_t count, const std::string& noun) {
     if (count > 0) parts.push_back(fmt::format("{} {}{}", count, noun, count == 1 ? "" : "s"));
   };
   for (const auto& [kind, count] : skipped) add(count, kind + " layer");
-  add(indexers(), "indexer");
+  add(other_indexers, "indexer");
   return fmt::format("{}", fmt::join(parts, " and "));
 }
 
@@ -38,6 +32,7 @@ Stack Stack::divided(int32_t ways) const {
   Stack share = *this;
   share.tp = ways;
   for (LayerKind& kind : share.kinds) {
+    if (is_indexer(kind.geometry)) continue;  // Every GPU runs all of it.
     int32_t& heads = kind.geometry.heads;
     int32_t& kv_heads = kind.geometry.kv_heads;
     if (heads % ways != 0)
@@ -48,18 +43,23 @@ Stack Stack::divided(int32_t ways) const {
     }
     heads /= ways;
     kv_heads = std::max(kv_heads / ways, 1);
+    if (kind.geometry.index_lists > 1) field_named("index_lists").set(kind.geometry, kv_heads);
   }
   return share;
 }
 
 Stack Stack::with_layers(int32_t count) const {
-  if (kinds.size() > 1)
-    reject("the model has {} kinds of layer; count them with num_hidden_layers in its config", kinds.size());
+  const auto others = std::ranges::count_if(kinds, std::not_fn(is_indexer), &LayerKind::geometry);
+  if (others > 1)
+    reject("the model has {} kinds of layer; count them with num_hidden_layers in its config", others);
   Stack stack = *this;
-  LayerKind& kind = stack.kinds.front();
-  kind.indexers = ceil_div(kind.indexers * count, kind.layers);
-  kind.shared_second_caches = 0;
-  kind.layers = kind.cached_layers = count;
+  const auto scaled = [&](int32_t some) { return ceil_div(some * count, kinds.front().layers); };
+  for (LayerKind& kind : stack.kinds) {
+    kind.indexers = scaled(kind.indexers);
+    kind.shared_second_caches = 0;
+    kind.layers = kind.cached_layers = scaled(kind.layers);
+  }
+  stack.other_indexers = scaled(other_indexers);
   stack.counted = true;
   return stack;
 }
@@ -73,8 +73,9 @@ Stack Stack::stored_as(const Storage& storage) const {
   const int32_t q_dtype = dtype && !sets_q ? *dtype : format_of(kv_format).default_q_dtype;
   Stack stack = *this;
   for (LayerKind& kind : stack.kinds) {
-    kind.geometry.kv_format = kv_format;
     kind.geometry.page_size = storage.page_size;
+    if (is_indexer(kind.geometry)) continue;
+    kind.geometry.kv_format = kv_format;
     kind.geometry.q_dtype = storage.q_dtype.value_or(q_dtype);
     kind.geometry.precision = storage.precision;
   }

@@ -36,19 +36,19 @@ struct Storage {
 
 // The attention that one GPU computes for each token of a model.
 struct Stack {
-  std::vector<LayerKind> kinds;
+  std::vector<LayerKind> kinds;                 // Indexers come last.
   bool counted = false;                         // without a count of layers, each kind stands for one
   int32_t tp = 1;                               // the GPUs that share the model
   int32_t max_context = 0;                      // 0 if unknown
   std::optional<int32_t> dtype = {};            // that the checkpoint states
   std::optional<int32_t> cache_format = {};     // to which the checkpoint quantises its cache
   std::map<std::string, int32_t> skipped = {};  // the layers that are not softmax attention, by their kind
+  int32_t other_indexers = 0;                   // of a kind that op indexer does not describe
 
   bool operator==(const Stack&) const = default;
 
-  int32_t layers() const;
+  int32_t layers() const;  // without the indexers
   std::string text() const;
-  int32_t indexers() const;
   // What the model has beside `kinds`, such as "45 linear attention layers and 15 indexers"; empty if
   // nothing.
   std::string left_out() const;

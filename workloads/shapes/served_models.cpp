@@ -25,6 +25,9 @@ std::vector<Stack> distinct_models(const Suite& suite) {
   const bool is_recording = suite.name == "recorded";  // which lists one model's kinds of layer apart
   std::vector<Stack> models;
   for (Stack stack : suite.stacks) {
+    std::erase_if(stack.kinds,
+                  [](const LayerKind& kind) { return is_indexer(kind.geometry); });  // No backend has it.
+    if (stack.kinds.empty()) continue;
     for (LayerKind& kind : stack.kinds) kind.geometry = plain_layer(kind.geometry);
     const mla_geometry& layer = stack.kinds.front().geometry;
     const auto same = std::ranges::find_if(models, [&](const Stack& model) {

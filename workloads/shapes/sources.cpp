@@ -45,6 +45,7 @@ std::vector<Stack> StackSource::stacks_of(const Problem& given) const {
        models_.empty() ? std::vector{Stack{{{given.geometry, given.sm_scale}}}} : models_) {
     Stack whole = model.stored_as(storage);
     for (LayerKind& kind : whole.kinds) {
+      if (is_indexer(kind.geometry) && !models_.empty()) continue;  // The file's fields describe attention.
       if (fields_.contains("sm_scale")) kind.sm_scale = given.sm_scale;
       for (const Field& field : geometry_fields()) {
         if (field.role == Field::Role::kOption && fields_.contains(field.name))
