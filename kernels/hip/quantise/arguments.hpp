@@ -11,6 +11,12 @@ struct QuantiseArguments {
   int32_t encoders;
 };
 
+struct PackArguments {
+  mla_quantise_args job;
+  mla_slots scales;  // within the pages of the codes
+  int32_t groups;
+};
+
 struct AppendArguments {
   mla_append_args job;
   int32_t blocks;  // of the wider of K and V

@@ -2,6 +2,7 @@
 
 #include "device/hip/cards.hpp"
 #include "device/hip/module.hpp"
+#include "kernels/common/token_lists.hpp"
 #include "kernels/cpu/quantise/rows.hpp"
 #include "kernels/hip/families.hpp"
 #include "kernels/hip/quantise/arguments.hpp"
@@ -30,10 +31,24 @@ int32_t groups_for(int64_t blocks, int64_t most = 4096) {
   return static_cast<int32_t>(std::clamp<int64_t>(ceil_div<int64_t>(blocks, kGroupThreads), 1, most));
 }
 
+// A wave for each row.
+void enqueue_packing(Card card, const mla_quantise_args& args, void* stream) {
+  if (args.rows == 0) return;
+  const mla_slots& codes = args.codes;
+  const mla_pages plane = packed_scale_pages(
+      args.kv_format, {codes.data, codes.page_stride_bytes, codes.token_stride_bytes}, args.page_size);
+  const PackArguments arguments{
+      args,
+      {const_cast<void*>(plane.data), plane.page_stride_bytes, plane.token_stride_bytes},
+      groups_for(64 * args.rows)};
+  rows_module().launch(card, "quantise_pack", arguments.groups, arguments, stream);
+}
+
 }  // namespace
 
 void enqueue_quantise(const mla_quantise_args& args, void* stream) {
   const Card card = card_at(args.device_index);
+  if (format_of(args.kv_format).scaling == Scaling::kPacked) return enqueue_packing(card, args, stream);
   const int64_t blocks = args.rows * (args.dim / kBlock);
   const QuantiseArguments arguments{args, groups_for(blocks, MLA_QUANTISE_SCRATCH_BYTES / sizeof(float)),
                                     groups_for(blocks)};

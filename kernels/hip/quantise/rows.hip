@@ -1,6 +1,7 @@
 // mla_quantise, mla_append and the clearing of padded rows. The codecs are the portable ones, so that both
 // targets write both kinds of fp8, and give the CPU's bits.
 #include "kernels/cpu/quantise/rows.hpp"
+#include "kernels/formats/packed.hpp"
 #include "kernels/hip/device/numbers.hpp"
 #include "kernels/hip/quantise/arguments.hpp"
 
@@ -13,13 +14,15 @@ MLA_DEVICE void for_each_item(int groups, int64_t count, Visit visit) {
     visit(item);
 }
 
+MLA_DEVICE void read_eight(int dtype, const uint16_t* source, float* values) {
+  const auto words = load<Words4>(source);
+  MLA_UNROLL
+  for (int i = 0; i < 8; ++i) values[i] = decode_half(dtype, words[i / 2] >> i % 2 * 16);
+}
+
 MLA_DEVICE void read_block(int dtype, const uint16_t* source, float* values) {
   MLA_UNROLL
-  for (int i = 0; i < kBlock; i += 8) {
-    const auto words = load<Words4>(source + i);
-    MLA_UNROLL
-    for (int j = 0; j < 8; ++j) values[i + j] = decode_half(dtype, words[j / 2] >> j % 2 * 16);
-  }
+  for (int i = 0; i < kBlock; i += 8) read_eight(dtype, source + i, values + i);
 }
 
 MLA_DEVICE void encode_halves(const RowFormat& format, int dtype, const uint16_t* source, float scale,
@@ -69,6 +72,54 @@ MLA_DEVICE void encode_rows(const QuantiseArguments& args) {
   });
 }
 
+// encode_packed_row() for a wave. A lane has eight of the first 512 values, and finds their scale with the
+// other lanes of their group. In fp8_dsv4 the last of those groups is the tail, whose scale is the pad byte.
+MLA_DEVICE void pack_row(const mla_quantise_args& job, const uint16_t* source, uint8_t* row,
+                         uint8_t* scales) {
+  const Packing packing = packing_of(job.kv_format);
+  const int column = 8 * (thread_index() % kLanes);
+  float values[8];
+  read_eight(job.source_dtype, source + column, values);
+  uint32_t largest = 0;
+  for (const float value : values) largest = greater(largest, finite_magnitude_bits(value));
+  for (int mask = 1; mask < packing.group / 8; mask *= 2)
+    largest = greater(largest, bits_of(shuffle_xor(float_of(largest), mask)));
+  const PackedScales kind =
+      job.find_scale == MLA_UNROUNDED_SCALES ? PackedScales::kUnrounded : PackedScales::kPowersOfTwo;
+  const float scale = choose_packed_scale(job.kv_format, kind, float_of(largest));
+  const float inverse = scale >= __FLT_MIN__ ? 1 / scale : 0;
+
+  Words2 codes = {};
+  MLA_UNROLL
+  for (int i = 0; i < 8; ++i) codes[i / 4] |= uint32_t{Fp8::encode(values[i] * inverse)} << i % 4 * 8;
+  const bool is_scaled = column < packing.scaled_values();
+  if (is_scaled) store(row + column, codes);
+  if (const int group = column / packing.group; column == group * packing.group) {
+    if (job.kv_format == MLA_KV_FP8_DSV32) {
+      store(scales + 4 * group, scale);
+    } else {
+      scales[group] = is_scaled ? static_cast<uint8_t>(bits_of(scale) >> 23) : 0;
+    }
+  }
+
+  if (column >= kPackedTail) return;
+  read_eight(job.source_dtype, source + packing.scaled_values() + column, values);
+  Words4 tail = {};
+  MLA_UNROLL
+  for (int i = 0; i < 8; ++i) tail[i / 2] |= uint32_t{Bf16::encode(values[i])} << i % 2 * 16;
+  store(row + packing.tail_offset() + 2 * column, tail);
+}
+
+MLA_DEVICE void pack_rows(const PackArguments& args) {
+  const mla_quantise_args& job = args.job;
+  for_each_item(args.groups, job.rows * kLanes, [&](int64_t item) {
+    const int64_t slot = slot_of_row(job, item / kLanes);
+    if (slot < 0) return;
+    pack_row(job, source_row(job, item / kLanes), destination_row(job.codes, job.page_size, slot),
+             destination_row(args.scales, job.page_size, slot));
+  });
+}
+
 MLA_DEVICE void encode_tokens(const AppendArguments& args) {
   for_each_item(args.groups, appended_rows(args.job) * args.blocks, [&](int64_t item) {
     const AppendedRow row = appended_row(args.job, item / args.blocks);
@@ -88,6 +139,7 @@ MLA_DEVICE void clear_rows(const PaddingArguments& args) {
 MLA_KERNEL(clear_padding, PaddingArguments, clear_rows)
 MLA_KERNEL(append_encode, AppendArguments, encode_tokens)
 MLA_KERNEL(quantise_search, QuantiseArguments, find_largest)
+MLA_KERNEL(quantise_pack, PackArguments, pack_rows)
 MLA_KERNEL(quantise_encode, QuantiseArguments, encode_rows)
 
 }  // namespace mla::hip::MLA_GFX
