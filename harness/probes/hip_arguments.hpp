@@ -1,6 +1,7 @@
 #pragma once
 
 #include "harness/inputs/generator.hpp"
+#include "kernels/common/token_lists.hpp"
 
 namespace mla::hip {
 
@@ -16,6 +17,12 @@ struct ReadArguments {
   int32_t groups;
   int32_t streaming;
   uint32_t* sink;
+};
+
+// The rows that each cache's one list names, and then the spans.
+struct GatherArguments {
+  ListedCache caches[2];
+  ReadArguments spans;
 };
 
 struct DelayArguments {

@@ -25,6 +25,19 @@ class HipProbes final : public Probes {
   int read_ways() const override { return 4; }
 
   void read(const Spans& spans, int way) override {
+    const ReadArguments reading = reading_of(spans, way);
+    launch("probe_read", reading.groups, reading);
+  }
+
+  void gather(const Gathered& rows, const Spans& spans, int way) override {
+    const ReadArguments others = reading_of({Span{}, spans[1], spans[2]}, way);
+    launch("probe_gather", others.groups, GatherArguments{{rows[0], rows[1]}, others});
+  }
+
+  void delay(int microseconds) override { launch("probe_delay", 1, DelayArguments{microseconds}); }
+
+ private:
+  ReadArguments reading_of(const Spans& spans, int way) const {
     ReadArguments reading{.groups = (way < 2 ? 8 : 2) * device_.info().units,
                           .streaming = way % 2,
                           .sink = sink_.data<uint32_t>()};
@@ -32,12 +45,9 @@ class HipProbes final : public Probes {
       reading.starts[i] = spans[i].data;
       reading.ends[i] = (i == 0 ? 0 : reading.ends[i - 1]) + static_cast<int64_t>(spans[i].bytes / 16);
     }
-    launch("probe_read", reading.groups, reading);
+    return reading;
   }
 
-  void delay(int microseconds) override { launch("probe_delay", 1, DelayArguments{microseconds}); }
-
- private:
   template <typename Arguments>
   void launch(const char* name, int groups, const Arguments& arguments) {
     module().launch(card_, name, groups, arguments, device_.stream());

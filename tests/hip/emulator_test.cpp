@@ -132,6 +132,35 @@ TEST_F(Emulator, TheFloorKernelReadsEachWordOfEverySpanAndNoOther) {
   }
 }
 
+TEST_F(Emulator, TheGatheringFloorReadsEachListedRowWithItsScalesAndNoOther) {
+  constexpr uint32_t kAlarm = 0x600DF00D;
+  constexpr int kPageWords = 2 * 584 / 4;
+  std::vector<uint32_t> words(size_t{3} * kPageWords);
+  std::vector<int32_t> slots(100, 0);  // more than the grid takes at once
+  slots.back() = 3;
+  uint32_t sink = 0;
+  const mla_geometry geometry{.qk_dim = 512, .kv_format = MLA_KV_FP8_DSV4};
+  const ListedCache cache{side_of_pages(geometry, words.data(), 2, int64_t{4} * kPageWords),
+                          {.indices = slots.data(), .width = 100},
+                          2};
+  hip::Module module(hip::probes_image);
+  const auto is_read = [&](int index, uint32_t planted) {
+    const uint32_t before = std::exchange(words[index], planted);
+    const hip::GatherArguments arguments{{{}, cache}, {.groups = 2, .streaming = index % 2, .sink = &sink}};
+    module.launch({hip::kEmulatorIndex, 942}, "probe_gather", 2, arguments, nullptr);
+    words[index] = before;
+    return std::exchange(sink, 0) != 0;
+  };
+  for (const int index : {0, 143, kPageWords + 144, kPageWords + 287})
+    EXPECT_TRUE(is_read(index, kAlarm)) << index;
+  for (const int index : {144, kPageWords + 143, 2 * kPageWords})
+    EXPECT_FALSE(is_read(index, kAlarm)) << index;
+
+  words[kPageWords + 144] = kAlarm & ~0xFFU;  // Its last byte must come from the scales of slot 3.
+  EXPECT_TRUE(is_read(kPageWords + 290, kAlarm & 0xFF));
+  EXPECT_FALSE(is_read(kPageWords + 288, kAlarm & 0xFF));
+}
+
 TEST(XcdRemap, GivesEachXcdOneRunOfTheWork) {
   for (const int xcds : {1, 3, 8}) {
     for (const int groups : {1, 5, 8, 61, 304}) {
