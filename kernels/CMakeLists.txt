@@ -22,7 +22,7 @@ function(hash_family symbol)
   if(symbol MATCHES Cuda)
     set(toolchain "${CMAKE_CUDA_COMPILER_VERSION} ${CMAKE_CUDA_FLAGS} ${CMAKE_CUDA_FLAGS_${type}}")
   elseif(symbol MATCHES Hip)
-    list(APPEND files ${PROJECT_SOURCE_DIR}/cmake/Hip.cmake)
+    list(APPEND files ${PROJECT_SOURCE_DIR}/cmake/Hip.cmake ${PROJECT_SOURCE_DIR}/spec/sparsity.hpp)
     set(toolchain "${MLA_HIP_CLANG_VERSION}")
   else()
     list(APPEND files ${CMAKE_CURRENT_SOURCE_DIR}/cpu/call.hpp ${CMAKE_CURRENT_SOURCE_DIR}/cpu/listed_rows.hpp

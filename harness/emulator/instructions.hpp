@@ -185,8 +185,8 @@ inline uint32_t floats_to_bf16(float first, float second) {
 inline uint32_t exact_bf16(Floats2 pair) { return bits_of(pair[0]) >> 16 | (bits_of(pair[1]) & 0xFFFF0000); }
 
 template <bool High>
-uint32_t fp8_to_bf16(uint32_t word) {
-  return exact_bf16(fp8_to_floats<High>(word));
+uint32_t fp8_to_bf16(uint32_t word, float scale = 1) {
+  return exact_bf16(fp8_to_floats<High>(word) * Mxfp4::decode_scale(bits_of(scale) >> 23));
 }
 
 template <bool High>

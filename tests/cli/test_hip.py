@@ -70,6 +70,7 @@ def test_attention_uses_mfma_spills_nothing_and_fits_the_lds(arch):
     }
     attention = {name: kernel for name, kernel in kernels.items() if name.startswith("attend_")}
     assert {"attend_mla_bf16", "attend_mla_fp8_fast", "attend_gqa512_fp8"} < set(attention)
+    assert {"attend_sparse_dsv32", "attend_sparse_dsv4"} < set(attention)
     for name, kernel in kernels.items():
         assert int(kernel["group_segment_fixed_size"]) <= LDS_BYTES[arch], name
         assert kernel["wavefront_size"] == "64", name

@@ -20,7 +20,9 @@ class SparseConformance : public OnEveryBackend {
     std::set<std::string> families;
     for (const Kernel& kernel : built_in_kernels()) {
       if (kernel.unavailable(device().info())) continue;
-      for (const Candidate& candidate : kernel.propose(operands.config(), pinned, false).candidates) {
+      std::vector<Candidate> candidates = kernel.propose(operands.config(), pinned, false).candidates;
+      if (emulated() && candidates.size() > 1) candidates.resize(1);  // They differ only in their splits.
+      for (const Candidate& candidate : candidates) {
         families.insert(kernel.name().substr(0, kernel.name().find('_')));
         const Execution execution(kernel, candidate.params, operands);
         execution.plan();
@@ -41,7 +43,8 @@ class SparseConformance : public OnEveryBackend {
   }
 };
 
-INSTANTIATE_TEST_SUITE_P(, SparseConformance, testing::Values(MLA_BACKEND_CPU), backend_name);
+INSTANTIATE_TEST_SUITE_P(, SparseConformance, testing::Values(MLA_BACKEND_CPU, MLA_BACKEND_HIP),
+                         backend_name);
 
 TEST_P(SparseConformance, OneCacheInEachFormatAndPattern) {
   for (const mla_kv_format format :
@@ -67,11 +70,13 @@ TEST_P(SparseConformance, TwoCachesWithSinks) {
 
 // The gap of an irregular list leaves whole splits with nothing to see.
 TEST_P(SparseConformance, EdgeSplitsOfHolesAndAcrossCaches) {
+  const int least_tile = GetParam() == MLA_BACKEND_CPU ? 8 : 16;
   for (const int splits : {1, 3, 128}) {
     Problem problem = two_caches(MLA_KV_FP8_DSV4, 3, 512, 4, {5000});
     problem.lists = kIrregularLists;
     expect_fused_kernels(
-        problem, {{"splits", splits}, {"ctas", 0}, {"tile", 8}, {"max_splits", splits}, {"ctas_per_sm", 8}});
+        problem,
+        {{"splits", splits}, {"ctas", 0}, {"tile", least_tile}, {"max_splits", splits}, {"ctas_per_sm", 8}});
   }
 }
 
@@ -86,11 +91,28 @@ TEST_P(SparseConformance, EdgeHeadCountsPageSizesAndSoftCap) {
   }
 }
 
+// Without `topk`, one list may be far longer than the others. Without lengths, theirs end in a long run of
+// -1.
+TEST_P(SparseConformance, EdgeListsOfVeryDifferentLengths) {
+  expect_fused_kernels(two_caches(MLA_KV_FP8_DSV4, 2, 0, 2, {2500, 0, 70}));
+}
+
+TEST_P(SparseConformance, EdgeFp16QueryOnTwoFp8Caches) {
+  for (const mla_kv_format format : {MLA_KV_FP8, MLA_KV_FP8_FNUZ}) {
+    Problem problem = two_caches(format, 4, 40, 4, {300, 33});
+    problem.geometry.q_dtype = MLA_DTYPE_FP16;
+    expect_fused_kernels(problem);
+  }
+}
+
 TEST_P(SparseConformance, SinksOfDenseLayers) {
-  for (mla_geometry geometry : {geometry_of(MLA_KV_FP8), gqa_geometry(MLA_KV_FP16, 6, 2, 64)}) {
+  for (mla_geometry geometry : {geometry_of(native_fp8()), gqa_geometry(MLA_KV_FP16, 6, 2, 64)}) {
     geometry.sinks = 1;
     const Problem problem{.geometry = geometry, .batch = 3, .kv_len = 300, .q_len = 2, .each = {300, 0, 2}};
-    EXPECT_EQ(run_all(problem, splits_of(3)).size(), geometry.op == MLA_OP_GQA ? 4 : 3);
+    std::set<std::string> families{"persistent", "splitk"};
+    if (GetParam() == MLA_BACKEND_CPU) families.insert("bmm");
+    if (GetParam() == MLA_BACKEND_CPU && geometry.op == MLA_OP_GQA) families.insert("verify");
+    EXPECT_EQ(run_all(problem, splits_of(3)), families);
   }
 }
 

@@ -121,9 +121,10 @@ MLA_DEVICE uint32_t floats_to_bf16(float first, float second) {
   return as<uint32_t>(__builtin_convertvector((Native<float, 2>{first, second}), Native<__bf16, 2>));
 }
 
+// Here and for fp4, only the scale's exponent counts.
 template <bool High>
-MLA_DEVICE uint32_t fp8_to_bf16(uint32_t word) {
-  return as<uint32_t>(__builtin_amdgcn_cvt_scalef32_pk_bf16_fp8(word, 1.0F, High));
+MLA_DEVICE uint32_t fp8_to_bf16(uint32_t word, float scale = 1) {
+  return as<uint32_t>(__builtin_amdgcn_cvt_scalef32_pk_bf16_fp8(word, scale, High));
 }
 
 template <bool High>
@@ -131,7 +132,6 @@ MLA_DEVICE uint32_t fp8_to_fp16(uint32_t word) {
   return as<uint32_t>(__builtin_amdgcn_cvt_scalef32_pk_f16_fp8(word, 1.0F, High));
 }
 
-// Only the scale's exponent counts.
 template <int Byte>
 MLA_DEVICE uint32_t fp4_to_bf16(uint32_t word, float scale) {
   return as<uint32_t>(__builtin_amdgcn_cvt_scalef32_pk_bf16_fp4(word, scale, Byte));

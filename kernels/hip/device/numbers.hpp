@@ -42,8 +42,8 @@ MLA_DEVICE uint32_t floats_to_bf16(float first, float second) {
 }
 
 template <bool High>
-MLA_DEVICE uint32_t fp8_to_bf16(uint32_t word) {
-  return floats_to_bf16_truncated(fp8_to_floats<High>(word));
+MLA_DEVICE uint32_t fp8_to_bf16(uint32_t word, float scale = 1) {
+  return floats_to_bf16_truncated(fp8_to_floats<High>(word) * scale);
 }
 
 template <bool High>
@@ -100,6 +100,11 @@ MLA_DEVICE float soft_capped(float score, float cap) {
   const float square = x * x;
   if (square < 0.01F) return score * (1 + square * (square * (2.0F / 15) - 1.0F / 3));
   return cap * (1 - 2 * reciprocal_of(exp2_of(2 * kLog2E * x) + 1));
+}
+
+// What a head's sink adds to a total that is weighted by 2^(score - peak).
+MLA_DEVICE float sink_weight(const mla_geometry& geometry, const float* sinks, int head, float peak) {
+  return geometry.sinks == 0 ? 0 : exp2_of(sinks[head] * kLog2E - peak);
 }
 
 MLA_DEVICE float add(float a, float b) { return a + b; }

@@ -1,6 +1,7 @@
 // What the host gives to the attention kernel, the merge and the planners.
 #pragma once
 
+#include "kernels/common/token_lists.hpp"
 #include "kernels/common/work_plan.hpp"
 
 namespace mla::hip {
@@ -14,6 +15,32 @@ struct Partials {
   float* sums;
   Weight* weights;
   int32_t rows;  // q_len x heads
+};
+
+// A sparse layer's query token is a sequence whose positions are the entries of its lists. The second list
+// begins at a multiple of this, as every split does, so that a tile has rows of one cache.
+inline constexpr int kListTile = 32;
+
+struct ListLengths {
+  int32_t first;
+  int32_t second;
+
+  MLA_PORTABLE int second_begin() const { return round_up(first, kListTile); }
+  MLA_PORTABLE Sequence as_sequence(int token) const { return {token, second_begin() + second, token, 1}; }
+};
+
+// The host cannot check a length that is on the card.
+MLA_PORTABLE int within_width(const mla_lists& lists, int length) {
+  return lesser(greater(length, 0), lists.width);
+}
+
+struct ListArguments {
+  ListedCache caches[2];  // An absent one has lists of no width.
+  Divisor page_sizes[2];
+  // Even splits need no plan, and leave each token's first split for the merge. Otherwise `firsts` is null.
+  Divisor tile;
+  Divisor splits;
+  Segment* firsts;
 };
 
 // A lane of the plan has one workgroup for each task: a KV head and 16 of the query rows that read it.
@@ -30,6 +57,7 @@ struct AttentionArguments {
   Divisor xcds;
   int32_t groups;
   int32_t q_len;
+  ListArguments lists;
 };
 
 struct MergeArguments {
@@ -37,12 +65,14 @@ struct MergeArguments {
   mla_sequences sequences;
   mla_rows out;
   float* lse;
+  const float* sinks;
   const Segment* firsts;  // each sequence's first split
   Partials partials;
   int32_t column_lanes;  // 64, or 16 so that a wave reads four splits at once
   int32_t panels;        // of 4 x column_lanes columns
   int32_t items;         // batch x rows x panels, one for each wave
   int32_t q_len;
+  bool is_sparse;
 };
 
 struct PlanArguments {
@@ -51,6 +81,8 @@ struct PlanArguments {
   Divisor splits;  // of an even plan
   Segment* plan;
   Segment* firsts;
+  bool is_sparse;
+  mla_lists lists[2];  // of which only the lengths are read
 };
 
 // Hardware deals workgroups to the XCDs in turn. This gives each XCD, and so each L2, consecutive work.

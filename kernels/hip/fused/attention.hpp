@@ -6,8 +6,12 @@
 //
 // Both products are transposed, with query rows along n. So a lane serves one row throughout, and the scores
 // come out of the first MFMA in the layout in which the second takes the weights.
+//
+// A sparse layer differs only in where a segment and its rows come from: see list_segments.hpp and
+// list_loader.hpp.
 #pragma once
 
+#include "kernels/hip/fused/list_loader.hpp"
 #include "kernels/hip/fused/scorer.hpp"
 
 namespace mla::hip::MLA_GFX {
@@ -20,9 +24,7 @@ struct QueryRow {
 };
 
 template <Variant V>
-MLA_DEVICE float scale_of(const mla_pages& scale) {
-  return V.stored == Number::kFp8 ? load_uniform(static_cast<const float*>(scale.data)) : 1;
-}
+using Loader = std::conditional_t<V.is_sparse(), ListLoader<V>, TileLoader<V>>;
 
 // The online softmax of a lane's row, and its share of the row's sums. Scores are in base 2.
 template <Variant V>
@@ -39,8 +41,18 @@ class Accumulator {
       const float cap = args_.geometry.soft_cap * kLog2E;
       update(scores, [&](float score, int /*token*/) { return soft_capped(score, cap); });
     }
-    mask(scores, first_token);
+    if constexpr (V.is_sparse()) {
+      MLA_UNROLL
+      for (int strip = 0; strip < kStrips; ++strip) scores[strip] += tile.notes.masks(strip);
+    } else {
+      mask(scores, first_token);
+    }
     turn_into_weights(scores);
+    if constexpr (V.row_scales() > 0) {  // A wave's columns of V share a scale.
+      MLA_UNROLL
+      for (int strip = 0; strip < kStrips; ++strip)
+        scores[strip] *= tile.notes.scales(strip, wave_index() * V.row_scales() / kWaves);
+    }
     MLA_UNROLL
     for (int strip = 0; strip < kStrips; strip += 2) {
       const uint8_t* rows[8];
@@ -54,7 +66,7 @@ class Accumulator {
 
   MLA_DEVICE void write(const AttentionArguments& args) const {
     const mla_geometry& geometry = args.geometry;
-    const float value_scale = scale_of<V>(V.gqa ? args.tensors.v_scale : args.tensors.k_scale);
+    const float value_scale = Loader<V>::scale(args, Side::kValue);
     const float unit = exp2_of(-HalfProducts<V>::kPeakExponent);
     const float total = reduce_lanes(total_, 16, add) * unit;
     if (!row_.exists) return;
@@ -71,7 +83,8 @@ class Accumulator {
     const int64_t token = segment_.sequence.q_begin + row_.query;
     if (writes_total && args.tensors.lse != nullptr)
       args.tensors.lse[token * geometry.heads + row_.head] = (peak_ + log2_of(total)) * kLn2;
-    for_each_eight(geometry.v_dim, total == 0 ? 0 : value_scale * unit / total,
+    const float sink = sink_weight(geometry, args.tensors.sinks, row_.head, peak_);
+    for_each_eight(geometry.v_dim, total == 0 ? 0 : value_scale * unit / (total + sink),
                    [&](int column, Floats4 low, Floats4 high) {
                      store(row_address(args.tensors.out, token, row_.head) + column,
                            floats_to_halves(geometry.q_dtype, low, high));
@@ -147,19 +160,19 @@ class Accumulator {
   Floats4 sums_[kColumns] = {};
 };
 
-template <Variant V>
-MLA_DEVICE void attend_segment(const AttentionArguments& args, const Segment& segment, int kv_head,
+template <Variant V, typename AnySegment>
+MLA_DEVICE void attend_segment(const AttentionArguments& args, const AnySegment& segment, int kv_head,
                                const QueryRow& row) {
   constexpr int kTokens = Tile<V>::kTokens;
   Accumulator<V> accumulator(args, segment, row);
   if (segment.token_begin < segment.token_end) {
     auto& tile = lds<Tile<V>>();
-    TileLoader<V> loader(args, segment, kv_head);
+    Loader<V> loader(args, segment, kv_head);
     loader.look_up(segment.token_begin);
     Scorer<V> scorer(args, segment.sequence.q_begin + row.query, row.head);
     loader.fetch();
     loader.look_up(segment.token_begin + kTokens);
-    scorer.prepare(args.geometry, args.tensors.sm_scale * scale_of<V>(args.tensors.k_scale) * kLog2E);
+    scorer.prepare(args.geometry, args.tensors.sm_scale * Loader<V>::scale(args, Side::kKey) * kLog2E);
     for (int first = segment.token_begin; first < segment.token_end; first += kTokens) {
       loader.deposit(tile);
       if (first + kTokens < segment.token_end) {
@@ -177,12 +190,20 @@ MLA_DEVICE void attend_segment(const AttentionArguments& args, const Segment& se
 }
 
 // An entry of the plan, for the lengths as they are now.
-MLA_DEVICE Segment segment_at(const AttentionArguments& args, int entry) {
+template <Variant V>
+MLA_DEVICE Segment segment_at(const AttentionArguments& args, int entry, int /*task*/) {
   const Segment planned = load_uniform(args.plan + entry);
   const Sequence now =
       read_sequence(args.sequences, args.page_size.value, args.q_len, planned.sequence.index);
   return planned.fitted_to({now.index, uniform(now.kv_len), uniform(now.q_begin), uniform(now.q_len)},
                            args.geometry.window);
+}
+
+template <Variant V>
+requires(V.is_sparse()) MLA_DEVICE ListSegment
+    segment_at(const AttentionArguments& args, int entry, int task) {
+  return args.lists.firsts == nullptr ? planned_list_segment(args, entry)
+                                      : even_list_segment(args.lists, entry, task);
 }
 
 template <Variant V>
@@ -193,7 +214,7 @@ MLA_DEVICE void attend(const AttentionArguments& args) {
   const int kv_head = args.row_tiles.quotient(task);
   const int first_row = (task - kv_head * args.row_tiles.value) * kTileRows;
   do {
-    const Segment segment = segment_at(reread(args), entry);
+    const auto segment = segment_at<V>(reread(args), entry, task);
     const int rows = segment.sequence.q_len * args.group_heads.value;
     if (segment.exists() && first_row < rows) {
       const int wanted = first_row + thread_index() % kTileRows;

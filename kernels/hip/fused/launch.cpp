@@ -7,6 +7,7 @@ namespace mla::hip {
 
 const void* latent_image(int arch);
 const void* grouped_image(int arch);
+const void* sparse_image(int arch);
 const void* schedule_image(int arch);
 
 namespace {
@@ -17,14 +18,18 @@ struct Instance {
 };
 
 #define MLA_INSTANCE(name, ...) Instance{#name, MLA_HIP_VARIANT(__VA_ARGS__)},
-constexpr std::array kInstances{MLA_HIP_LATENT_VARIANTS(MLA_INSTANCE) MLA_HIP_GROUPED_VARIANTS(MLA_INSTANCE)};
+constexpr std::array kInstances{MLA_HIP_LATENT_VARIANTS(MLA_INSTANCE) MLA_HIP_GROUPED_VARIANTS(MLA_INSTANCE)
+                                    MLA_HIP_SPARSE_VARIANTS(MLA_INSTANCE)};
 
 struct Modules {
   Module latent{latent_image};
   Module grouped{grouped_image};
+  Module sparse{sparse_image};
   Module schedule{schedule_image};
 
-  Module& of(const Instance& instance) { return instance.variant.gqa ? grouped : latent; }
+  Module& of(const Instance& instance) {
+    return instance.variant.is_sparse() ? sparse : instance.variant.gqa ? grouped : latent;
+  }
 };
 
 Modules& modules() {
@@ -38,13 +43,20 @@ bool is_on_path(const Path& path, const Variant& variant) {
   return (variant.multiplied == Number::kFp8) == (path.precision == MLA_PRECISION_FAST);
 }
 
-const Instance* find_instance(const Path& path, const mla_geometry& geometry) {
+bool reads_format(const Path& path, const Variant& variant, int kv_format) {
+  if (variant.listed == Listed::kFp8) return kv_format == MLA_KV_FP8 || kv_format == MLA_KV_FP8_FNUZ;
+  if (variant.listed == Listed::kDsv32) return kv_format == MLA_KV_FP8_DSV32;
+  if (variant.listed == Listed::kDsv4) return kv_format == MLA_KV_FP8_DSV4;
   const std::array<int, 4> formats{MLA_KV_BF16, MLA_KV_FP16, path.target.fp8, MLA_KV_MXFP4};  // by Number
+  return formats.at(static_cast<size_t>(variant.stored)) == kv_format;
+}
+
+const Instance* find_instance(const Path& path, const mla_geometry& geometry) {
   const Number query = geometry.q_dtype == MLA_DTYPE_BF16 ? Number::kBf16 : Number::kFp16;
   const auto* found = std::ranges::find_if(kInstances, [&](const Instance& instance) {
     const Variant& variant = instance.variant;
     return is_on_path(path, variant) && variant.gqa == (geometry.op == MLA_OP_GQA) &&
-           formats.at(static_cast<size_t>(variant.stored)) == geometry.kv_format &&
+           variant.is_sparse() == is_sparse(geometry) && reads_format(path, variant, geometry.kv_format) &&
            (variant.multiplied == query || variant.multiplied == Number::kFp8) &&
            geometry.qk_dim <= variant.qk_dim && geometry.v_dim <= variant.v_dim;
   });
@@ -56,8 +68,22 @@ void require_forms_of(const Variant& variant, int q_dtype, const Faults& faults)
   const bool bf16 = variant.multiplied == Number::kBf16;
   require_forms(faults,
                 {bf16 ? Form::kMfmaBf16 : Form::kMfmaFp16, bf16 ? Form::kFloatToBf16 : Form::kFloatToFp16});
-  if (variant.stored == Number::kFp8) require_forms(faults, {bf16 ? Form::kFp8ToBf16 : Form::kFp8ToFp16});
+  if (variant.stored == Number::kFp8 || (variant.is_sparse() && variant.listed != Listed::kHalves))
+    require_forms(faults, {bf16 ? Form::kFp8ToBf16 : Form::kFp8ToFp16});
   if (variant.stored == Number::kMxfp4) require_forms(faults, {Form::kFp4ToBf16});
+}
+
+[[noreturn]] void refuse(const Path& path, const mla_geometry& geometry) {
+  require(!is_sparse(geometry),
+          "computes only sparse mla up to 576/512, with a 16-bit cache in Q's type, either fp8, or a packed "
+          "cache on a bf16 Q");
+  const Format format = format_of(geometry.kv_format);
+  require(format.scaling != Scaling::kPerTensor || geometry.kv_format == path.target.fp8,
+          "reads {} only in sparse layers; this card's fp8 is {}", format.name,
+          kKvFormats.of(path.target.fp8));
+  fail(MLA_ERROR_UNSUPPORTED,
+       "computes only mla up to 576/512 and gqa up to 512, with a 16-bit cache in Q's type, and mxfp4 only "
+       "for mla on a bf16 Q");
 }
 
 // The workgroups among which one KV head's query rows are divided.
@@ -68,8 +94,10 @@ int head_tiles(const mla_config& config) {
 }  // namespace
 
 std::string features_of(const Path& path) {
-  return fmt::format("mla q_bf16 q_fp16 window soft_cap {}{}", kKvFormats.of(path.target.fp8),
-                     path.precision == MLA_PRECISION_FAST ? "" : " gqa bf16 fp16 mxfp4");
+  return fmt::format("mla q_bf16 q_fp16 window soft_cap sinks {}",
+                     path.precision == MLA_PRECISION_FAST
+                         ? kKvFormats.of(path.target.fp8)
+                         : "gqa bf16 fp16 fp8 fp8_fnuz mxfp4 fp8_dsv32 fp8_dsv4 topk compress");
 }
 
 void check_device(const Path& path, const mla_device_info& device) {
@@ -85,11 +113,7 @@ void check_device(const Path& path, const mla_device_info& device) {
 void check_pipeline(const Path& path, const mla_config& config, const Pipeline& /*pipeline*/) {
   const mla_geometry& geometry = config.geometry;
   const Variant* variant = find_variant(path, geometry);
-  if (variant == nullptr) {
-    fail(MLA_ERROR_UNSUPPORTED,
-         "computes only mla up to 576/512 and gqa up to 512, with a 16-bit cache in Q's type, and mxfp4 only "
-         "for mla on a bf16 Q");
-  }
+  if (variant == nullptr) refuse(path, geometry);
   require_forms_of(*variant, geometry.q_dtype, self_test_faults(config.device.index, path.target));
   const int64_t rows = int64_t{config.step.batch} * config.step.q_len * geometry.heads;
   require(2 * rows <= kMostGroups, "needs more CTAs than a grid has");  // to merge
@@ -118,6 +142,11 @@ int row_tiles(const mla_config& config, const Pipeline& /*pipeline*/) {
   return config.geometry.kv_heads * head_tiles(config);
 }
 
+bool plans_each_run(const mla_config& config) {
+  constexpr int kLongList = 1024;
+  return is_sparse(config.geometry) && config.geometry.topk == 0 && config.step.kv_capacity > kLongList;
+}
+
 Launch::Launch(const Path& path, const mla_config& config, const Pipeline& pipeline, const LaunchShape& shape,
                const mla_workspace& workspace)
     : path_(path), config_(config), pipeline_(pipeline), shape_(shape) {
@@ -133,6 +162,7 @@ Launch::Launch(const Path& path, const mla_config& config, const Pipeline& pipel
 }
 
 void Launch::plan(const EvenSplits& even, const mla_sequences& sequences, void* stream) const {
+  if (is_sparse(config_.geometry)) return;
   const PlanShape shape{even.batch, even.q_len, even.page_size, even.window, even.tile};
   modules().schedule.launch(card_of(path_, config_.device), "plan_evenly",
                             ceil_div(shape_.lanes, kGroupThreads),
@@ -140,11 +170,37 @@ void Launch::plan(const EvenSplits& even, const mla_sequences& sequences, void* 
 }
 
 void Launch::plan(const PlanShape& shape, const mla_sequences& sequences, void* stream) const {
+  if (plans_each_run(config_)) return;
+  if (is_sparse(config_.geometry))
+    return plan_lists(shape, {.width = longest_expected(config_.step)}, {}, stream);
   modules().schedule.launch(card_of(path_, config_.device), "plan_work", 1,
                             PlanArguments{shape, sequences, {}, plan_, firsts_}, stream);
 }
 
-void Launch::run(const mla_sequences& sequences, const mla_tensors& tensors, void* stream) const {
+void Launch::plan_lists(const PlanShape& shape, const mla_lists& first, const mla_lists& second,
+                        void* stream) const {
+  const PlanArguments lists{
+      .shape = shape, .plan = plan_, .firsts = firsts_, .is_sparse = true, .lists = {first, second}};
+  modules().schedule.launch(card_of(path_, config_.device), "plan_work", 1, lists, stream);
+}
+
+ListArguments Launch::list_arguments(const mla_tensors& tensors, int split_tile) const {
+  ListArguments lists{};
+  if (!is_sparse(config_.geometry)) return lists;
+  for (int cache = 0; cache < cache_count(config_.geometry); ++cache) {
+    lists.caches[cache] = ListedCache::of(config_.geometry, tensors, cache);
+    lists.page_sizes[cache] = Divisor::of(lists.caches[cache].page_size);
+  }
+  if (shape_.even_splits > 0) {
+    lists.tile = Divisor::of(round_up(split_tile, kListTile));
+    lists.splits = Divisor::of(shape_.even_splits);
+    lists.firsts = firsts_;
+  }
+  return lists;
+}
+
+void Launch::run(const mla_sequences& sequences, const mla_tensors& tensors, void* stream,
+                 int split_tile) const {
   const mla_geometry& geometry = config_.geometry;
   const Card card = card_of(path_, config_.device);
   const Instance& instance = *find_instance(path_, geometry);
@@ -159,7 +215,8 @@ void Launch::run(const mla_sequences& sequences, const mla_tensors& tensors, voi
                                      .tasks = Divisor::of(row_tiles(config_, pipeline_)),
                                      .xcds = Divisor::of(pipeline_.xcds),
                                      .groups = shape_.lanes * row_tiles(config_, pipeline_),
-                                     .q_len = config_.step.q_len};
+                                     .q_len = config_.step.q_len,
+                                     .lists = list_arguments(tensors, split_tile)};
   modules().of(instance).launch(card, instance.name, attention.groups, attention, stream);
   if (shape_.slots == 0) return;
 
@@ -170,12 +227,14 @@ void Launch::run(const mla_sequences& sequences, const mla_tensors& tensors, voi
                              .sequences = sequences,
                              .out = tensors.out,
                              .lse = tensors.lse,
+                             .sinks = tensors.sinks,
                              .firsts = firsts_,
                              .partials = partials_,
                              .column_lanes = column_lanes,
                              .panels = panels,
                              .items = config_.step.batch * partials_.rows * panels,
-                             .q_len = config_.step.q_len};
+                             .q_len = config_.step.q_len,
+                             .is_sparse = is_sparse(geometry)};
   modules().schedule.launch(card, "merge_splits", ceil_div(merge.items, kGroupThreads / 64), merge, stream);
 }
 

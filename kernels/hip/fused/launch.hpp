@@ -4,6 +4,7 @@
 
 #include "device/hip/cards.hpp"
 #include "device/hip/module.hpp"
+#include "kernels/common/also_sparse.hpp"
 #include "kernels/common/describe.hpp"
 #include "kernels/common/launch_shape.hpp"
 #include "kernels/hip/fused/arguments.hpp"
@@ -37,7 +38,11 @@ int resident_groups(const Path& path, const Variant& variant);
 // Workgroups for each lane of a plan.
 int row_tiles(const mla_config& config, const Pipeline& pipeline);
 
-// One call of the fused kernel; see launch_shape.hpp.
+// A sparse step is planned for lists of the usual length, and each run stretches the splits to its own. Long
+// lists that no `topk` bounds differ too much for that, so for them a planner is worth a launch in each run.
+bool plans_each_run(const mla_config& config);
+
+// One call of the fused kernel; see launch_shape.hpp. A sparse config comes from tokens_as_sequences().
 class Launch {
  public:
   using Pipeline = hip::Pipeline;
@@ -52,9 +57,15 @@ class Launch {
   mla_workspace_size workspace_size() const { return size_; }
   void plan(const EvenSplits& even, const mla_sequences& sequences, void* stream) const;
   void plan(const PlanShape& shape, const mla_sequences& sequences, void* stream) const;
-  void run(const mla_sequences& sequences, const mla_tensors& tensors, void* stream) const;
+  void plan_lists(const PlanShape& shape, const mla_lists& first, const mla_lists& second,
+                  void* stream) const;
+  // Even splits of lists are cut by the kernel itself, which needs their `split_tile`.
+  void run(const mla_sequences& sequences, const mla_tensors& tensors, void* stream,
+           int split_tile = 1) const;
 
  private:
+  ListArguments list_arguments(const mla_tensors& tensors, int split_tile) const;
+
   Path path_;
   const mla_config& config_;
   Pipeline pipeline_;
@@ -67,13 +78,28 @@ class Launch {
 
 std::string features_of(const Path& path);
 
+// The limits of the grid and the plan count a sparse layer's query tokens too.
+template <typename Kernel>
+struct DenseOrSparse : AlsoSparse<Kernel> {
+  using Params = typename Kernel::Params;
+
+  static void check(const mla_config& config, const Params& params) {
+    Kernel::check(tokens_as_sequences(config), params);
+  }
+
+  static void plan(const mla_config& config, const Params& params, const mla_sequences& sequences,
+                   const mla_workspace& workspace, void* stream) {
+    Kernel::plan(tokens_as_sequences(config), params, sequences, workspace, stream);
+  }
+};
+
 // A family's kernel for each target and precision. `names` are in the order of this list.
 template <template <Path> typename Family>
 std::vector<mla_kernel> describe_paths(const std::array<const char*, 4>& names, const char* source_hash) {
   const auto describe = [&]<Path ThePath>(const char* name) {
     static const std::string features = features_of(ThePath);
-    return Described<Family<ThePath>>::as(name, source_hash, MLA_BACKEND_HIP, features.c_str(), 0,
-                                          ThePath.precision);
+    return Described<DenseOrSparse<Family<ThePath>>>::as(name, source_hash, MLA_BACKEND_HIP, features.c_str(),
+                                                         0, ThePath.precision);
   };
   return {describe.template operator()<Path{kGfx950, MLA_PRECISION_EXACT}>(names[0]),
           describe.template operator()<Path{kGfx950, MLA_PRECISION_FAST}>(names[1]),

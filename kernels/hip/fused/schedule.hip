@@ -5,7 +5,11 @@
 namespace mla::hip::MLA_GFX {
 
 MLA_DEVICE Sequence planned_sequence(const PlanArguments& args, int index) {
-  return read_sequence(args.sequences, args.shape.page_size, args.shape.q_len, index);
+  if (!args.is_sparse) return read_sequence(args.sequences, args.shape.page_size, args.shape.q_len, index);
+  const auto length = [&](const mla_lists& lists) {
+    return lists.lens == nullptr ? lists.width : within_width(lists, lists.lens[index]);
+  };
+  return ListLengths{length(args.lists[0]), length(args.lists[1])}.as_sequence(index);
 }
 
 // Entry i becomes split i % splits of sequence i / splits.
@@ -97,7 +101,7 @@ MLA_DEVICE void merge_panel(const MergeArguments& args, const Segment& first, in
   if (lane >= args.column_lanes || column >= geometry.v_dim) return;
   const int64_t token = first.sequence.q_begin + row / geometry.heads;
   const int head = row % geometry.heads;
-  sum *= total == 0 ? 0 : 1 / total;
+  sum *= total == 0 ? 0 : 1 / (total + sink_weight(geometry, args.sinks, head, peak));
   store(row_address(args.out, token, head) + column,
         Words2{floats_to_halves(geometry.q_dtype, sum[0], sum[1]),
                floats_to_halves(geometry.q_dtype, sum[2], sum[3])});
@@ -111,7 +115,8 @@ MLA_DEVICE void merge_rows(const MergeArguments& args) {
   const int sequence = item / (args.partials.rows * args.panels);
   const int row = item / args.panels - sequence * args.partials.rows;
   Segment first = load_uniform(args.firsts + sequence);
-  first.sequence = read_sequence(args.sequences, args.geometry.page_size, args.q_len, sequence);
+  if (!args.is_sparse)
+    first.sequence = read_sequence(args.sequences, args.geometry.page_size, args.q_len, sequence);
   if (first.splits > 1 && row < first.sequence.q_len * args.geometry.heads)
     merge_panel(args, first, row, item % args.panels);
 }

@@ -5,7 +5,7 @@
 
 namespace mla::hip::MLA_GFX {
 
-// A wave scores 16 tokens. Where the tile has fewer than 64, waves also share out the columns.
+// A wave scores 16 tokens. Where the tile has fewer than 64, waves also take turns of 32 columns.
 template <Variant V>
 class Scorer {
  public:
@@ -20,7 +20,7 @@ class Scorer {
     const int first = unhoisted(first_column());
     MLA_UNROLL
     for (int step = 0; step < kSteps; ++step) {
-      const int clamped = lesser(first + 32 * step, args.geometry.qk_dim - 8);
+      const int clamped = lesser(first + kStride * step, args.geometry.qk_dim - 8);
       stored_[step] = load<Words4>((clamped < v_dim ? front : back) + clamped);
     }
   }
@@ -30,7 +30,7 @@ class Scorer {
     scale_ = scale;
     const int remaining = unhoisted(geometry.qk_dim - first_column());
     MLA_UNROLL
-    for (int step = 0; step < kSteps; ++step) stored_[step] &= 32 * step < remaining ? ~0U : 0U;
+    for (int step = 0; step < kSteps; ++step) stored_[step] &= kStride * step < remaining ? ~0U : 0U;
     if constexpr (V.multiplied == Number::kFp8) {
       quantise(geometry.q_dtype);
     } else {
@@ -41,13 +41,23 @@ class Scorer {
 
   // Lane (n, g) leaves the scores of query row n for tokens 4 g to 4 g + 3 of its wave's strip.
   MLA_DEVICE void score(Tile<V>& tile) const {
-    const uint8_t* row = tile.rows[wave_index() / kParts * 16 + thread_index() % 16];
+    const int strip = wave_index() / kParts;
+    const uint8_t* row = tile.rows[strip * 16 + thread_index() % 16];
+    const auto add_step = [&](int step, Floats4 sum) {
+      return KeyProducts<V>::multiply(KeyProducts<V>::key(row, first_column(), step * kParts),
+                                      fragments_[step], sum);
+    };
     Floats4 sums[2] = {};  // two chains, so that an MFMA need not wait for the last
     MLA_UNROLL
-    for (int step = 0; step < kSteps; ++step)
-      sums[step % 2] = KeyProducts<V>::multiply(KeyProducts<V>::key(row, first_column(), step),
-                                                fragments_[step], sums[step % 2]);
-    tile.scores[wave_index()][thread_index() % kLanes] = (sums[0] + sums[1]) * scale_;
+    for (int step = kGroupedSteps; step < kSteps; ++step) sums[step % 2] = add_step(step, sums[step % 2]);
+    Floats4 sum = sums[0] + sums[1];
+    if constexpr (V.row_scales() == 1) sum *= tile.notes.scales(strip, 0);
+    if constexpr (kGroupedSteps > 0) {
+      MLA_UNROLL
+      for (int step = 0; step < kGroupedSteps; step += 2)
+        sum += add_step(step + 1, add_step(step, Floats4{})) * tile.notes.scales(strip, step / 2);
+    }
+    tile.scores[wave_index()][thread_index() % kLanes] = sum * scale_;
   }
 
   MLA_DEVICE static Floats4 scores_of(const Tile<V>& tile, int strip) {
@@ -59,11 +69,16 @@ class Scorer {
   }
 
  private:
-  static constexpr int kSteps = V.qk_dim / (32 * kParts);
-  static_assert(kSteps * 32 * kParts == V.qk_dim);
+  static constexpr int kStride = 32 * kParts;
+  static constexpr int kSteps = V.qk_dim / kStride;
+  static_assert(kSteps * kStride == V.qk_dim);
+
+  // In fp8_dsv32, each two of the first steps have a scale of their own.
+  static constexpr int kGroupedSteps = V.listed == Listed::kDsv32 ? 2 * V.row_scales() : 0;
+  static_assert(kGroupedSteps == 0 || 2 * kStride == packing_of(MLA_KV_FP8_DSV32).group);
 
   MLA_DEVICE static int first_column() {
-    return (wave_index() & (kParts - 1)) * kSteps * 32 + thread_index() % kLanes / 16 * 8;
+    return (wave_index() & (kParts - 1)) * 32 + thread_index() % kLanes / 16 * 8;
   }
 
   // The Q quantiser. Each row gets a scale of its own, which maps its largest value to 224: both kinds of fp8

@@ -7,7 +7,29 @@
 
 namespace mla::hip::MLA_GFX {
 
-// Tokens stay as they are stored. A row is K, then for GQA V, and for mxfp4 the scales as floats.
+// What a tile has beside each row that a list named.
+template <Variant V>
+struct RowNotes {
+  static constexpr int kTokens = V.tile_tokens();
+
+  alignas(16) float values[1 + V.row_scales()][kTokens];
+
+  MLA_DEVICE void set_listed(int token, bool listed) { values[0][token] = listed ? 0 : kMasked; }
+  MLA_DEVICE void set_scale(int token, int group, float scale) { values[1 + group][token] = scale; }
+
+  // Of the four tokens whose scores a lane has in a strip of 16. A mask is added to a score.
+  MLA_DEVICE Floats4 masks(int strip) const { return of_lane(values[0], strip); }
+  MLA_DEVICE Floats4 scales(int strip, int group) const { return of_lane(values[1 + group], strip); }
+
+ private:
+  MLA_DEVICE static Floats4 of_lane(const float* tokens, int strip) {
+    return load<Floats4>(tokens + strip * 16 + thread_index() % kLanes / 16 * 4);
+  }
+};
+
+struct NoNotes {};
+
+// A row is K, then for GQA V, and for mxfp4 the scales as floats.
 template <Variant V>
 struct Tile {
   static constexpr int kTokens = V.tile_tokens();
@@ -16,13 +38,63 @@ struct Tile {
 
   alignas(16) uint8_t rows[kTokens][V.row_bytes()];
   Floats4 scores[kWaves][kLanes];
+  [[no_unique_address]] std::conditional_t<V.is_sparse(), RowNotes<V>, NoNotes> notes;
 };
 
-// Neighbouring threads share a token, so that each looks up one page for a tile. The page of the tile after
-// next and the bytes of the next are in flight while this one is computed.
+// Neighbouring threads share a token, so that each looks up one row for a tile. Their loads are neighbours
+// too.
+template <Variant V>
+struct RowSharing {
+  static_assert(sizeof(Tile<V>) == V.lds_bytes());
+  static constexpr unsigned kSharers = kThreads / Tile<V>::kTokens;
+
+  MLA_DEVICE static int row() { return thread_index() / kSharers; }
+  MLA_DEVICE static int chunk(int load_index) { return load_index * kSharers + thread_index() % kSharers; }
+
+  // Columns that a narrower head lacks repeat its last. Q is 0 there, and their results are dropped.
+  MLA_DEVICE static unsigned clamped_chunk(int load_index, int row_bytes) {
+    return lesser<int>(unhoisted(chunk(0)) + load_index * kSharers, row_bytes / 16 - 1);
+  }
+};
+
+// A thread's 16-byte chunks of a row of up to `Bytes`, in registers.
+template <Variant V, int Bytes>
+struct RowChunks : RowSharing<V> {
+  static constexpr int kLoads = ceil_div<int>(Bytes / 16, RowChunks::kSharers);
+
+  Words4 words[kLoads];
+
+  MLA_DEVICE void fetch(const uint8_t* row, int row_bytes) {
+    MLA_UNROLL
+    for (int i = 0; i < kLoads; ++i) words[i] = load<Words4>(row + 16 * this->clamped_chunk(i, row_bytes));
+  }
+
+  // The function gets the number of a load, and that of its chunk.
+  template <typename Visit>
+  MLA_DEVICE void for_each(Visit visit) const {
+    MLA_UNROLL
+    for (int i = 0; i < kLoads; ++i) {
+      if (Bytes / 16 % RowChunks::kSharers != 0 && this->chunk(i) >= Bytes / 16) break;
+      visit(i, this->chunk(i));
+    }
+  }
+
+  MLA_DEVICE void copy_to(uint8_t* row) const {
+    for_each([&](int i, int chunk) { store(row + 16 * chunk, words[i]); });
+  }
+};
+
+// Copies a sequence's tokens as they are stored. The page of the tile after next and the bytes of the next
+// are in flight while this one is computed.
 template <Variant V>
 class TileLoader {
  public:
+  // Of all of K, or of V.
+  MLA_DEVICE static float scale(const AttentionArguments& args, Side side) {
+    const mla_pages& scale = V.gqa && side == Side::kValue ? args.tensors.v_scale : args.tensors.k_scale;
+    return V.stored == Number::kFp8 ? load_uniform(static_cast<const float*>(scale.data)) : 1;
+  }
+
   MLA_DEVICE TileLoader(const AttentionArguments& args, const Segment& segment, int kv_head)
       : args_(args),
         first_entry_(first_page_entry(args.sequences, segment.sequence.index)),
@@ -31,7 +103,7 @@ class TileLoader {
 
   // Past the end, the last token is read again: it is finite, and its weight will be 0.
   MLA_DEVICE void look_up(int first_token) {
-    const int token = lesser(first_token + row(), last_token_);
+    const int token = lesser(first_token + Keys::row(), last_token_);
     const int entry = args_.page_size.quotient(token);
     offset_ = token - entry * args_.page_size.value;
     // The low word of either type. Widening it here would wait for every load before it.
@@ -40,50 +112,32 @@ class TileLoader {
   }
 
   MLA_DEVICE void fetch() {
-    fetch_chunks(args_.tensors.k, args_.geometry.qk_dim, keys_);
-    if constexpr (V.gqa) fetch_chunks(args_.tensors.v, args_.geometry.v_dim, values_);
+    const int key_bytes = V.bytes(args_.geometry.qk_dim);
+    keys_.fetch(address(args_.tensors.k), key_bytes);
+    if constexpr (V.gqa) values_.fetch(address(args_.tensors.v), V.bytes(args_.geometry.v_dim));
     if constexpr (V.stored == Number::kMxfp4) {  // whose blocks are one chunk each
       const uint8_t* scales = address(args_.tensors.k_scale);
       MLA_UNROLL
-      for (int i = 0; i < kKeyLoads; ++i) scales_[i] = scales[clamped_chunk(i, args_.geometry.qk_dim)];
+      for (int i = 0; i < Keys::kLoads; ++i) scales_[i] = scales[Keys::clamped_chunk(i, key_bytes)];
     }
   }
 
   MLA_DEVICE void deposit(Tile<V>& tile) const {
-    uint8_t* bytes = tile.rows[row()];
-    MLA_UNROLL
-    for (int i = 0; i < kKeyLoads; ++i) {
-      if (kKeyChunks % kSharers != 0 && chunk(i) >= kKeyChunks) break;
-      store(bytes + 16 * chunk(i), keys_[i]);
-      if constexpr (V.gqa) store(bytes + Tile<V>::kValuesOffset + 16 * chunk(i), values_[i]);
-      if constexpr (V.stored == Number::kMxfp4)
-        store(bytes + Tile<V>::kScalesOffset + 4 * chunk(i), Mxfp4::decode_scale(scales_[i]));
+    uint8_t* bytes = tile.rows[Keys::row()];
+    keys_.copy_to(bytes);
+    if constexpr (V.gqa) values_.copy_to(bytes + Tile<V>::kValuesOffset);
+    if constexpr (V.stored == Number::kMxfp4) {
+      keys_.for_each([&](int i, int chunk) {
+        store(bytes + Tile<V>::kScalesOffset + 4 * chunk, Mxfp4::decode_scale(scales_[i]));
+      });
     }
   }
 
  private:
-  static_assert(sizeof(Tile<V>) == V.lds_bytes());
-  static_assert(!V.gqa || V.qk_dim == V.v_dim);
-  static constexpr unsigned kSharers = kThreads / Tile<V>::kTokens;
-  static constexpr int kKeyChunks = V.bytes(V.qk_dim) / 16;
-  static constexpr int kKeyLoads = ceil_div<int>(kKeyChunks, kSharers);
-
-  MLA_DEVICE static int row() { return thread_index() / kSharers; }
-  MLA_DEVICE static int chunk(int load_index) { return load_index * kSharers + thread_index() % kSharers; }
-
-  // Columns that a narrower head lacks repeat its last. Q is 0 there, and their results are dropped.
-  MLA_DEVICE static unsigned clamped_chunk(int load_index, int dim) {
-    return lesser<int>(unhoisted(chunk(0)) + load_index * kSharers, V.bytes(dim) / 16 - 1);
-  }
+  using Keys = RowChunks<V, V.bytes(V.qk_dim)>;
 
   MLA_DEVICE const uint8_t* address(const mla_pages& pages) const {
     return slot_address(pages, {page_, offset_}, V.gqa ? kv_head_ : 0);
-  }
-
-  MLA_DEVICE void fetch_chunks(const mla_pages& pages, int dim, Words4* chunks) const {
-    const uint8_t* bytes = address(pages);
-    MLA_UNROLL
-    for (int i = 0; i < kKeyLoads; ++i) chunks[i] = load<Words4>(bytes + 16 * clamped_chunk(i, dim));
   }
 
   const AttentionArguments& args_;
@@ -92,9 +146,9 @@ class TileLoader {
   int kv_head_;
   uint32_t page_ = 0;
   int offset_ = 0;
-  Words4 keys_[kKeyLoads];
-  Words4 values_[V.gqa ? kKeyLoads : 1];
-  uint8_t scales_[kKeyLoads];
+  Keys keys_;
+  RowChunks<V, V.bytes(V.v_dim)> values_;
+  uint8_t scales_[Keys::kLoads];
 };
 
 }  // namespace mla::hip::MLA_GFX

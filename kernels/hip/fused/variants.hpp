@@ -1,12 +1,17 @@
 // The instances of the attention kernel. Narrower heads run on the next wider one, and read no more bytes.
+// The first that fits is chosen. Rarer dims have instances only for the usual types.
 #pragma once
 
 #include "base/portable.hpp"
 
 namespace mla::hip {
 
-// What the cache holds, and what the MFMAs multiply. fp8 is the card's kind.
+// What a tile holds, and what the MFMAs multiply. fp8 is the card's kind.
 enum class Number : uint8_t { kBf16, kFp16, kFp8, kMxfp4 };
+
+// What the caches of a sparse layer hold. Their rows are widened to 16 bits on their way into a tile. Here
+// fp8 is either kind.
+enum class Listed : uint8_t { kNothing, kHalves, kFp8, kDsv32, kDsv4 };
 
 inline constexpr int kTileRows = 16;
 
@@ -16,6 +21,13 @@ struct Variant {
   Number multiplied;
   int qk_dim;
   int v_dim;
+  Listed listed = Listed::kNothing;
+
+  constexpr bool is_sparse() const { return listed != Listed::kNothing; }
+
+  // A listed row's scales that need not be powers of two. Rounding its values times those to 16 bits would
+  // spoil the scores, so they multiply sums and weights instead.
+  constexpr int row_scales() const { return listed == Listed::kDsv32 ? 4 : listed == Listed::kFp8 ? 1 : 0; }
 
   constexpr int bytes(int columns) const {
     return stored == Number::kMxfp4 ? columns / 2 : stored == Number::kFp8 ? columns : 2 * columns;
@@ -29,15 +41,19 @@ struct Variant {
   constexpr int row_bytes() const {
     return (ceil_div(token_bytes() + (stored == Number::kMxfp4 ? qk_dim / 8 : 0), 16) | 1) * 16;
   }
-  constexpr int lds_bytes() const { return tile_tokens() * row_bytes() + 64 * kTileRows * 4; }
+  constexpr int lds_bytes() const {
+    return tile_tokens() * (row_bytes() + (is_sparse() ? 4 + 4 * row_scales() : 0)) + 64 * kTileRows * 4;
+  }
 };
 
-#define MLA_HIP_LATENT_VARIANTS(X)                    \
-  X(attend_mla_bf16, false, kBf16, kBf16, 576, 512)   \
-  X(attend_mla_fp16, false, kFp16, kFp16, 576, 512)   \
-  X(attend_mla_fp8, false, kFp8, kBf16, 576, 512)     \
-  X(attend_mla_fp8_q16, false, kFp8, kFp16, 576, 512) \
-  X(attend_mla_fp8_fast, false, kFp8, kFp8, 576, 512) \
+#define MLA_HIP_LATENT_VARIANTS(X)                     \
+  X(attend_mla320_bf16, false, kBf16, kBf16, 320, 256) \
+  X(attend_mla320_fp8, false, kFp8, kBf16, 320, 256)   \
+  X(attend_mla_bf16, false, kBf16, kBf16, 576, 512)    \
+  X(attend_mla_fp16, false, kFp16, kFp16, 576, 512)    \
+  X(attend_mla_fp8, false, kFp8, kBf16, 576, 512)      \
+  X(attend_mla_fp8_q16, false, kFp8, kFp16, 576, 512)  \
+  X(attend_mla_fp8_fast, false, kFp8, kFp8, 576, 512)  \
   X(attend_mla_mxfp4, false, kMxfp4, kBf16, 576, 512)
 
 #define MLA_HIP_GROUPED_VARIANTS_OF(X, dim)               \
@@ -46,10 +62,21 @@ struct Variant {
   X(attend_gqa##dim##_fp8, true, kFp8, kBf16, dim, dim)   \
   X(attend_gqa##dim##_fp8_q16, true, kFp8, kFp16, dim, dim)
 
-#define MLA_HIP_GROUPED_VARIANTS(X) \
-  MLA_HIP_GROUPED_VARIANTS_OF(X, 128) MLA_HIP_GROUPED_VARIANTS_OF(X, 256) MLA_HIP_GROUPED_VARIANTS_OF(X, 512)
+#define MLA_HIP_GROUPED_VARIANTS(X)                   \
+  MLA_HIP_GROUPED_VARIANTS_OF(X, 128)                 \
+  X(attend_gqa192_bf16, true, kBf16, kBf16, 192, 128) \
+  X(attend_gqa192_fp8, true, kFp8, kBf16, 192, 128)   \
+  MLA_HIP_GROUPED_VARIANTS_OF(X, 256) MLA_HIP_GROUPED_VARIANTS_OF(X, 512)
 
-#define MLA_HIP_VARIANT(gqa, stored, multiplied, qk_dim, v_dim) \
-  Variant { gqa, Number::stored, Number::multiplied, qk_dim, v_dim }
+#define MLA_HIP_SPARSE_VARIANTS(X)                                      \
+  X(attend_sparse_bf16, false, kBf16, kBf16, 576, 512, Listed::kHalves) \
+  X(attend_sparse_fp16, false, kFp16, kFp16, 576, 512, Listed::kHalves) \
+  X(attend_sparse_fp8, false, kBf16, kBf16, 576, 512, Listed::kFp8)     \
+  X(attend_sparse_fp8_q16, false, kFp16, kFp16, 576, 512, Listed::kFp8) \
+  X(attend_sparse_dsv32, false, kBf16, kBf16, 576, 512, Listed::kDsv32) \
+  X(attend_sparse_dsv4, false, kBf16, kBf16, 512, 512, Listed::kDsv4)
+
+#define MLA_HIP_VARIANT(gqa, stored, multiplied, ...) \
+  Variant { gqa, Number::stored, Number::multiplied, __VA_ARGS__ }
 
 }  // namespace mla::hip

@@ -33,6 +33,16 @@ struct Persistent : BalancedSchedule<Launch, ThePath> {
     }
     return proposals;
   }
+
+  static void run(const mla_config& config, const Params& params, const mla_sequences& sequences,
+                  const mla_tensors& tensors, const mla_workspace& workspace, void* stream) {
+    const Launch call = Persistent::launch(config, params, workspace);
+    if (plans_each_run(config)) {
+      call.plan_lists(Persistent::plan_shape(config, params), tensors.lists,
+                      cache_count(config.geometry) > 1 ? tensors.lists2 : mla_lists{}, stream);
+    }
+    call.run(sequences, tensors, stream);
+  }
 };
 
 }  // namespace

@@ -14,7 +14,7 @@ MLA_DEVICE Words4 result_of(Form form, Words4 a, Words4 b, Floats4 c) {
     case Form::kMfmaFp8:
       return bits(mfma_fp8_k32(Words2{a[0], a[1]}, Words2{b[0], b[1]}, c));
     case Form::kFp8ToBf16:
-      return Words4{fp8_to_bf16<false>(a[0]), fp8_to_bf16<true>(a[0])};
+      return Words4{fp8_to_bf16<false>(a[0], c[0]), fp8_to_bf16<true>(a[0], c[0])};
     case Form::kFp8ToFp16:
       return Words4{fp8_to_fp16<false>(a[0]), fp8_to_fp16<true>(a[0])};
     case Form::kFp4ToBf16:

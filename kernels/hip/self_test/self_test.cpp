@@ -66,18 +66,18 @@ Exercise product(int format, std::minstd_rand& random) {
   return exercise;
 }
 
-// Every byte passes through every position of the word.
+// Every byte passes through every position of the word. The conversions to bf16 take a scale.
 Exercise widening(int from, int to) {
   Exercise exercise{.result_format = to};
   const int count = from == MLA_KV_FP16 ? 1 : 32 / format_of(from).key_bits;
   for (int thread = 0; thread < kGroupThreads; ++thread) {
     FormOperands& operands = exercise.operands[thread];
     for (int byte = 0; byte < 4; ++byte) operands.a[0] |= (thread + 37U * byte) % 256 << 8 * byte;
-    operands.c[0] = power_of_two(thread % 201 - 100);
+    operands.c[0] = to == MLA_KV_BF16 ? power_of_two(thread % 201 - 100) : 1;
     for (int i = 0; i < count; ++i) {
-      exercise.expected[thread].push_back(from == MLA_KV_MXFP4
-                                              ? Mxfp4::decode_nibble(operands.a[0] >> 4 * i) * operands.c[0]
-                                              : read_value(from, operands.a, i));
+      const float value = from == MLA_KV_MXFP4 ? Mxfp4::decode_nibble(operands.a[0] >> 4 * i)
+                                               : read_value(from, operands.a, i);
+      exercise.expected[thread].push_back(value * operands.c[0]);
     }
   }
   return exercise;

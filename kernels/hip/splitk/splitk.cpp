@@ -29,6 +29,11 @@ struct SplitK : EvenSchedule<Launch, ThePath> {
     }
     return thinned(proposals, config, pinned.count, exhaustive);
   }
+
+  static void run(const mla_config& config, const Params& params, const mla_sequences& sequences,
+                  const mla_tensors& tensors, const mla_workspace& workspace, void* stream) {
+    SplitK::launch(config, params, workspace).run(sequences, tensors, stream, params.tile);
+  }
 };
 
 }  // namespace
