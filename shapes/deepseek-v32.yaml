@@ -1,4 +1,4 @@
-# DeepSeek V3.2's sparse attention at tensor parallelism 16, 8, 2 and 1. Only the CPU has kernels for it.
+# DeepSeek V3.2's sparse attention at tensor parallelism 16, 8, 2 and 1, and its indexer. CUDA has no kernels for them.
 #
 # Past 2048 tokens a longer sequence only spreads the same number of entries further.
 name: deepseek-v32
@@ -14,3 +14,4 @@ workloads:
     q_len: [1, 2]
     batch: [1, 8, 32, 128]
     kv_len: [1k, 32k]
+  - {op: indexer, heads: 64, topk: 2048, layers: 61, q_len: [1, 2], batch: [1, 8, 32, 128], kv_len: [8k, 32k, 128k]}

@@ -36,6 +36,10 @@ CONFIGS = {
         **_GQA,
         **_SHARED | {"tie_word_embeddings": True},
     ),
+    # One layer has a window, and both sinks.
+    "gpt-oss": lambda: transformers.GptOssConfig(
+        sliding_window=24, num_local_experts=2, num_experts_per_tok=2, **_GQA | {"head_dim": 64}, **_SHARED
+    ),
 }
 
 
@@ -47,6 +51,8 @@ def write(name: str, folder: Path) -> None:
         if weight.dim() == 2:
             sharper = 2 if "q_proj" in key or "q_b_proj" in key else 1
             weight.data.normal_(std=sharper * weight.shape[1] ** -0.5)
+        if key.endswith("sinks"):  # They take about half of each row.
+            weight.data.normal_(mean=5)
     model.to(torch.bfloat16).save_pretrained(folder)
     # A draft with the same weights has its tokens accepted, so that every row of a verify step counts.
     draft = shutil.copytree(folder, folder.with_name(f"{folder.name}-draft"))

@@ -132,7 +132,7 @@ def serve(lab, name):
 
 JOBS = {"deepseek-serve": serve, "llama-routed": routed_to_vllms_kernel}
 for case, model, options in (
-    *((model, model, {}) for model in (*MODELS, "gemma")),
+    *((model, model, {}) for model in (*MODELS, "gemma", "gpt-oss")),
     *((f"{model}-fp8", model, FP8) for model in MODELS),
 ):
     JOBS[f"{case}-ours"] = job(model, **OURS, **options)
@@ -165,7 +165,7 @@ def assert_libmla_decoded(run, layers=LAYERS):
     assert run["shared_tokens"] > 0
 
 
-@live.against_stock("ours", *MODELS, "gemma", "deepseek-fp8", "llama-fp8")
+@live.against_stock("ours", *MODELS, "gemma", "gpt-oss", "deepseek-fp8", "llama-fp8")
 def test_it_decodes_as_the_stock_backend_does(case, results):
     ours, stock, _ = results
     assert stock["workers"] == [None]

@@ -1,47 +1,13 @@
 // Sparse layers and sinks, on every backend whose kernels declare them.
 #include <numeric>
 
-#include "support/conformance.hpp"
+#include "support/generated_conformance.hpp"
 #include "support/sparse_layers.hpp"
 
 namespace mla::test {
 namespace {
 
-class SparseConformance : public OnEveryBackend {
- protected:
-  // Twice on one plan, with the lists ending in either way. Returns the families that took part.
-  std::set<std::string> run_all(const Problem& problem, const ParamValues& pinned = {}) const {
-    constexpr uint64_t kSeed = 5;
-    std::vector<int32_t> all(problem.batch);
-    std::iota(all.begin(), all.end(), 0);
-    const Expected expected = expected_of(problem, kSeed, all, QueryKind::kNormal);
-    Operands operands(device(), problem, 2);
-    operands.generate(*make_probes(device()), problem, kSeed);
-    std::set<std::string> families;
-    for (const Kernel& kernel : built_in_kernels()) {
-      if (kernel.unavailable(device().info())) continue;
-      std::vector<Candidate> candidates = kernel.propose(operands.config(), pinned, false).candidates;
-      if (emulated() && candidates.size() > 1) candidates.resize(1);  // They differ only in their splits.
-      for (const Candidate& candidate : candidates) {
-        families.insert(kernel.name().substr(0, kernel.name().find('_')));
-        const Execution execution(kernel, candidate.params, operands);
-        execution.plan();
-        for (const IndexForm form : {IndexForm::kPaddedLists, IndexForm::kCutLists}) {
-          if (is_sparse(problem.geometry)) operands.present(form, problem.step());
-          execution.poison();
-          execution.run(1);
-          EXPECT_EQ(judge(problem.geometry, execution.observe(), expected, kExactGate).fault, "")
-              << problem.text() << ": " << candidate.text() << " on " << kIndexForms.of(form);
-        }
-      }
-    }
-    return families;
-  }
-
-  void expect_fused_kernels(const Problem& problem, const ParamValues& pinned = {}) const {
-    EXPECT_EQ(run_all(problem, pinned), (std::set<std::string>{"persistent", "splitk"})) << problem.text();
-  }
-};
+using SparseConformance = OnGeneratedData;
 
 INSTANTIATE_TEST_SUITE_P(, SparseConformance, testing::Values(MLA_BACKEND_CPU, MLA_BACKEND_HIP),
                          backend_name);

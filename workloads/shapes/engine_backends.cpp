@@ -129,8 +129,8 @@ std::string why_left_to_engine(Engine engine, const DeviceDescription& device, c
   const auto allowed = allowed_backends(engine, device, model.kinds.front().geometry.op, layout);
   if (has_known_backends(device) && std::ranges::none_of(allowed, &EngineBackend::hosts_us))
     return "the engine has no backend for such pages";
-  // Our engine backends take no more than the basic features, whatever the device's kernels can do.
-  static const Features taken(MLA_BASIC_FEATURES);
+  // Our engine backends take no more, whatever the device's kernels can do.
+  const Features taken(engine == Engine::kVllm ? MLA_BASIC_FEATURES " sinks" : MLA_BASIC_FEATURES);
   for (const LayerKind& kind : model.kinds) {
     if (const auto refusal = taken.refusal(kind.geometry)) return "it " + *refusal;
   }

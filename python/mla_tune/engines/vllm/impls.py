@@ -58,6 +58,8 @@ class GqaDecoding(Decoding):
             )  # from [pages, kv_heads, page_size, K and V]
             q, operands = self._operands(layer, query[:tokens])
             v_scale = None if operands["cache_scale"] is None else layer._v_scale
+            if self.geometry.sinks:
+                operands["sinks"] = self.stock.sinks.float()
             split.decoders[self.geometry].run(
                 layer, split.step, q, keys, v_cache=values, v_scale=v_scale, out=output[:tokens], **operands
             )

@@ -143,7 +143,6 @@ def _gqa_geometry(layer: Any, config: Any, types: dict[str, str]) -> Geometry:
     impl = layer.impl
     decline_if(layer.attn_type != "decoder", "attention that is not a decoder's own")
     decline_if(impl.alibi_slopes is not None, "ALiBi")
-    decline_if(impl.sinks is not None, "attention sinks")
     decline_if(getattr(impl, "chunk_lookback", -1) != -1, "a mask of the model's own")
     decline_if(layer.head_size_v != layer.head_size, "K and V differ in their dims")
     decline_if(
@@ -156,5 +155,6 @@ def _gqa_geometry(layer: Any, config: Any, types: dict[str, str]) -> Geometry:
         head_dim=layer.head_size,
         window=impl.sliding_window[0] + 1,  # vLLM counts the tokens before the query's own, and -1 is none.
         soft_cap=impl.logits_soft_cap,
+        sinks=impl.sinks is not None,
         **types,
     )

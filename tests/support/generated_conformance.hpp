@@ -1,0 +1,73 @@
+// Runs every catalogued kernel of a backend on the tuner's own data.
+#pragma once
+
+#include <numeric>
+
+#include "harness/edges.hpp"
+#include "harness/inputs/synthetic.hpp"
+#include "support/conformance.hpp"
+
+namespace mla::test {
+
+class OnGeneratedData : public OnEveryBackend {
+ protected:
+  // Twice on one plan, with the lists ending in either way. Returns the families that took part.
+  std::set<std::string> run_all(const Problem& problem, const ParamValues& pinned = {}) const {
+    constexpr uint64_t kSeed = 5;
+    std::vector<int32_t> all(problem.batch);
+    std::iota(all.begin(), all.end(), 0);
+    const Expected expected = expected_of(problem, kSeed, all, QueryKind::kNormal);
+    Operands operands(device(), problem, 2);
+    operands.generate(*make_probes(device()), problem, kSeed);
+    std::set<std::string> families;
+    for (const Kernel& kernel : built_in_kernels()) {
+      if (kernel.unavailable(device().info())) continue;
+      std::vector<Candidate> candidates = kernel.propose(operands.config(), pinned, false).candidates;
+      if (emulated() && candidates.size() > 1) candidates.resize(1);  // They differ only in their splits.
+      for (const Candidate& candidate : candidates) {
+        families.insert(kernel.name().substr(0, kernel.name().find('_')));
+        const Execution execution(kernel, candidate.params, operands);
+        execution.plan();
+        for (const IndexForm form : {IndexForm::kPaddedLists, IndexForm::kCutLists}) {
+          if (is_sparse(problem.geometry)) operands.present(form, problem.step());
+          execution.poison();
+          execution.run(1);
+          EXPECT_EQ(judge(problem.geometry, execution.observe(), expected, kExactGate).fault, "")
+              << problem.text() << ": " << candidate.text() << " on " << kIndexForms.of(form);
+        }
+      }
+    }
+    return families;
+  }
+
+  // The tuner's edge calls, on each kernel's likeliest candidate.
+  void expect_right_at_edges(const Problem& problem) const {
+    for (const EdgeCall& call : edge_calls(problem)) {
+      const std::vector<int32_t> all = sample_sequences(call.problem, 1);
+      const Expected expected = expected_of(call.problem, 1, all, QueryKind::kNormal);
+      Operands operands(device(), call.problem, 1);
+      operands.generate(*make_probes(device()), call.problem, 1);
+      operands.present(call.form, call.step);
+      int ran = 0;
+      for (const Kernel& kernel : built_in_kernels()) {
+        if (kernel.unavailable(device().info())) continue;
+        const std::vector<Candidate> candidates = kernel.propose(operands.config(), {}, false).candidates;
+        if (candidates.empty()) continue;
+        const Execution execution(kernel, candidates.front().params, operands);
+        execution.plan();
+        execution.poison();
+        execution.run();
+        EXPECT_EQ(judge(problem.geometry, execution.observe(all), expected, kExactGate).fault, "")
+            << geometry_text(problem.geometry) << ": " << kernel.name() << " on " << call.text();
+        ++ran;
+      }
+      EXPECT_GT(ran, 0) << call.text();
+    }
+  }
+
+  void expect_fused_kernels(const Problem& problem, const ParamValues& pinned = {}) const {
+    EXPECT_EQ(run_all(problem, pinned), (std::set<std::string>{"persistent", "splitk"})) << problem.text();
+  }
+};
+
+}  // namespace mla::test
