@@ -4,7 +4,7 @@
 #include <cctype>
 
 #include "base/error.hpp"
-#include "base/text_table.hpp"
+#include "base/terminal.hpp"
 
 namespace mla {
 namespace {

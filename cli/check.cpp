@@ -86,8 +86,9 @@ std::string result_text(const std::string& path, const CaseResult& result) {
                            printable(trial.message));
   }
   return fmt::format("{}  {}: {} of {} candidates pass, worst error {:.4f}\n{}",
-                     result.passed() ? "ok  " : "FAIL", printable(path),
-                     result.trials.size() - result.failures(), result.trials.size(), worst, details);
+                     result.passed() ? styled(Style::kGood, "ok  ") : styled(Style::kBad, "FAIL"),
+                     printable(path), result.trials.size() - result.failures(), result.trials.size(), worst,
+                     details);
 }
 
 Json result_json(const std::string& path, const CaseResult& result) {

@@ -2,12 +2,16 @@
 
 #include <CLI/CLI.hpp>
 #include <algorithm>
+#include <sstream>
 
 #include "base/error.hpp"
+#include "cli/support.hpp"
 #include "workloads/shapes/suggestion.hpp"
 
 namespace mla::cli {
 namespace {
+
+constexpr size_t kHelpColumn = 32;
 
 // Puts the command first, since options may come before it.
 void bring_command_forward(std::vector<std::string>& words, const std::vector<std::string>& commands,
@@ -58,7 +62,9 @@ bool parse(CLI::App& app, std::vector<std::string> words, const std::string& com
     app.parse(words);
     return true;
   } catch (const CLI::Success& help) {
-    app.exit(help);
+    std::ostringstream text;
+    app.exit(help, text);
+    print(text.str());
     return false;
   } catch (const CLI::ParseError& error) {
     reject("{}; see `{} --help`", error.what(), command);
@@ -112,6 +118,7 @@ void Options::flag(const std::string& name, bool& value, const std::string& help
 
 ExitCode run_command(const std::vector<Command>& commands, std::vector<std::string> words) {
   CLI::App app("Finds the fastest correct decode attention kernel for each shape.", "mla-tune");
+  app.get_formatter()->column_width(kHelpColumn);
   app.set_version_flag("--version", "mla-tune " MLA_VERSION);
   app.footer(
       "Example: mla-tune --shapes shapes/quick.yaml\n"

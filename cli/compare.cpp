@@ -1,4 +1,5 @@
 #include "base/files.hpp"
+#include "base/terminal.hpp"
 #include "cli/commands.hpp"
 #include "cli/progress_line.hpp"
 #include "harness/worker/interrupt.hpp"
@@ -118,10 +119,11 @@ std::string format_of_file(const std::filesystem::path& file) {
                                 : "table";
 }
 
-std::string render(const Comparison& comparison, const std::string& format) {
+std::string render(const Comparison& comparison, const std::string& format, const Screen& screen = {}) {
   if (format == "json") return json_text(comparison_json(comparison), 2) + '\n';
   if (format == "markdown") return comparison_markdown(comparison);
-  return format == "junit" ? comparison_junit(comparison) : comparison_table(comparison);
+  return format == "junit" ? comparison_junit(comparison)
+                           : laid_out(comparison_table(comparison, screen.columns), screen);
 }
 
 ExitCode run_compare(const CompareArguments& arguments, const Invocation& invocation) {
@@ -137,7 +139,8 @@ ExitCode run_compare(const CompareArguments& arguments, const Invocation& invoca
     replace_file(out, render(comparison, arguments.format.empty() ? format_of_file(out) : arguments.format));
     format_is_for_files = true;
   }
-  print(render(comparison, invocation.json ? "json" : format_is_for_files ? "table" : arguments.format));
+  const std::string format = invocation.json ? "json" : format_is_for_files ? "table" : arguments.format;
+  print_verbatim(render(comparison, format, Screen::of(stdout)));
   return comparison.passed() ? kDone : comparison.failed() ? kVerdictFailed : kInconclusive;
 }
 

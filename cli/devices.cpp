@@ -42,7 +42,7 @@ void add_self_test(const mla_device_info& card, Json& entry, TextTable& rows) {
     const std::string& fault = faults.at(form);
     entry["self_test"][hip::kFormNames.of(form)] = fault.empty() ? "ok" : fault;
     if (!fault.empty())
-      rows.add({"", "", fmt::format("  {} failed the self-test: {}", hip::kFormNames.of(form), fault)});
+      rows.add_remark(fmt::format("{} failed the self-test: {}", hip::kFormNames.of(form), fault));
   }
 }
 
@@ -99,13 +99,14 @@ ExitCode run_devices(const DevicesArguments& arguments, const Invocation& invoca
           const auto reason = kernel.unavailable(device.info);
           if (kernel.backend() != device.info.backend || !reason) continue;
           entry["disabled_kernels"][kernel.name()] = *reason;
-          rows.add({"", "", fmt::format("  without {}: {}", kernel.name(), *reason)});
+          rows.add_remark(fmt::format("without {}: {}", kernel.name(), *reason));
         }
         if (device.info.backend == MLA_BACKEND_HIP) add_self_test(device.info, entry, rows);
       }
     } catch (const Error& error) {
       entries.push_back({{"backend", name}, {"available", false}, {"reason", error.what()}});
-      rows.add({std::string(name), "-", fmt::format("unavailable: {}", error.what())});
+      rows.add({std::string(name), "-", fmt::format("unavailable: {}", error.what())},
+               {{2, Style::kWarning}});
     }
   }
   invocation.json ? print_json(entries) : print(host_line(host) + rows.text());

@@ -1,4 +1,4 @@
-#include "base/text_table.hpp"
+#include "base/terminal.hpp"
 #include "cli/commands.hpp"
 
 namespace mla::cli {
@@ -16,12 +16,14 @@ ExitCode run_kernels(const KernelsArguments& arguments, const Invocation& invoca
     if (const WorkerFailure* failure = pool.load_failure(kernel.name))
       reject("{}: {}", kernel.name, failure->what());
     entries.push_back(kernel_json(kernel));
-    text += fmt::format("\n{} ({}, {}){}\n", kernel.name, kBackends.of(kernel.backend),
-                        kPrecisions.of(kernel.precision),
-                        kernel.unavailable.empty() ? "" : " cannot run: " + printable(kernel.unavailable));
+    text += fmt::format("\n{} ({}, {}){}\n", styled(Style::kHeading, kernel.name),
+                        kBackends.of(kernel.backend), kPrecisions.of(kernel.precision),
+                        kernel.unavailable.empty()
+                            ? ""
+                            : styled(Style::kWarning, " cannot run: ") + printable(kernel.unavailable));
     text += fmt::format("  computes: {}\n", fmt::join(kernel.features, " "));
     for (const ParamInfo& param : kernel.params) {
-      text += fmt::format("  {:<12} {:<16} {}\n", param.name, fmt::format("{} to {}", param.min, param.max),
+      text += fmt::format("  {:<11}  {:<15}  {}\n", param.name, fmt::format("{} to {}", param.min, param.max),
                           printable(param.help));
     }
   }

@@ -36,7 +36,8 @@ ExitCode run_leaderboard(const LeaderboardArguments& arguments, const Invocation
   if (invocation.json || arguments.format == "json") {
     print_json(leaderboard_json(leaderboard));
   } else {
-    print(leaderboard_text(leaderboard, {arguments.format == "markdown", arguments.history}));
+    const bool markdown = arguments.format == "markdown";
+    (markdown ? print_verbatim : print)(leaderboard_text(leaderboard, {markdown, arguments.history}));
   }
   if (leaderboard.boards.empty() && leaderboard.rejected.empty())
     note("nothing to rank; `mla-tune submit FILE --shapes FILE` adds an entry");

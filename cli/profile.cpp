@@ -1,4 +1,4 @@
-#include "base/text_table.hpp"
+#include "base/terminal.hpp"
 #include "cli/candidate_options.hpp"
 #include "cli/commands.hpp"
 #include "cli/local_table.hpp"
@@ -7,6 +7,7 @@
 #include "dispatch/router.hpp"
 #include "harness/worker/interrupt.hpp"
 #include "harness/worker/profiling.hpp"
+#include "tuning/applied_candidate.hpp"
 
 namespace mla::cli {
 namespace {
@@ -157,7 +158,7 @@ Trial validate_and_time(WorkerPool& pool, const ProfileArguments& arguments, con
 }
 
 void print_profile(const Profiled& profiled, const std::optional<Trial>& trial, int calls,
-                   const std::optional<NcuRun>& ncu, bool json) {
+                   const std::optional<NcuRun>& ncu, const mla_device_info& device, bool json) {
   const double time_us = trial ? trial->median_us().value_or(0) : 0;
   if (json) {
     Json object = candidate_json(profiled.candidate);
@@ -174,10 +175,12 @@ void print_profile(const Profiled& profiled, const std::optional<Trial>& trial, 
       !trial        ? fmt::format("made {} call{}", calls, calls == 1 ? "" : "s")
       : time_us > 0 ? fmt::format("{:.1f} us without a profiler, floor {:.1f} us, error {:.4f}", time_us,
                                   trial->floor_us.value_or(0), trial->rel_error.value_or(0))
-                    : fmt::format("{}: {}", kStatuses.of(trial->status), trial->message);
-  print(printable(fmt::format("{} ({}) on {}: {}", profiled.candidate.text(), profiled.origin,
-                              profiled.problem.text(), outcome)) +
-        '\n');
+                    : fmt::format("{}: {}", styled(Style::kBad, kStatuses.of(trial->status)),
+                                  printable(trial->message));
+  print(fmt::format(
+      "{} ({}) on {}:\n  {}\n",
+      styled(Style::kHeading, apply_candidate(profiled.candidate, profiled.problem, device).text()),
+      profiled.origin, profiled.problem.text(), outcome));
 }
 
 ExitCode run_profile(const ProfileArguments& arguments, const Invocation& invocation) {
@@ -189,6 +192,7 @@ ExitCode run_profile(const ProfileArguments& arguments, const Invocation& invoca
   catch_interrupts();
   std::optional<WorkerPool> pool(pool_options(arguments));
   const Profiled profiled = choose_candidate(arguments, *pool, problem);
+  const mla_device_info device = pool->device().info;
   std::optional<Trial> trial;
   if (!arguments.run_only) trial = validate_and_time(*pool, arguments, profiled, timeout_s);
   const Status status = trial ? trial->status : Status::kOk;
@@ -217,7 +221,7 @@ ExitCode run_profile(const ProfileArguments& arguments, const Invocation& invoca
           "no ncu was driven, which needs a CUDA device and ncu in PATH; for another profiler, see "
           "--run-only");
   }
-  print_profile(profiled, trial, calls, ncu, invocation.json);
+  print_profile(profiled, trial, calls, ncu, device, invocation.json);
   return !trial || trial->status == Status::kOk ? kDone : kVerdictFailed;
 }
 

@@ -1,4 +1,5 @@
 #include "cli/commands.hpp"
+#include "cli/next_step.hpp"
 #include "reports/page/page.hpp"
 
 namespace mla::cli {
@@ -21,7 +22,8 @@ struct ReportArguments : TableArguments {
 ExitCode run_report(const ReportArguments& arguments, const Invocation& invocation) {
   check_output(arguments.out, {arguments.database});
   const TableFilter filter = run_filter(arguments);
-  const Json data = page_data(Store(arguments.database, Store::Access::kRead), filter);
+  const Json data = page_data(Store(arguments.database, Store::Access::kRead), filter,
+                              database_options(arguments.database));
   const Json& leaderboard = data.at("leaderboard");
   const bool has_entries = !leaderboard.at("boards").empty() || !leaderboard.at("rejected").empty();
   if (data.at("series").empty() && (!has_entries || !filter.label.empty())) {
@@ -41,7 +43,7 @@ ExitCode run_report(const ReportArguments& arguments, const Invocation& invocati
 }  // namespace
 
 Command report_command() {
-  return {"report", "Write one offline page of winners, bandwidth, history, leaderboard and failures",
+  return {"report", "Write one offline page: what to run, what it gains, and the charts",
           "report --out report.html", run_report};
 }
 

@@ -1,8 +1,9 @@
-#include "base/text_table.hpp"
+#include "base/terminal.hpp"
 #include "cli/commands.hpp"
 #include "dispatch/router.hpp"
 #include "harness/backends.hpp"
 #include "spec/fields.hpp"
+#include "tuning/applied_candidate.hpp"
 
 namespace mla::cli {
 namespace {
@@ -39,6 +40,16 @@ mla_step step_of(const RouteArguments& arguments) {
         int64_t{step.batch} * count_option("--mean-kv-len", arguments.mean_kv_len, step.max_kv_len);
   }
   return step;
+}
+
+// A mean length does not say what each sequence has, so it counts as unknown lengths do.
+Problem problem_of(const mla_geometry& geometry, const mla_step& step) {
+  const bool knows_lengths = step.max_kv_len != MLA_ANY_LENGTH && step.total_kv_len == 0;
+  return {.geometry = geometry,
+          .batch = step.batch,
+          .kv_len = step.kv_capacity,
+          .q_len = step.q_len,
+          .kv_capacity = knows_lengths ? 0 : step.kv_capacity};
 }
 
 std::map<std::string, std::string> given_geometry(const RouteArguments& arguments) {
@@ -99,6 +110,7 @@ struct Answer {
   Match match;
   std::string reason;
   const Route* route;
+  mla_device_info device;
 };
 
 // For the table's own device, which need not be here; with --backend, for the device at hand.
@@ -113,11 +125,11 @@ Answer answer(const std::shared_ptr<const RoutingTable>& table, const RouteArgum
   const Found found = table->find(geometry, step);
   if (found.route != nullptr && device.fingerprint() == measured_on.fingerprint() &&
       mode.value_or(table->origin().mode) == table->origin().mode) {
-    return {found.route->candidate, found.match, match_reason(found.match), found.route};
+    return {found.route->candidate, found.match, match_reason(found.match), found.route, device.info};
   }
   const Router router(device, geometry, {.table = table, .mode = mode});
   const Choice choice = router.choose(step);
-  return {*choice.candidate, choice.match, choice.reason, nullptr};
+  return {*choice.candidate, choice.match, choice.reason, nullptr, device.info};
 }
 
 std::string range_text(Range range) {
@@ -134,7 +146,7 @@ ExitCode run_route(const RouteArguments& arguments, const Invocation& invocation
     result = answer(table, arguments, geometry, step);
   } catch (const Error& error) {
     if (error.status() != MLA_ERROR_UNSUPPORTED) throw;
-    note(error.what());
+    complain(error.what());
     return kVerdictFailed;
   }
 
@@ -150,14 +162,19 @@ ExitCode run_route(const RouteArguments& arguments, const Invocation& invocation
     print_json(object);
     return kDone;
   }
-  print(fmt::format("{}\n  {}: {}\n  workload: {}\n", printable(result.candidate.text()),
-                    kMatches.of(result.match), printable(result.reason), geometry_text(geometry)));
+  const Problem problem = problem_of(geometry, step);
+  const AppliedCandidate applied = apply_candidate(result.candidate, problem, result.device);
+  print(fmt::format(
+      "{}\n  {}: {}\n  workload: {}\n", styled(Style::kHeading, applied.text()),
+      styled(result.match == Match::kFallback ? Style::kWarning : Style::kGood, kMatches.of(result.match)),
+      printable(result.reason), geometry_text(geometry)));
   if (result.route != nullptr) {
     print(fmt::format("  region: batch {}, kv_len {}, q_len {}, {} lengths\n",
                       range_text(result.route->served.batch), range_text(result.route->served.kv_len),
                       result.route->q_len, kSpreads.of(result.route->spread)));
     if (result.route->native)
-      print(fmt::format("  without it: {}\n", printable(result.route->native->text())));
+      print(fmt::format("  without it: {}\n",
+                        printable(apply_candidate(*result.route->native, problem, result.device).text())));
   }
   print(printable(fmt::format("  table: label {}, mode {}, measured on {}", origin.label,
                               kModes.of(origin.mode), origin.device.name)) +

@@ -44,12 +44,12 @@ ExitCode run_shapes(const ShapesArguments& arguments, const Invocation& invocati
       if (has_counts) problem["layers"] = layers_like(task.problem, suite);
       text += (text.empty() ? "[\n  " : ",\n  ") + json_text(problem);
     }
-    print(text + "\n]\n");
+    print_verbatim(text + "\n]\n");
     return kDone;
   }
   std::vector<std::string> headings{"workload", "shape", ">sm_scale"};
   if (has_counts) headings.emplace_back(">layers");
-  TextTable rows(headings);
+  TextTable rows(headings, 2);
   for (const auto& [problem, workloads] : suite.tasks) {
     std::vector<std::string> cells{geometry_text(problem.geometry), problem.shape_text(),
                                    fmt::format("{:.6g}", problem.sm_scale)};

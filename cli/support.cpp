@@ -12,7 +12,7 @@
 
 #include "base/files.hpp"
 #include "base/random.hpp"
-#include "base/text_table.hpp"
+#include "base/terminal.hpp"
 #include "dispatch/table_file.hpp"
 #include "harness/backends.hpp"
 #include "harness/worker/interrupt.hpp"
@@ -26,17 +26,27 @@ namespace mla::cli {
 
 namespace fs = std::filesystem;
 
-void print(const std::string& text) {
+void complain(const std::string& text) {
+  Screen screen = Screen::of(stderr);
+  if (!screen.is_terminal) screen.columns = SIZE_MAX;
+  const std::string line = fmt::format("{} {}\n", styled(Style::kBad, "mla-tune:"), printable(text));
+  static_cast<void>(std::fputs(laid_out(line, screen).c_str(), stderr));
+}
+
+void print(const std::string& text) { print_verbatim(laid_out(text, Screen::of(stdout))); }
+
+void print_verbatim(const std::string& text) {
   const bool written =
       std::fwrite(text.data(), 1, text.size(), stdout) == text.size() && std::fflush(stdout) == 0;
   // A reader that has seen enough, like `head`, is no failure.
   if (!written && errno != EPIPE) fail(MLA_ERROR_IO, "cannot write the results: {}", std::strerror(errno));
 }
 
-void print_json(const Json& value) { print(json_text(value, 2) + '\n'); }
+void print_json(const Json& value) { print_verbatim(json_text(value, 2) + '\n'); }
 
 void note(const std::string& text) {
-  static_cast<void>(std::fprintf(stderr, "mla-tune: %s\n", printable(text).c_str()));
+  static_cast<void>(
+      std::fputs(laid_out("mla-tune: " + printable(text) + '\n', Screen::of(stderr)).c_str(), stderr));
 }
 
 double seconds_from_text(const std::string& option, const std::string& text) {
@@ -156,7 +166,7 @@ void check_output(const std::string& out, const std::vector<std::string>& inputs
 }
 
 void write_output(const std::string& out, const std::string& text, const std::string& what) {
-  if (out.empty() || out == "-") return print(text);
+  if (out.empty() || out == "-") return print_verbatim(text);
   replace_file(out, text);
   note(fmt::format("wrote {} to {}", what, out));
 }
@@ -177,10 +187,10 @@ int run_main(int count, char** values, const std::function<ExitCode(std::vector<
     note("interrupted; finished trials are kept");
     return kInterrupted;
   } catch (const Error& error) {
-    note(error.what());
+    complain(error.what());
     return error.status() == MLA_ERROR_INVALID_ARGUMENT ? kBadInput : kMachineFailed;
   } catch (const std::exception& error) {
-    note(error.what());
+    complain(error.what());
     return kMachineFailed;
   }
 }

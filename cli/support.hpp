@@ -8,9 +8,13 @@
 namespace mla::cli {
 
 // Results go to standard output, and everything else to standard error.
-void print(const std::string& text);
+void print(const std::string& text);           // for people: see base/terminal.hpp
+void print_verbatim(const std::string& text);  // for programs
 void print_json(const Json& value);
 void note(const std::string& text);
+// Why the command fails. In a log it stays one line, which is how editors and scripts read `file:line:
+// cause`.
+void complain(const std::string& text);
 
 // "90", "90s", "500ms", "5m" or "1.5h".
 double seconds_from_text(const std::string& option, const std::string& text);

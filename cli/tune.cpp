@@ -6,6 +6,7 @@
 
 #include "cli/commands.hpp"
 #include "cli/model_hub.hpp"
+#include "cli/next_step.hpp"
 #include "cli/progress_line.hpp"
 #include "harness/worker/interrupt.hpp"
 #include "reports/advice_summary.hpp"
@@ -202,9 +203,7 @@ ServingContext serving_context(const TuneArguments& arguments, const DeviceDescr
 
 void print_summary(const TuneResult& result, const Suite& suite, const ServingContext& context,
                    bool as_json) {
-  if (!as_json)
-    return print(tune_summary_text(result) + step_times_text(result, suite.stacks) +
-                 advice_text(result, context));
+  if (!as_json) return print(tune_summary_text(result) + step_times_text(result, suite.stacks) + '\n');
   Json summary = tune_summary_json(result);
   summary["steps"] = step_times_json(result, suite.stacks);
   summary["advice"] = advice_json(result, context);
@@ -270,7 +269,8 @@ ExitCode run_tune(const TuneArguments& arguments, const Invocation& invocation) 
   progress.reset();
   if (shard && result.finished()) record_shard(store, first, *shard, true);
 
-  print_summary(result, suite, serving_context(arguments, pool.device()), invocation.json);
+  const ServingContext context = serving_context(arguments, pool.device());
+  print_summary(result, suite, context, invocation.json);
   if (std::ssize(result.held_out) < arguments.tuning.holdout) {
     note(fmt::format("the suite's ranges of batch and kv_len gave only {} shapes to hold out",
                      result.held_out.size()));
@@ -279,6 +279,10 @@ ExitCode run_tune(const TuneArguments& arguments, const Invocation& invocation) 
     note("the earlier routes stay until the whole suite is measured; run again without --fresh to go on");
   note(fmt::format("{} new trials and {} routes in {}", sweep.new_trials(), result.table.routes().size(),
                    arguments.database));
+  // After the notes, so that the last thing on the screen is what to type.
+  if (!invocation.json)
+    print(advice_text(result, context) +
+          next_step_text(result, options, store, arguments.database, invocation));
   return result.passed() ? kDone : kVerdictFailed;
 }
 

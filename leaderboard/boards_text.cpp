@@ -6,6 +6,7 @@ namespace mla {
 namespace {
 
 constexpr size_t kShownHashDigits = 8;
+constexpr size_t kFirstShapeColumn = 9;
 
 // The first row has the headings, as TextTable takes them.
 using Cells = std::vector<std::vector<std::string>>;
@@ -71,7 +72,8 @@ struct Markup {
 std::string terminal_line(const std::string& text) { return printable(text) + '\n'; }
 
 std::string terminal_table(const Cells& rows) {
-  TextTable table(rows.front());
+  TextTable table(rows.front(), 2);  // The rank and the entry, or the entry and its date.
+  table.group_from(kFirstShapeColumn);
   for (const auto& row : std::span(rows).subspan(1)) table.add(row);
   return table.text();
 }
@@ -92,7 +94,8 @@ std::string markdown_table(const Cells& rows) {
   return text;
 }
 
-constexpr Markup kTerminal{terminal_line, terminal_table, terminal_line, ""};
+constexpr Markup kTerminal{[](const std::string& text) { return styled(Style::kHeading, text) + '\n'; },
+                           terminal_table, terminal_line, ""};
 constexpr Markup kMarkdown{[](const std::string& text) { return "### " + markdown_text(text) + "\n\n"; },
                            markdown_table,
                            [](const std::string& text) { return "- " + markdown_text(text) + '\n'; }, "\n"};

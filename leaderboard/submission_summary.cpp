@@ -2,7 +2,7 @@
 
 #include <algorithm>
 
-#include "base/text_table.hpp"
+#include "base/terminal.hpp"
 
 namespace mla {
 namespace {
@@ -51,11 +51,12 @@ std::string submission_text(const Submission& submission, const Leaderboard& lea
   std::string text = own.boards.empty() ? "" : leaderboard_text(own) + '\n';
   for (const Attempt& attempt : submission.attempts) {
     const EntryRecord& entry = attempt.records.front();
-    text += printable(attempt.accepted() ? entry.name + " is accepted"
-                                         : fmt::format("{} is rejected{}{}: {}: {}", entry.name,
-                                                       entry.failed_on.empty() ? "" : " at ", entry.failed_on,
-                                                       kStatuses.of(entry.status), entry.remark)) +
-            '\n';
+    text += attempt.accepted()
+                ? styled(Style::kGood, entry.name + " is accepted")
+                : styled(Style::kBad, entry.name + " is rejected") +
+                      printable(fmt::format("{}{}: {}: {}", entry.failed_on.empty() ? "" : " at ",
+                                            entry.failed_on, kStatuses.of(entry.status), entry.remark));
+    text += '\n';
   }
   return text;
 }

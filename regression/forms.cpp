@@ -78,6 +78,12 @@ std::vector<std::string> cells_of(const ProblemVerdict& verdict) {
           plain_line(verdict.remark)};
 }
 
+Style finding_style(Finding finding) {
+  if (fails_gate(finding)) return Style::kBad;
+  if (finding == Finding::kInconclusive) return Style::kWarning;
+  return finding == Finding::kFaster ? Style::kGood : Style::kPlain;
+}
+
 Json heading_json(const Recording& side) {
   return {{"source", side.source},
           {"label", side.series.label},
@@ -114,14 +120,21 @@ std::string test_case(const ProblemVerdict& verdict, const char* undecided) {
 
 }  // namespace
 
-std::string comparison_table(const Comparison& comparison) {
+std::string comparison_table(const Comparison& comparison, size_t columns) {
+  constexpr size_t kVerdictColumn = 5;
   std::string text;
   for (const std::string& line : opening_lines(comparison)) text += plain_line(line) + '\n';
-  TextTable rows({"problem", ">base us", ">new us", ">change", ">threshold", "verdict", "note"});
-  for (const ProblemVerdict& verdict : comparison.problems) rows.add(cells_of(verdict));
+  TextTable rows({"problem", ">base us", ">new us", ">change", ">threshold", "verdict"});
+  for (const ProblemVerdict& verdict : comparison.problems) {
+    rows.add(cells_of(verdict), {{kVerdictColumn, finding_style(verdict.finding)}});
+    rows.add_remark(plain_line(verdict.remark));
+  }
   const std::string noise = noise_text(comparison);
-  return fmt::format("{}\n{}\n{}{}\n", text, rows.text(), noise.empty() ? "" : noise + '\n',
-                     outcome_text(comparison));
+  const Style style = comparison.passed()   ? Style::kGood
+                      : comparison.failed() ? Style::kBad
+                                            : Style::kWarning;
+  return fmt::format("{}\n{}\n{}{}\n", text, rows.text(columns), noise.empty() ? "" : noise + '\n',
+                     styled(style, outcome_text(comparison)));
 }
 
 std::string comparison_markdown(const Comparison& comparison) {

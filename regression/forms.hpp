@@ -5,7 +5,7 @@
 
 namespace mla {
 
-std::string comparison_table(const Comparison& comparison);
+std::string comparison_table(const Comparison& comparison, size_t columns);  // to be laid out
 std::string comparison_markdown(const Comparison& comparison);
 Json comparison_json(const Comparison& comparison);
 std::string comparison_junit(const Comparison& comparison);

@@ -6,6 +6,7 @@
 
 #include "harness/timing/statistics.hpp"
 #include "spec/problem_names.hpp"
+#include "tuning/applied_candidate.hpp"
 #include "tuning/candidates.hpp"
 
 namespace mla {
@@ -164,10 +165,11 @@ void judge_all_times(Comparison& comparison) {
       verdict.remark = "one round a side says nothing about the noise";
       continue;
     }
-    if (verdict.before.candidate != verdict.after.candidate) {
-      verdict.remark =
-          fmt::format("was {}, now {}", verdict.before.candidate.text(), verdict.after.candidate.text());
-    }
+    const auto ran = [&](const Measurement& side) {
+      return apply_candidate(side.candidate, side.problem, comparison.fresh.series.device.info).text();
+    };
+    if (const std::string was = ran(verdict.before), now = ran(verdict.after); was != now)
+      verdict.remark = fmt::format("was {}; now {}", was, now);
     tests.emplace_back(&verdict, evidence);
     variances.push_back(evidence.variance);
     all_degrees += evidence.degrees;

@@ -2,6 +2,7 @@
 
 #include "base/escapes.hpp"
 #include "base/text_table.hpp"
+#include "reports/gain_style.hpp"
 
 namespace mla {
 namespace {
@@ -95,7 +96,7 @@ class AdviceReport {
                          (q_len > 1 ? fmt::format(" q{}", q_len) : ""));
     }
     headings.insert(headings.end(), {">geomean", ">vs default", ""});
-    TextTable rows(headings);
+    TextTable rows(headings, 3);
     for (const EngineSetup& setup : advice_.setups) {
       if (!setup.untimed.empty()) continue;
       std::vector<std::string> cells{name_of(setup), kKvFormats.of(setup.layout.kv_format),
@@ -109,7 +110,7 @@ class AdviceReport {
       cells.insert(cells.end(),
                    {fmt::format("{:.1f}", setup.geomean_us()), speed ? fmt::format("{:.2f}x", *speed) : "-",
                     fmt::format("{}", fmt::join(remarks, ", "))});
-      rows.add(cells);
+      rows.add(cells, {{cells.size() - 2, gain_style(speed.value_or(1))}});
     }
     return rows.text();
   }
@@ -147,13 +148,14 @@ class AdviceReport {
 
   std::string verdict(const char* title, const EngineSetup& setup) const {
     const std::optional<double> speed = speed_of(setup);
-    std::string text = fmt::format("{}: {}, {:.1f} us a step", title, described(setup), setup.geomean_us());
+    std::string text = fmt::format("{}: {}, {:.1f} us a step", styled(Style::kHeading, title),
+                                   described(setup), setup.geomean_us());
     if (speed)
       text += setup.is_default ? ", the default" : fmt::format(", {:.2f}x the default's speed", *speed);
     text += setup.backend == nullptr
                 ? ".\n"
-                : fmt::format(". That is {}'s own backend, not mla-tune.\n", facts_.title);
-    for (const std::string& command : commands(setup)) text += "    " + printable(command) + '\n';
+                : fmt::format(".\nThat is {}'s own backend, not mla-tune.\n", facts_.title);
+    for (const std::string& command : commands(setup)) text += command_line_text(command);
     return text;
   }
 

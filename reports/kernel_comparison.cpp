@@ -3,6 +3,7 @@
 #include "base/text_table.hpp"
 #include "harness/timing/statistics.hpp"
 #include "kernels/catalog.hpp"
+#include "reports/gain_style.hpp"
 
 namespace mla {
 namespace {
@@ -78,7 +79,7 @@ std::string kernels_text(const std::vector<const Outcome*>& shapes, const std::v
                       : column == lead           ? fmt::format("{:.2f}x", times_us.at(column))
                                                  : fmt::format("{:.1f}", times_us.at(column)));
     }
-    table.add(cells);
+    table.add(cells, {{columns.size(), gain_style(times_us.contains(lead) ? times_us.at(lead) : 1)}});
   }
   const bool has_inexact =
       std::ranges::any_of(others, [](const std::string& name) { return name.ends_with('*'); });

@@ -2,6 +2,8 @@
 
 #include "base/text_table.hpp"
 #include "harness/timing/statistics.hpp"
+#include "reports/gain_style.hpp"
+#include "tuning/applied_candidate.hpp"
 #include "workloads/shapes/loads.hpp"
 
 namespace mla {
@@ -22,6 +24,14 @@ struct BandRoute {
       if (fallback != nullptr && routed != nullptr) gains.push_back(fallback->time_us() / routed->time_us());
     }
   }
+
+  // The band's least batch has the most splits.
+  std::string route_text(const mla_device_info& device) const {
+    if (route == nullptr) return "the default";
+    Problem least = request;
+    least.batch = band.least;
+    return apply_candidate(route->candidate, least, device).text();
+  }
 };
 
 Json time_json(const CandidateRecord* record) { return record == nullptr ? Json() : Json(record->time_us()); }
@@ -29,6 +39,7 @@ Json time_json(const CandidateRecord* record) { return record == nullptr ? Json(
 }  // namespace
 
 std::string any_length_text(const TuneResult& result) {
+  constexpr size_t kGainColumn = 2;
   std::map<GeometryKey, std::pair<std::string, TextTable>> tables;
   for (const RouteTrial& trial : result.any_length) {
     const BandRoute found(trial, result.table);
@@ -37,15 +48,17 @@ std::string any_length_text(const TuneResult& result) {
     const std::vector<double> gains = found.gains.empty() ? std::vector{1.0} : found.gains;
     tables
         .try_emplace(sort_key(geometry), geometry_text(geometry),
-                     TextTable({"batch", ">q_len", ">vs no table", ">at worst", "route"}))
+                     TextTable({"batch", ">q_len", ">vs no table", ">at worst", "route"}, 2))
         .first->second.second.add(
             {found.band.most == 1 ? "1" : fmt::format("{} to {}", found.band.least, found.band.most),
              std::to_string(found.request.q_len), gain(geomean(gains)), gain(std::ranges::min(gains)),
-             found.route == nullptr ? "the default" : found.route->candidate.text()});
+             found.route_text(result.table.origin().device.info)},
+            {{kGainColumn, gain_style(geomean(gains))}});
   }
   std::string text;
   for (const auto& [key, table] : tables)
-    text += fmt::format("\n{}, any length\n{}", table.first, table.second.text());
+    text +=
+        fmt::format("\n{}\n{}", styled(Style::kHeading, table.first + ", any length"), table.second.text());
   return text;
 }
 

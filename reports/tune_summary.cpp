@@ -4,8 +4,10 @@
 
 #include "base/text_table.hpp"
 #include "harness/timing/statistics.hpp"
+#include "reports/gain_style.hpp"
 #include "reports/kernel_comparison.hpp"
 #include "reports/route_quality.hpp"
+#include "tuning/applied_candidate.hpp"
 
 namespace mla {
 namespace {
@@ -35,51 +37,83 @@ const CandidateRecord* best_aside(const Outcome& outcome) {
                                                                             : nullptr;
 }
 
-std::string asides_text(const std::vector<Outcome>& outcomes) {
+std::string asides_text(const std::vector<Outcome>& outcomes, const mla_device_info& device) {
   TextTable rows({"problem", ">time us", "candidate"});
   bool any = false;
   for (const Outcome& outcome : outcomes) {
     const CandidateRecord* best = best_aside(outcome);
     if (best == nullptr) continue;
-    rows.add({outcome.task.problem.text(), fmt::format("{:.1f}", best->time_us()), best->candidate.text()});
+    const Problem& problem = outcome.task.problem;
+    rows.add({problem.text(), fmt::format("{:.1f}", best->time_us()),
+              apply_candidate(best->candidate, problem, device).text()});
     any = true;
   }
   return any ? "\nNot routed: the best of this run, where the label has another winner\n" + rows.text() : "";
 }
 
-std::string winners_text(const std::vector<const Outcome*>& outcomes) {
-  TextTable rows({"shape", ">time us", ">floor us", ">of floor", ">GB/s", ">error", ">vs hybrid", "winner"});
+// `name` gives what stands for a winner in its row.
+TextTable winners_table(const std::vector<const Outcome*>& outcomes, const mla_device_info& device,
+                        const std::function<std::string(const Candidate&)>& name) {
+  constexpr size_t kGainColumn = 6;
+  TextTable rows(
+      {"shape", ">time us", ">floor us", ">of floor", ">GB/s", ">error", ">vs hybrid", ">splits", "winner"});
   std::vector<double> times;
   std::vector<double> floors;
   std::vector<double> gains;
-  std::vector<double> losses;
   const auto share = [](double floor_us, double time_us) {
     return fmt::format("{:.0f}%", 100 * floor_us / time_us);
   };
   for (const Outcome* outcome : outcomes) {
+    const Problem& problem = outcome->task.problem;
+    const AppliedCandidate ran = apply_candidate(outcome->routed.candidate, problem, device);
     if (!has_times(*outcome)) {
-      rows.add({outcome->task.problem.shape_text(), "-", "-", "-", "-", "-", "-",
-                outcome->routed.candidate.text()});
+      rows.add({problem.shape_text(), "-", "-", "-", "-", "-", "-", ran.splits_text(), name(ran.settings)});
       continue;
     }
     const Winner winner(*outcome);
-    rows.add({outcome->task.problem.shape_text(), fmt::format("{:.1f}", winner.time_us),
-              fmt::format("{:.1f}", winner.floor_us), share(winner.floor_us, winner.time_us),
-              fmt::format("{:.1f}", winner.gigabytes_per_s), fmt::format("{:.4f}", winner.record.rel_error()),
-              winner.gain ? fmt::format("{:.2f}x", *winner.gain) : "-", winner.record.candidate.text()});
+    rows.add(
+        {problem.shape_text(), fmt::format("{:.1f}", winner.time_us), fmt::format("{:.1f}", winner.floor_us),
+         share(winner.floor_us, winner.time_us), fmt::format("{:.1f}", winner.gigabytes_per_s),
+         fmt::format("{:.4f}", winner.record.rel_error()),
+         winner.gain ? fmt::format("{:.2f}x", *winner.gain) : "-", ran.splits_text(), name(ran.settings)},
+        {{kGainColumn, gain_style(winner.gain.value_or(1))}});
     times.push_back(winner.time_us);
     floors.push_back(winner.floor_us);
-    losses.push_back(winner.format_loss);
     if (winner.gain) gains.push_back(*winner.gain);
   }
-  const mla_geometry& geometry = outcomes.front()->task.problem.geometry;
-  if (times.empty()) return fmt::format("\n{}\n{}", geometry_text(geometry), rows.text());
+  if (times.empty()) return rows;
   rows.add({"geomean", fmt::format("{:.1f}", geomean(times)), fmt::format("{:.1f}", geomean(floors)),
             share(geomean(floors), geomean(times)), "", "",
-            gains.empty() ? "-" : fmt::format("{:.2f}x", geomean(gains))});
-  const std::string loss =
-      median(losses) > 0 ? fmt::format(" (the format itself is {:.4f} from bf16)", median(losses)) : "";
-  return fmt::format("\n{}{}\n{}", geometry_text(geometry), loss, rows.text());
+            gains.empty() ? "-" : fmt::format("{:.2f}x", geomean(gains))},
+           {{kGainColumn, gain_style(gains.empty() ? 1 : geomean(gains))}});
+  return rows;
+}
+
+// A GPU kernel has more parameters than fit beside the figures, so they go into footnotes.
+std::string winners_with_footnotes(const std::vector<const Outcome*>& outcomes,
+                                   const mla_device_info& device) {
+  std::map<Candidate, size_t> numbers;
+  std::string footnotes;
+  const TextTable rows = winners_table(outcomes, device, [&](const Candidate& winner) {
+    if (winner.params.empty()) return winner.kernel;
+    const auto [known, is_new] = numbers.try_emplace(winner, numbers.size() + 1);
+    if (is_new) footnotes += fmt::format("[{}] {}\n", known->second, printable(winner.text()));
+    return fmt::format("{} [{}]", winner.kernel, known->second);
+  });
+  return rows.text() + footnotes;
+}
+
+std::string winners_text(const std::vector<const Outcome*>& outcomes, const mla_device_info& device) {
+  std::vector<double> losses;
+  for (const Outcome* outcome : outcomes) {
+    if (has_times(*outcome)) losses.push_back(Winner(*outcome).format_loss);
+  }
+  const double loss = losses.empty() ? 0 : median(losses);
+  const TextTable rows = winners_table(outcomes, device, &Candidate::text);
+  return fmt::format("\n{}{}\n{}",
+                     styled(Style::kHeading, geometry_text(outcomes.front()->task.problem.geometry)),
+                     loss > 0 ? fmt::format(" (the format itself is {:.4f} from bf16)", loss) : "",
+                     rows.fits() ? rows.text() : winners_with_footnotes(outcomes, device));
 }
 
 // What a smaller format gains against bf16 on the shapes that both ran, beside what it loses.
@@ -127,10 +161,12 @@ std::string troubles_text(const std::vector<const Outcome*>& outcomes) {
     const bool is_draw = outcome->purpose == Purpose::kDraw && problem.kv_capacity == 0;
     if (outcome->kind == Outcome::Kind::kOutOfBudget && !is_draw) ++out_of_budget;
     if (outcome->kind == Outcome::Kind::kTooLarge && !is_draw)
-      text += fmt::format("skipped, too large for the device's memory: {}: {}\n", problem.text(),
-                          outcome->remark);
+      text +=
+          fmt::format("{} {}: {}\n", styled(Style::kWarning, "skipped, too large for the device's memory:"),
+                      problem.text(), outcome->remark);
     if (outcome->lacks_kernel())
-      text += fmt::format("no working kernel: {}: {}\n", problem.text(), printable(outcome->remark));
+      text += fmt::format("{} {}: {}\n", styled(Style::kBad, "no working kernel:"), problem.text(),
+                          printable(outcome->remark));
     for (const CandidateRecord& record : outcome->records) {
       const Trial* trial = record.failure();
       if (trial == nullptr || trial->status == Status::kUnsupported) continue;
@@ -142,15 +178,16 @@ std::string troubles_text(const std::vector<const Outcome*>& outcomes) {
     }
   }
   for (const auto& [trial, problem, repeats] : failures) {
-    text +=
-        fmt::format("{}: {} on {}: ", kStatuses.of(trial->status), trial->candidate.text(), problem->text());
+    text += fmt::format("{}: {} on {}: ", styled(Style::kBad, kStatuses.of(trial->status)),
+                        trial->candidate.text(), problem->text());
     std::istringstream lines(trial->message);  // A traceback has many.
     const char* indent = "";
     for (std::string line; std::getline(lines, line); indent = "\n    ") text += indent + printable(line);
     text += repeats > 0 ? fmt::format("\n    and so in {} more trials\n", repeats) : "\n";
   }
   if (out_of_budget > 0)
-    text += fmt::format("the budget ran out before {} problems; run again to measure them\n", out_of_budget);
+    text +=
+        styled(Style::kWarning, fmt::format("the budget ran out before {} problems", out_of_budget)) + '\n';
   return text.empty() ? "" : "\n" + text;
 }
 
@@ -168,9 +205,9 @@ std::map<std::string, std::string> wrong_builds_of(const TuneResult& result) {
 std::string wrong_builds_text(const TuneResult& result) {
   std::string text;
   for (const auto& [kernel, where] : wrong_builds_of(result))
-    text +=
-        printable(fmt::format("this build of {} is routed nowhere, since it was wrong {}", kernel, where)) +
-        '\n';
+    text += styled(Style::kBad,
+                   fmt::format("this build of {} is routed nowhere, since it was wrong {}", kernel, where)) +
+            '\n';
   return text.empty() ? "" : "\n" + text;
 }
 
@@ -180,10 +217,10 @@ std::string noise_warning(const TuneResult& result) {
     return has_times(outcome) && outcome.routed.noise() > kDoubtfulNoise;
   });
   if (doubtful == 0) return "";
-  return fmt::format(
-      "\n{} of {} times are uncertain by more than {:.0f}%; if other work shared the device, tune again with "
-      "--fresh\n",
-      doubtful, result.outcomes.size(), 100 * kDoubtfulNoise);
+  const std::string doubt = fmt::format("{} of {} times are uncertain by more than {:.0f}%", doubtful,
+                                        result.outcomes.size(), 100 * kDoubtfulNoise);
+  return fmt::format("\n{}; if the device was shared, tune again with --fresh\n",
+                     styled(Style::kWarning, doubt));
 }
 
 Json outcome_json(const Outcome& outcome) {
@@ -236,10 +273,11 @@ std::string tune_summary_text(const TuneResult& result) {
     if (is_new) groups.emplace_back();
     groups[place->second].push_back(&outcome);
   }
-  for (const auto& group : groups) text += winners_text(group) + kernels_text(group, result.inexact);
-  return text + formats_text(result) + asides_text(result.outcomes) + any_length_text(result) +
-         regrets_text(result.regrets) + noise_warning(result) + troubles_text(result.all_outcomes()) +
-         wrong_builds_text(result);
+  for (const auto& group : groups)
+    text += winners_text(group, origin.device.info) + kernels_text(group, result.inexact);
+  return text + formats_text(result) + asides_text(result.outcomes, origin.device.info) +
+         any_length_text(result) + regrets_text(result.regrets) + noise_warning(result) +
+         troubles_text(result.all_outcomes()) + wrong_builds_text(result);
 }
 
 Json tune_summary_json(const TuneResult& result) {

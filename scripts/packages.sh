@@ -61,10 +61,42 @@ install_test_packages() {
   install_packages "${packages[@]}"
 }
 
-# build PRESET FOLDER [TARGET...]
-build() {
-  local preset=$1 folder=$root/$2
-  shift 2
-  [[ -f $folder/build.ninja || -f $folder/Makefile ]] || cmake -S "$root" --preset "$preset"
+has_nvidia_card() {
+  [[ $(nvidia-smi -L 2> /dev/null) == *"GPU "[0-9]* || -e /dev/nvidiactl ]] # Containers may lack the tool.
+}
+
+has_amd_card() {
+  [[ $(PATH=$PATH:${ROCM_PATH:-/opt/rocm}/bin rocminfo 2> /dev/null) == *gfx9* ]]
+}
+
+# configure PRESET FOLDER [BACKEND...] leaves those backends out, and notes them in FOLDER/left-out so that a later
+# call can bring them back. A folder without that note was configured in full or by hand, and stays as it is.
+configure() {
+  local preset=$1 note=$root/$2/left-out backend options=() before=()
+  if [[ -f $root/$2/build.ninja || -f $root/$2/Makefile ]]; then
+    [[ -f $note && $(< "$note") != "${*:3}" ]] || return 0
+  fi
+  if [[ -f $note ]]; then read -ra before < "$note"; fi
+  for backend in "${before[@]}"; do
+    if grep -qsx "MLA_$backend:STRING=OFF" "$root/$2/CMakeCache.txt"; then options+=("-DMLA_$backend=AUTO"); fi
+  done
+  for backend in "${@:3}"; do options+=("-DMLA_$backend=OFF"); done
+  # A configuration that fails still leaves its options in the cache, so until it ends the note has both lists.
+  mkdir -p "$root/$2"
+  if (($# > 2)); then echo "${before[*]} ${*:3}" > "$note"; fi
+  cmake -S "$root" --preset "$preset" "${options[@]}"
+  if (($# > 2)); then echo "${*:3}" > "$note"; else rm -f "$note"; fi
+} >&2
+
+# compile FOLDER [TARGET...]
+compile() {
+  local folder=$root/$1
+  shift
   cmake --build "$folder" --parallel "$(nproc)" --target "${@:-all}"
 } >&2
+
+# build PRESET FOLDER [TARGET...], with every backend that has a compiler here.
+build() {
+  configure "$1" "$2"
+  compile "${@:2}"
+}

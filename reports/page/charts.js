@@ -48,9 +48,10 @@ function bytes(count) {
 }
 
 const empty = text => html("p", {class: "empty"}, text);
+// A mark is a class of page.css; by default it is a dot.
 const legend = items =>
   html("div", {class: "legend"},
-    items.map(({name, colour, dash}) => html("span", {}, html("i", {colour, class: dash ? "dash" : ""}), name)));
+    items.filter(Boolean).map(({name, colour, mark = ""}) => html("span", {}, html("i", {colour, class: mark}), name)));
 
 // A column is {name, kind, cell(row)}. Long tables grow on request, which keeps the page quick.
 function table(columns, rows) {
@@ -94,31 +95,46 @@ function listAxis(title, names) {
   return {title, place: index => (index + 0.5) / names.length, ticks: names.map((name, index) => [index, name])};
 }
 
-// A trace is {points: [[x, y]], colour, faint}, and a dot is {x, y, colour, hollow, chosen, tip, onclick}.
-function chart({width, x, y, traces = [], dots = []}) {
-  const [height, left, right, top, bottom] = [290, 62, 12, 10, 42];
+// The same for counts, and after them wider places whose names take two lines.
+function countAxis(title, counts, names) {
+  const room = Math.max(1, counts.length / 4);
+  const middle = index => (index < counts.length ? index + 0.5 : counts.length + (index - counts.length + 0.5) * room);
+  return {title, place: index => middle(index) / (counts.length + names.length * room),
+    ticks: [...counts.map(String), ...names].map((name, index) => [index, name])};
+}
+
+// A trace is {points: [[x, y]], colour, faint}, and a dot is {x, y, colour, diamond, hollow, chosen, tip, onclick}.
+// `level` is a dashed line across the chart.
+function chart({width, x, y, traces = [], dots = [], level}) {
+  const lines = most([1, ...x.ticks.map(([, text]) => text.split("\n").length)]);
+  const [height, left, right, top, bottom] = [290, 66, 12, 10, 29 + 14 * lines];
   const across = value => +(left + x.place(value) * (width - left - right)).toFixed(1);
   const down = value => +(height - bottom - y.place(value) * (height - top - bottom)).toFixed(1);
   const label = (text, options) => svg("text", {"text-anchor": "middle", ...options}, text);
   let taken = -Infinity;
   const xTicks = x.ticks.filter(([value, text]) => {
-    const half = 3.6 * text.length + 4;
+    const half = 3.3 * most(text.split("\n").map(line => line.length)) + 2;
     if (across(value) - half < taken || across(value) + half > width + 4) return false;
     taken = across(value) + half;
     return true;
   });
   const radius = dots.length > 400 ? 1.6 : 3.6;
+  const tall = radius + 1;
   return svg("svg", {viewBox: `0 0 ${width} ${height}`, role: "img", "aria-label": `${y.title} against ${x.title}`},
     y.ticks.map(([value, text]) => [
       svg("line", {class: "grid", x1: left, x2: width - right, y1: down(value), y2: down(value)}),
       label(text, {x: left - 6, y: down(value) + 4, "text-anchor": "end"})]),
-    xTicks.map(([value, text]) => label(text, {x: across(value), y: height - bottom + 17})),
-    label(x.title, {x: (left + width - right) / 2, y: height - 4}),
-    label(y.title, {transform: `translate(11 ${(top + height - bottom) / 2}) rotate(-90)`}),
+    xTicks.flatMap(([value, text]) =>
+      text.split("\n").map((line, index) => label(line, {x: across(value), y: height - bottom + 17 + 14 * index}))),
+    level > 0 && svg("line", {class: "trace faint", colour: "var(--soft)", x1: left, x2: width - right,
+      y1: down(level), y2: down(level)}),
+    label(x.title, {class: "title", x: (left + width - right) / 2, y: height - 4}),
+    label(y.title, {class: "title", transform: `translate(11 ${(top + height - bottom) / 2}) rotate(-90)`}),
     traces.map(({points, colour, faint}) => svg("polyline", {
       class: faint ? "trace faint" : "trace", colour, points: points.map(([a, b]) => `${across(a)},${down(b)}`).join(" ")})),
-    dots.map(({colour, hollow, tip, onclick, ...dot}) => svg("circle", {
-      class: `dot${hollow ? " hollow" : ""}${onclick ? " link" : ""}`, cx: across(dot.x), cy: down(dot.y), r: radius,
-      colour, tip, onclick})),
+    dots.map(({colour, diamond, hollow, tip, onclick, ...dot}) => svg(diamond ? "path" : "circle", {
+      class: `dot${hollow ? " hollow" : ""}${onclick ? " link" : ""}`, colour, tip, onclick,
+      ...(diamond ? {d: `M${across(dot.x)} ${down(dot.y) - tall}l${tall} ${tall}l-${tall} ${tall}l-${tall} -${tall}z`}
+        : {cx: across(dot.x), cy: down(dot.y), r: radius})})),
     dots.filter(dot => dot.chosen).map(dot => svg("circle", {class: "ring", cx: across(dot.x), cy: down(dot.y), r: 7.5})));
 }

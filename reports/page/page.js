@@ -13,22 +13,26 @@ const gigabytes = (shape, time) => problemOf(shape).bytes / time / 1e3;
 const moment = text => text.replace("T", " ").slice(0, 16);
 const EARLIER = "by an earlier timing method";
 const shortCommit = commit => commit.replace(/^(.{7})\w*/, "$1").replace("-dirty", "+");
-const candidateText = ({kernel, params}) =>
-  [kernel, ...Object.entries(params).map(([name, value]) => `${name}=${value}`)].join(" ");
 const triples = flat => Array.from({length: flat.length / 3}, (_, index) => flat.slice(3 * index, 3 * index + 3));
 
-// A kernel keeps its colour throughout, and winners get the first ones.
-const kernels = distinct([...data.series.flatMap(series => series.shapes.filter(hasWinner).map(winnerOf)),
-  ...data.candidates].map(candidate => candidate.kernel));
-const colourOf = kernel => `var(--c${kernels.indexOf(kernel) % 8})`;
-const kernelLegend = (candidates, ...others) => legend([
-  ...distinct(candidates.map(candidate => candidate.kernel)).map(name => ({name, colour: colourOf(name)})), ...others]);
+// A kernel keeps its colour throughout, and winners get the first ones. Others' kernels are diamonds, and take the
+// colours from the end, so that a mark seldom stands for two kernels.
+const byPrecedence = [...data.series.flatMap(series => series.shapes.filter(hasWinner).map(winnerOf)), ...data.candidates];
+const [ours, peers] = [true, false].map(wanted =>
+  distinct(byPrecedence.filter(candidate => candidate.is_ours === wanted).map(candidate => candidate.kernel)));
+const colourOf = kernel => `var(--c${ours.includes(kernel) ? ours.indexOf(kernel) % 8 : 7 - (peers.indexOf(kernel) % 8)})`;
+const markOf = ({kernel, is_ours}) => ({colour: colourOf(kernel), diamond: !is_ours});
+const kernelLegend = candidates => legend(distinct(candidates.map(candidate => candidate.kernel))
+  .map(name => ({name, colour: colourOf(name), mark: ours.includes(name) ? "" : "diamond"})));
+const FLOOR = {name: "floor: a kernel that only reads as many bytes", colour: GREY, mark: "dash"};
+const ringed = name => ({name, colour: "var(--ink)", mark: "ringed"});
+const TIME_AXIS = "Time of a call in µs (lower is better)";
 
 function shapeTip(shape) {
   if (!hasWinner(shape)) return `${shapeName(shape)}\nNo kernel finished; see Failures`;
   return `${shapeName(shape)}: ${figure(shape.time_us)} µs, ${figure(gigabytes(shape, shape.time_us))} GB/s
 ${percent(shape.floor_us / shape.time_us)} of the floor's speed, error ${shape.rel_error.toFixed(4)}
-${candidateText(winnerOf(shape))}${shape.outdated ? `\nTimed ${EARLIER}` : ""}`;
+${winnerOf(shape).text}${shape.outdated ? `\nTimed ${EARLIER}` : ""}`;
 }
 
 function drawFigures() {
@@ -41,7 +45,7 @@ function drawFigures() {
     ["Best bandwidth", of(() => `${figure(most(timed.map(shape => gigabytes(shape, shape.time_us))))} GB/s`)],
     ["Worst error", of(() => most(timed.map(shape => shape.rel_error)).toFixed(4))],
     ["Trials of this label", grouped.format(chosen.series.trials)],
-    ["Failed", grouped.format(chosen.series.failures.length)]];
+    ["Failed trials", grouped.format(chosen.series.failures.length)]];
   byId("figures").replaceChildren(...figures.map(([name, value]) => html("div", {}, html("dt", {}, name), html("dd", {}, value))));
 }
 
@@ -53,8 +57,10 @@ function winners() {
   const dense = lengths.length > 9 || batches.length > 18;  // Only colours fit, and the tips give the rest.
   const everyNth = (values, room) => (value, index) => !dense || index % Math.ceil(values.length / room) === 0;
   const [namesLength, namesBatch] = [everyNth(lengths, 8), everyNth(batches, 16)];
+  const caption = ({kernel, splits}) =>
+    kernel.split("_")[0] + (splits && lengths.length <= 3 ? `, ${splits} split${splits === "1" ? "" : "s"}` : "");
   const face = shape => (hasWinner(shape)
-    ? [figure(shape.time_us), roomy && html("small", {}, winnerOf(shape).kernel.split("_")[0])] : "failed");
+    ? [figure(shape.time_us), roomy && [" µs", html("small", {}, caption(winnerOf(shape)))]] : "failed");
   const cell = shape => shape && html("button", {
     colour: hasWinner(shape) ? colourOf(winnerOf(shape).kernel) : "var(--bad)", "data-problem": shape.problem,
     "aria-pressed": shape === chosen.shape, tip: () => shapeTip(shape), onclick: () => chooseShape(shape),
@@ -62,17 +68,23 @@ function winners() {
   }, !dense && face(shape));
   const height = Math.max(dense ? 8 : roomy ? 34 : 22, Math.min(88, 280 / batches.length - 3));
   return [
-    html("div", {class: "scroll"}, html("table", {class: dense ? "map dense" : "map", style: `--height: ${height}px`},
-      html("tr", {}, html("th", {}, "batch \\ kv_len"),
-        lengths.map((length, index) => html("th", {scope: "col"}, namesLength(length, index) && tokens(length)))),
-      batches.map((batch, index) => html("tr", {}, html("th", {scope: "row"}, namesBatch(batch, index) && batch),
-        lengths.map(length => html("td", {}, cell(shapes.get(`${batch} ${length}`)))))))),
+    html("div", {class: "axis"}, "Tokens in a sequence (kv_len)"),
+    html("div", {class: "beside"}, html("div", {class: "axis upright"}, "Sequences (batch)"),
+      html("div", {class: "scroll"}, html("table", {class: dense ? "map dense" : "map", style: `--height: ${height}px`},
+        html("tr", {}, html("th"),
+          lengths.map((length, index) => html("th", {scope: "col"}, namesLength(length, index) && tokens(length)))),
+        batches.map((batch, index) => html("tr", {}, html("th", {scope: "row"}, namesBatch(batch, index) && batch),
+          lengths.map(length => html("td", {}, cell(shapes.get(`${batch} ${length}`))))))))),
     kernelLegend(chosen.shapes.filter(hasWinner).map(winnerOf))];
 }
 
-// Where a target of CTAs decides the count at run time, `splits` is only a cap, and says little.
-function splitsOf({params}) {
-  return params.ctas > 0 ? "auto" : params.splits ?? params.max_splits ?? "none";
+const BALANCED = "balanced\non the GPU";
+const NO_SETTING = "no split\nsetting";
+
+// Of someone else's kernel, all that is known is what it was asked for.
+function splitsOf({splits, most_splits, params}) {
+  if (splits) return most_splits ?? BALANCED;
+  return params.splits || params.num_splits || NO_SETTING;
 }
 
 function splits(width) {
@@ -81,25 +93,24 @@ function splits(width) {
     ({place, time, finalist, candidate: data.candidates[place], splits: splitsOf(data.candidates[place])}));
   if (!tried.length) return empty("No candidate worked on this shape.");
   const counts = ascending(tried.map(entry => entry.splits).filter(Number.isInteger));
-  const columns = [...counts, ...["auto", "none"].filter(word => tried.some(entry => entry.splits === word))];
+  const names = [BALANCED, NO_SETTING].filter(name => tried.some(entry => entry.splits === name));
+  const columns = [...counts, ...names];
   const traces = distinct(tried.map(entry => entry.candidate.kernel)).map(kernel => ({
     colour: colourOf(kernel),
     points: counts.map((count, column) => [column, least(
       tried.filter(entry => entry.candidate.kernel === kernel && entry.splits === count).map(entry => entry.time))])
       .filter(([, time]) => time < Infinity)}));
-  const times = tried.map(entry => entry.time);
-  if (shape.floor_us) {
-    times.push(shape.floor_us);
-    traces.push({colour: GREY, faint: true, points: [[-0.5, shape.floor_us], [columns.length - 0.5, shape.floor_us]]});
-  }
-  const title = `splits, or the most allowed${columns.includes("auto") ? " (auto: enough to fill the device)" : ""}`;
+  const times = [...tried.map(entry => entry.time), shape.floor_us].filter(Boolean);
   return [
-    chart({width, traces, x: listAxis(title, columns.map(String)), y: logAxis("µs", least(times), most(times), grouped.format),
+    chart({width, traces, level: shape.floor_us,
+      x: countAxis("Splits that ran (parts of one sequence)", counts, names),
+      y: logAxis(TIME_AXIS, least(times), most(times), grouped.format),
       dots: tried.sort((a, b) => b.time - a.time).map(({place, time, finalist, candidate, splits}) => ({
-        x: columns.indexOf(splits), y: time, colour: colourOf(candidate.kernel), hollow: !finalist,
-        chosen: place === shape.winner, tip: () => `${figure(time)} µs\n${candidateText(candidate)}`}))}),
-    kernelLegend(tried.map(entry => entry.candidate), {name: "floor", colour: GREY, dash: true}),
-    hasWinner(shape) && html("div", {class: "legend"}, `Routed (ringed): ${candidateText(winnerOf(shape))}`)];
+        x: columns.indexOf(splits), y: time, ...markOf(candidate), hollow: !finalist,
+        chosen: place === shape.winner, tip: () => `${figure(time)} µs\n${candidate.text}`}))}),
+    kernelLegend(tried.map(entry => entry.candidate)),
+    legend([tried.some(entry => !entry.finalist) && {name: "dropped after one round", colour: GREY, mark: "hollow"},
+      shape.floor_us > 0 && FLOOR, hasWinner(shape) && ringed(`the winner: ${winnerOf(shape).text}`)])];
 }
 
 function bandwidth(width) {
@@ -108,14 +119,15 @@ function bandwidth(width) {
   const floors = shapes.map(shape => ({x: problemOf(shape).bytes, y: gigabytes(shape, shape.floor_us), colour: GREY,
     hollow: true, tip: () => `${shapeName(shape)}: the floor is ${figure(shape.floor_us)} µs`}));
   const reached = shapes.map(shape => ({x: problemOf(shape).bytes, y: gigabytes(shape, shape.time_us),
-    colour: colourOf(winnerOf(shape).kernel), chosen: shape === chosen.shape, tip: () => shapeTip(shape),
+    ...markOf(winnerOf(shape)), chosen: shape === chosen.shape, tip: () => shapeTip(shape),
     onclick: () => chooseShape(shape)}));
   const dots = [...floors, ...reached];
   return [
-    chart({width, dots, x: logAxis("bytes of cache, Q and output", floors[0].x, floors.at(-1).x, bytes),
-      y: linearAxis("GB/s", 0, most(dots.map(dot => dot.y))),
+    chart({width, dots, x: logAxis("Data of a call: cache, Q and output", floors[0].x, floors.at(-1).x, bytes),
+      y: linearAxis("GB/s (higher is better)", 0, most(dots.map(dot => dot.y))),
       traces: floors.length > 100 ? [] : [{colour: GREY, faint: true, points: floors.map(dot => [dot.x, dot.y])}]}),
-    kernelLegend(shapes.map(winnerOf), {name: "floor", colour: GREY, dash: true})];
+    kernelLegend(shapes.map(winnerOf)),
+    legend([{...FLOOR, mark: "hollow"}, chosen.shape.floor_us > 0 && ringed(`the chosen shape, ${shapeName(chosen.shape)}`)])];
 }
 
 const comparableRuns = () => data.runs.filter(run => run.setting === chosen.series.setting);
@@ -136,12 +148,12 @@ function pastTimes(width) {
   const origin = run => `${run.label}, ${moment(run.started_at)} UTC${run.commit && `, commit ${run.commit}`}` +
     (run.outdated ? `\nTimed ${EARLIER}` : "");
   return [
-    chart({width, x: listAxis("runs, oldest first", names), y: linearAxis("µs", 0.95 * least(times), 1.05 * most(times)),
-      traces,
-      dots: steps.map(({run, time, candidate}, index) => ({x: index, y: time, colour: colourOf(candidate.kernel),
-        hollow: run.outdated, tip: () => `${figure(time)} µs\n${origin(run)}\n${candidateText(candidate)}`}))}),
+    chart({width, traces, x: listAxis("Runs, oldest first", names),
+      y: linearAxis(TIME_AXIS, 0.95 * least(times), 1.05 * most(times)),
+      dots: steps.map(({run, time, candidate}, index) => ({x: index, y: time, ...markOf(candidate),
+        hollow: run.outdated, tip: () => `${figure(time)} µs\n${origin(run)}\n${candidate.text}`}))}),
     kernelLegend(steps.map(step => step.candidate)),
-    steps.some(step => step.run.outdated) && html("div", {class: "legend"}, `Hollow: timed ${EARLIER}`)];
+    steps.some(step => step.run.outdated) && legend([{name: `timed ${EARLIER}`, colour: GREY, mark: "hollow"}])];
 }
 
 function runs() {
@@ -197,7 +209,7 @@ function failures() {
     ...data.leaderboard.rejected.map(({name, suite, device, shape, status, reason}) =>
       ({status, what: name, where: [`entry for ${suite} on ${device}`, shape], text: reason})),
     ...data.series.flatMap(series => series.failures.map(([problem, candidate, message]) => ({
-      ...data.messages[message], what: candidateText(data.candidates[candidate]),
+      ...data.messages[message], what: data.candidates[candidate].text,
       where: [data.problems[problem].title, `${series.label} on ${series.device}`]})))];
   if (!rows.length) return empty("Nothing failed.");
   return table([
@@ -248,23 +260,25 @@ function chooseSeries(series) {
   chosen.series = series;
   const outdated = series.shapes.filter(shape => shape.outdated).length;
   byId("origin").textContent = `${series.device} (${series.backend}, ${series.driver}), mode ${series.mode}, ` +
-    `measured ${moment(series.measured_at)} UTC` +
+    `label ${series.label}, measured ${moment(series.measured_at)} UTC` +
     (outdated ? `; ${outdated} of ${series.shapes.length} shapes ${EARLIER}` : "");
   const workloads = distinct(series.shapes.map(shape => problemOf(shape).workload))
     .sort(new Intl.Collator("en", {numeric: true}).compare);
   const workload = workloads.includes(chosen.workload) ? chosen.workload : workloads[0];
   offer("workload", workloads, name => name, workload, chooseWorkload);
+  // A tune for captured graphs alone has no shapes.
+  for (const node of document.querySelectorAll(".of-shapes")) node.hidden = !workloads.length;
   chooseWorkload(workload);
-  draw({runs});
+  draw({answer, runs});
 }
 
 if (chosen.series) {
   offer("series", data.series, series => `${series.label}, ${series.device}, ${series.mode}`, chosen.series, chooseSeries);
+  byId("labels").hidden = data.series.length === 1;
   chooseSeries(chosen.series);
   addEventListener("resize", () => chosen.shape && draw({splits, bandwidth, history: pastTimes}));
 } else {
-  for (const node of document.querySelectorAll(".controls, #figures")) node.remove();
-  for (const node of document.querySelectorAll(".shape-name")) node.textContent = "a shape";
+  for (const node of document.querySelectorAll("#labels, .of-shapes")) node.remove();
   for (const node of document.querySelectorAll(".body")) node.append(empty("Nothing has been tuned."));
 }
 draw({leaderboard, failures});

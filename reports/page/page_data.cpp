@@ -2,10 +2,14 @@
 #include <ranges>
 #include <set>
 
+#include "base/escapes.hpp"
 #include "leaderboard/boards.hpp"
 #include "reports/page/page.hpp"
+#include "reports/page/rivals.hpp"
+#include "reports/table_selection.hpp"
 #include "spec/problem_names.hpp"
 #include "store/current.hpp"
+#include "tuning/applied_candidate.hpp"
 #include "tuning/candidate_record.hpp"
 #include "tuning/stored_fit.hpp"
 
@@ -32,8 +36,8 @@ struct Catalog {
 
 class Gatherer {
  public:
-  Gatherer(const Store& store, const TableFilter& filter)
-      : store_(store), filter_(filter), runs_(store.runs()) {}
+  Gatherer(const Store& store, const TableFilter& filter, const std::vector<std::string>& database_options)
+      : store_(store), filter_(filter), database_options_(database_options), runs_(store.runs()) {}
 
   Json gather() {
     Json data{{"version", MLA_VERSION}};
@@ -59,8 +63,23 @@ class Gatherer {
     });
   }
 
-  size_t place_of(const Candidate& candidate) {
-    return candidates_.place_of(candidate, [&] { return candidate_json(candidate); });
+  // A candidate is listed once for each way in which it ran.
+  size_t place_of(const Candidate& candidate, const Problem& problem, const Series& series) {
+    const AppliedCandidate ran = apply_candidate(candidate, problem, series.device.info);
+    return candidates_.place_of({candidate, ran.text()}, [&] {
+      Json object = candidate_json(candidate);
+      object.update(Json{{"text", ran.text()}, {"is_ours", is_project_kernel(candidate.kernel)}});
+      if (ran.cut != AppliedCandidate::Cut::kUnknown) object["splits"] = ran.splits_text();
+      if (ran.cut == AppliedCandidate::Cut::kCounted) object["most_splits"] = ran.most;
+      return object;
+    });
+  }
+
+  std::string export_command_for(const Series& series) const {
+    std::vector<std::string> words{"mla-tune", "export", "--format", "json", "--out", "routes.json"};
+    std::ranges::copy(database_options_, std::back_inserter(words));
+    std::ranges::copy(options_that_select(store_, series), std::back_inserter(words));
+    return shell_command(words);
   }
 
   // Times compare only within one, and one version of the timing method.
@@ -88,18 +107,31 @@ class Gatherer {
     const Series& series = latest.run.series;
     const RoutingTable table = current_table(store_, series);
     Json shapes = Json::array();
+    Json any_length = Json::array();
     Json failures = Json::array();
     size_t trials = 0;
-    for (const History& history : current_trials(store_, series)) {
+    const std::vector<History> histories = current_trials(store_, series);
+    Rivals rivals(series, histories);
+    for (const History& history : histories) {
       trials += history.trials.size();
       const std::vector<CandidateRecord> records = records_of(history);
       const Problem& problem = history.problem;
-      add_failures(failures, problem, records);
-      if (!history.is_shape()) continue;
+      add_failures(failures, series, problem, records);
       const Route* route = table.find(problem.geometry, problem.step()).route;
-      const CandidateRecord* routed = route == nullptr ? nullptr : find_finalist(records, route->candidate);
-      shapes.push_back(shape_json(problem, records, routed != nullptr ? routed : best_of(records)));
-      if (is_outdated(history.trials.back().method_version, series)) shapes.back()["outdated"] = true;
+      const CandidateRecord* routed = route == nullptr ? nullptr : find_working(records, route->candidate);
+      if (history.is_shape()) {
+        const bool is_timed = routed != nullptr && routed->is_finalist();
+        Json& shape =
+            shapes.emplace_back(shape_json(series, problem, records, is_timed ? routed : best_of(records)));
+        if (is_timed) shape["rivals"] = rivals.times_on(history, records);
+        if (is_outdated(history.trials.back().method_version, series)) shape["outdated"] = true;
+      } else if (routed != nullptr && problem.kv_capacity > 0 && history.purpose != Purpose::kHoldout) {
+        any_length.push_back(
+            {{"workload", fmt::format("{}, q_len {}, any length", workload_title(problem), problem.q_len)},
+             {"winner", place_of(routed->candidate, problem, series)},
+             {"time_us", tidy(routed->time_us())},
+             {"rivals", rivals.times_on(history, records)}});
+      }
     }
     return {{"label", series.label},
             {"device", series.device.name},
@@ -109,16 +141,19 @@ class Gatherer {
             {"setting", setting_of(series)},
             {"measured_at", latest.started_at},
             {"trials", trials},
+            {"unfinished", unfinished_problems(store_, series).size()},
+            {"export_command", export_command_for(series)},
             {"shapes", std::move(shapes)},
+            {"any_length", std::move(any_length)},
             {"failures", std::move(failures)}};
   }
 
   // `times` is flat, three numbers a candidate: its place, its time, and 1 for a finalist.
-  Json shape_json(const Problem& problem, const std::vector<CandidateRecord>& records,
+  Json shape_json(const Series& series, const Problem& problem, const std::vector<CandidateRecord>& records,
                   const CandidateRecord* winner) {
     Json shape{{"problem", place_of(problem)}};
     if (winner != nullptr) {
-      shape["winner"] = place_of(winner->candidate);
+      shape["winner"] = place_of(winner->candidate, problem, series);
       shape["time_us"] = tidy(winner->time_us());
       shape["floor_us"] = tidy(winner->trials.back().floor_us.value_or(0));
       shape["rel_error"] = winner->rel_error();
@@ -126,22 +161,23 @@ class Gatherer {
     Json& times = shape["times"] = Json::array();
     for (const CandidateRecord& record : records) {
       if (!record.works()) continue;
-      times.insert(times.end(),
-                   {place_of(record.candidate), tidy(record.time_us()), record.is_finalist() ? 1 : 0});
+      times.insert(times.end(), {place_of(record.candidate, problem, series), tidy(record.time_us()),
+                                 record.is_finalist() ? 1 : 0});
     }
     return shape;
   }
 
   // Each is a problem, a candidate and a message.
-  void add_failures(Json& failures, const Problem& problem, const std::vector<CandidateRecord>& records) {
+  void add_failures(Json& failures, const Series& series, const Problem& problem,
+                    const std::vector<CandidateRecord>& records) {
     for (const CandidateRecord& record : records) {
       const Trial* failure = record.failure();
       if (failure == nullptr) continue;
       const std::pair message{kStatuses.of(failure->status), failure->message.substr(0, kMostMessageBytes)};
-      failures.push_back(
-          Json::array({place_of(problem), place_of(record.candidate), messages_.place_of(message, [&] {
-                         return Json{{"status", message.first}, {"text", message.second}};
-                       })}));
+      failures.push_back(Json::array(
+          {place_of(problem), place_of(record.candidate, problem, series), messages_.place_of(message, [&] {
+             return Json{{"status", message.first}, {"text", message.second}};
+           })}));
     }
   }
 
@@ -151,10 +187,10 @@ class Gatherer {
     TableFilter any_label = filter_;
     any_label.label.clear();
     Json& list = data["runs"] = Json::array();
-    std::map<int64_t, size_t> places;
+    std::map<int64_t, std::pair<size_t, const Series*>> places;
     for (const RunRecord& record : runs_) {
       if (!any_label.admits(record.run.series)) continue;
-      places[record.run.id] = list.size();
+      places[record.run.id] = {list.size(), &record.run.series};
       list.push_back({{"label", record.run.series.label},
                       {"setting", setting_of(record.run.series)},
                       {"started_at", record.started_at},
@@ -168,22 +204,28 @@ class Gatherer {
       const size_t problem = place_of(progression.problem);
       for (const Progression::Step& step : progression.steps) {
         if (!places.contains(step.run)) continue;
-        Json& times = list[places.at(step.run)]["times"];
-        times.insert(times.end(), {problem, place_of(step.candidate), tidy(step.time_us)});
+        const auto [place, series] = places.at(step.run);
+        Json& times = list[place]["times"];
+        times.insert(times.end(),
+                     {problem, place_of(step.candidate, progression.problem, *series), tidy(step.time_us)});
       }
     }
   }
 
   const Store& store_;
   const TableFilter& filter_;
+  const std::vector<std::string>& database_options_;
   std::vector<RunRecord> runs_;
   Catalog<std::string> problems_;
-  Catalog<Candidate> candidates_;
+  Catalog<std::pair<Candidate, std::string>> candidates_;
   Catalog<std::pair<std::string, std::string>> messages_;
 };
 
 }  // namespace
 
-Json page_data(const Store& store, const TableFilter& filter) { return Gatherer(store, filter).gather(); }
+Json page_data(const Store& store, const TableFilter& filter,
+               const std::vector<std::string>& database_options) {
+  return Gatherer(store, filter, database_options).gather();
+}
 
 }  // namespace mla

@@ -9,16 +9,18 @@ namespace {
 
 struct Listing {
   const char* name;
-  int32_t memory_gib;
+  int32_t memory_mib;
   int32_t units;
 };
 
+// The total that the maker's tools report for a card as it is shipped, which can be well under the size in
+// its name: ECC takes a sixteenth of an L40S's 48 GiB.
 constexpr std::array kListings{
-    Listing{"A100-40GB", 40, 108}, Listing{"A100", 80, 108},    Listing{"H100-NVL", 94, 132},
-    Listing{"H100-PCIe", 80, 114}, Listing{"H100", 80, 132},    Listing{"H200", 141, 132},
-    Listing{"B200", 180, 148},     Listing{"L40S", 48, 142},    Listing{"RTX-3090", 24, 82},
-    Listing{"RTX-4090", 24, 128},  Listing{"MI300X", 192, 304}, Listing{"MI325X", 256, 304},
-    Listing{"MI355X", 288, 256}};
+    Listing{"A100-40GB", 40960, 108}, Listing{"A100", 81920, 108},       Listing{"H100-NVL", 95830, 132},
+    Listing{"H100-PCIe", 81559, 114}, Listing{"H100", 81559, 132},       Listing{"H200", 143771, 132},
+    Listing{"B200", 183359, 148},     Listing{"L40S", 46068, 142},       Listing{"RTX-3090", 24576, 82},
+    Listing{"RTX-4090", 24564, 128},  Listing{"MI300X", 192 << 10, 304}, Listing{"MI325X", 256 << 10, 304},
+    Listing{"MI355X", 288 << 10, 256}};
 
 // Without what product names have around the model.
 std::string model_in(const std::string& name) {
@@ -37,7 +39,7 @@ std::optional<DeviceDescription> named_device(const std::string& name) {
     if (model_in(name) != plain_name(listing.name)) continue;
     return DeviceDescription{.info = {.units = listing.units},
                              .name = listing.name,
-                             .memory_bytes = int64_t{listing.memory_gib} << 30};
+                             .memory_bytes = int64_t{listing.memory_mib} << 20};
   }
   return std::nullopt;
 }

@@ -6,7 +6,8 @@
 
 namespace mla::serving {
 
-// A GPU's name, memory and count of SMs or CUs, as its maker lists them. "h100" and "NVIDIA H100" both work.
+// A GPU's name, memory and count of SMs or CUs, as its driver reports them. "h100" and "NVIDIA H100" both
+// work.
 std::optional<DeviceDescription> named_device(const std::string& name);
 std::vector<std::string> device_names();
 

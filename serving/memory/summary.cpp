@@ -132,16 +132,17 @@ std::string stack_text(const Json& stack) {
                                                    : fmt::format("  not counted: any state or cache of {}\n",
                                                                  left_out.get<std::string>());
   const Json& fits = stack.at("fits");
-  const std::string verdict = !fits.is_null()       ? (fits ? ", and fits" : ", and does not fit")
-                              : !left_out.is_null() ? "; no verdict, since not all is counted"
-                              : has_weights         ? "; for a verdict, give --layers"
-                                                    : "; for a verdict, give --parameters and --weight-bits";
+  const std::string verdict =
+      !fits.is_null() ? ", and " + (fits ? styled(Style::kGood, "fits") : styled(Style::kBad, "does not fit"))
+      : !left_out.is_null() ? "; no verdict, since not all is counted"
+      : has_weights         ? "; for a verdict, give --layers"
+                            : "; for a verdict, give --parameters and --weight-bits";
   const bool bounds = stack.at("largest_batch").is_null();
   return fmt::format(
              "\n{}\n  a token takes {} bytes ({})\n{}  weights: {}{}\n  {} x {} takes {} of cache and {}{} "
              "of "
              "workspace{}\n",
-             stack.at("model").get<std::string>(), stack.at("bytes_per_token").dump(),
+             styled(Style::kHeading, stack.at("model")), stack.at("bytes_per_token").dump(),
              fmt::join(layers, " + "), uncounted, weights, size_text(stack.at("room_bytes")),
              stack.at("batch").dump(), stack.at("context").dump(), size_text(stack.at("cache_bytes")),
              stack.at("workspace_is_exact") ? "" : "about ", size_text(stack.at("workspace_bytes")),

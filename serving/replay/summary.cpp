@@ -135,11 +135,13 @@ std::string setting_text(const Json& setting) {
 std::string runs_text(const Json& runs) {
   TextTable rows({"policy", ">completed", ">rejected", ">tokens/s", ">mean s", ">p50 s", ">p95 s", ">p99 s",
                   ">misses", ">mean batch", ">attention ms/step", ">checked", ">error"});
+  constexpr size_t kMeanBatchColumn = 9;
+  rows.group_from(kMeanBatchColumn);
   std::string failures;
   for (const Json& run : runs) {
     if (run.at("status") != "ok") {
-      failures += fmt::format("{} is {}: {}\n", text_at(run, "policy"), text_at(run, "status"),
-                              text_at(run, "message"));
+      failures += fmt::format("{} is {}: {}\n", text_at(run, "policy"),
+                              styled(Style::kBad, text_at(run, "status")), text_at(run, "message"));
       continue;
     }
     const auto latency = [&](const char* key) {

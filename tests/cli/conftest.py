@@ -9,6 +9,7 @@ import subprocess
 from pathlib import Path
 
 import pytest
+from terminals import Output
 
 ROOT = Path(__file__).resolve().parents[2]
 BUILD = Path(os.environ.get("MLA_BUILD", ROOT / "build")).resolve()
@@ -33,7 +34,7 @@ class Tool:
         process = self.start(*words)
         out, err = process.communicate(timeout=300)
         assert process.returncode == code, out + err
-        return subprocess.CompletedProcess(words, code, out, err)
+        return subprocess.CompletedProcess(words, code, Output(out), Output(err))
 
     def json(self, *words, code=0):
         return json.loads(self.run(*words, "--json", code=code).stdout)

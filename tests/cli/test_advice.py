@@ -10,6 +10,7 @@ import sys
 import pytest
 from model_configs import DEEPSEEK_V3
 from submitting import ENTRIES, needs_plain_build
+from terminals import last_command, unwrapped
 
 pytestmark = needs_plain_build
 
@@ -104,13 +105,16 @@ def test_ours_is_fastest_on_the_same_loads_and_its_commands_work(tool, peers):
 
 def test_it_says_when_the_answer_is_not_us(tool, peers):
     text = tool.run(*ONE_LOAD, *peers(flashmla_fast="quick")).stdout
-    fastest, command, own_type, *_ = text[text.index("\nFastest: ") + 1 :].splitlines()
+    verdicts = text[text.index("\nFastest: ") + 1 :].replace("\\\n", "")
+    fastest, whose, command, own_type, *_ = verdicts.splitlines()
     assert fastest.startswith("Fastest: FLASHMLA, fp8, pages of 64, ")
-    assert fastest.endswith("That is vLLM's own backend, not mla-tune.")
+    assert whose == "That is vLLM's own backend, not mla-tune."
     options = ["--kv-cache-dtype", "fp8", "--block-size", "64", "--attention-backend", "FLASHMLA"]
     assert shlex.split(command) == SERVE + options
     assert "Fastest in its own type: MLA_TUNE, bf16" in own_type
     assert "Backends of vLLM for 61 x mla 4 heads 576/512\n" in text
+    assert text.endswith(last_command(text) + "\n")
+    assert "--attention-backend MLA_TUNE" in unwrapped(last_command(text))
     assert "vLLM's default: FLASH_ATTN_MLA, bf16, pages of 64" in text
 
 

@@ -4,6 +4,7 @@ import json
 import subprocess
 
 from submitting import names_on, submit
+from terminals import unwrapped
 from test_report import Page
 
 SUITE = "{{name: s, batch: 1, kv_len: 16, heads: 1, kernels: [bmm, {{mistaken: {{mistake: {}}}}}]}}"
@@ -62,4 +63,4 @@ def test_times_of_two_methods_never_share_a_board(tool, mistaken):
     boards = {board["outdated"]: names_on(board) for board in tool.json("leaderboard")["boards"]}
     assert boards[False] == {"both/mistaken"}
     assert boards[True] >= {"old/mistaken", "both/mistaken"}
-    assert tool.run("leaderboard").stdout.count("by the earlier timing method 0") == 1
+    assert unwrapped(tool.run("leaderboard").stdout).count("by the earlier timing method 0") == 1

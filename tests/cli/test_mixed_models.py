@@ -4,6 +4,7 @@ import json
 
 import pytest
 from model_configs import MIMO_V2, SMALL
+from terminals import unwrapped
 
 FIELDS = (
     "op",
@@ -74,7 +75,11 @@ def model(tool, config):
 def test_shapes_counts_the_attention_layers_and_names_the_rest(tool, config, layers, left_out):
     result = tool.run("shapes", *model(tool, config), "--tp", 4, "--kv-format", "bf16,fp8", "--json")
     assert {tuple(problem[field] for field in FIELDS) for problem in json.loads(result.stdout)} == layers
-    notes = [line.split("left out ")[1] for line in result.stderr.splitlines() if "left out" in line]
+    notes = [
+        note.split("left out ")[1].strip()
+        for note in unwrapped(result.stderr).split("mla-tune:")
+        if "left out" in note
+    ]
     assert notes == ([left_out] if left_out else [])
 
 

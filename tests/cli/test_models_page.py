@@ -61,7 +61,7 @@ def test_a_family_runs_as_the_page_says(tool, family):
 
     small = ("--tp", 4, "--batch", 1, "--kv-len", 256, "--backend", "cpu", "--kernel", "splitk")
     tuned = tool.run(*model, *small, code=0 if on_cpu == "All" else 1)
-    assert ("does not support chunk" in tuned.stdout + tuned.stderr) == (on_cpu != "All")
+    assert ("does not support chunk" in tuned.stdout) == (on_cpu != "All")
 
 
 @pytest.mark.parametrize("family", REFUSED)

@@ -2,7 +2,9 @@
 
 import json
 import re
+import shlex
 import shutil
+import statistics
 import subprocess
 from html.parser import HTMLParser
 
@@ -61,7 +63,8 @@ def test_the_page_holds_the_results_as_data_and_loads_nothing(tuned):
     for shape in latest["shapes"]:
         batch = data["problems"][shape["problem"]]["batch"]
         route = tuned.json("route", "--label", HOSTILE, "--batch", batch, "--kv-len", "48")
-        assert data["candidates"][shape["winner"]] == {"kernel": route["kernel"], "params": route["params"]}
+        winner = data["candidates"][shape["winner"]]
+        assert (winner["kernel"], winner["params"]) == (route["kernel"], route["params"])
 
 
 def drawn(tool, name):
@@ -87,6 +90,59 @@ def test_a_browser_draws_every_section_and_keeps_text_text(tuned):
     assert HOSTILE in page.texts["runs"]
     assert "DROP TABLE trials; --\x1b[2J" + HOSTILE in page.texts["failures"]
     assert "img" not in [tag for _, tag, _ in page.tags]
+
+
+def test_each_chart_has_a_legend_and_axes_in_words(tuned):
+    page = drawn(tuned, "report.html")
+    for section, words in {
+        "winners": ["Sequences (batch)", "Tokens in a sequence"],
+        "splits": ["Splits that ran", "Time of a call in µs", "the winner: splitk_cpu"],
+        "bandwidth": ["Data of a call", "GB/s", "floor: a kernel that only reads"],
+        "history": ["Runs, oldest first", "Time of a call in µs"],
+    }.items():
+        assert all(part in page.texts[section] for part in words), page.texts[section]
+        assert (section, "div", {"class": "legend"}) in page.tags
+        assert "splitk" in page.texts[section]
+
+
+def test_the_page_opens_with_a_command_that_exports_that_table(tuned):
+    page = drawn(tuned, "report.html")
+    assert next(attributes["id"] for _, tag, attributes in page.tags if tag == "section") == "answer"
+    command = json.loads(page.texts["data"])["series"][0]["export_command"]
+    assert command in page.texts["answer"]
+    tuned.run(*shlex.split(command)[1:])
+    assert json.loads((tuned.folder / "routes.json").read_text())["label"] == HOSTILE
+
+
+def test_the_answer_has_the_gains_over_no_table_and_each_peer(tool, mistaken):
+    suite = "{batch: [1, 2], kv_len: 96, heads: 2, kernels: [persistent, {mistaken: {mistake: 0}}]}"
+    problems = tool.json(*tool.tune_words(suite), "--plugin", mistaken)["problems"]
+    tool.run("report", "--out", "report.html")
+    page = drawn(tool, "report.html")
+    over_peer = statistics.geometric_mean(
+        problem["kernels"]["mistaken"]["median_us"] / problem["median_us"] for problem in problems
+    )
+    shown = re.search(r"mistaken([\d.]+)\u00d7[\d.]+\u00d72 shapes", page.texts["answer"])
+    assert float(shown[1]) == pytest.approx(over_peer, rel=0.001, abs=0.006)
+    assert f"{shown[1]}\u00d7 as fast as the fastest peer on 2 shapes" in page.texts["answer"]
+    assert "\u00d7 as fast as no table on 2 shapes" in page.texts["answer"]
+
+
+def test_a_tune_for_graphs_alone_has_an_answer_and_an_unfinished_one_says_so(tool):
+    suite = "{batch: 2, kv_len: 128, kv_capacity: 256, heads: 2}"
+    (band,) = tool.json(*tool.tune_words(suite))["any_length"]
+    tool.run("report", "--out", "report.html")
+    answer = drawn(tool, "report.html").texts["answer"]
+    gain, loads = re.search(
+        r"any length, the tuned table is ([\d.]+)\u00d7 .* table on (\d+) load", answer
+    ).groups()
+    assert float(gain) == pytest.approx(statistics.geometric_mean(band["gains_over_no_table"]), rel=0.01)
+    assert int(loads) == len(band["gains_over_no_table"])
+
+    tool.tune("{name: more, batch: [1, 2, 3], kv_len: 512}", "--budget", "1ms")
+    tool.run("report", "--out", "report.html")
+    answer = drawn(tool, "report.html").texts["answer"]
+    assert ("Finish the tune first" in answer, "export" in answer) == (True, False)
 
 
 def test_the_history_names_commits_and_breaks_between_timing_methods(tuned, tool):

@@ -194,7 +194,7 @@ def test_what_fits_is_the_most_that_does(tool):
         return memory(tool, models.GEMMA2_27B, *words, "--batch", batch, "--context", context)[0]
 
     given = model(64, 8192)
-    assert (given["weight_bytes"], given["room_bytes"]) == (27e9, int(0.9 * 141 * 2**30 - 27e9))
+    assert (given["weight_bytes"], given["room_bytes"]) == (27e9, int(0.9 * 143771 * 2**20 - 27e9))
     assert given["cache_bytes"] == 64 * 23 * 4096 * (8192 + 4096 + 64)
     batch, context = given["largest_batch"][0]["batch"], given["longest_context"][0]["context"]
     assert [model(batch + more, 8192)["fits"] for more in (0, 1)] == [True, False]
@@ -214,6 +214,15 @@ def test_nothing_is_said_to_fit_without_the_weights_and_the_layers(tool):
     assert claims(models.LLAMA_70B, "--batch", 1024) == (False, False, False)
     assert claims(models.LLAMA_70B, "--batch", 1, "--parameters", 0) == (True, True, True)
     assert claims(models.MINICPM3, "--batch", 1, "--parameters", 0) == (None, False, False)
+
+
+@pytest.mark.parametrize(
+    ("device", "gib"), [("L40S", 45.0), ("H100", 79.6), ("H200", 140.4), ("B200", 179.1), ("MI300X", 192.0)]
+)
+def test_a_named_device_has_the_memory_that_its_driver_reports(tool, device, gib):
+    assert (
+        round(tool.json("memory", "--shapes", "quick", "--device", device)["memory_bytes"] / 2**30, 1) == gib
+    )
 
 
 def test_devices_shows_the_host_and_a_measured_bandwidth(tool):

@@ -9,6 +9,7 @@ import sys
 
 import pytest
 from submitting import needs_plain_build, submit
+from terminals import unwrapped
 
 MISTAKES = """none last_token second_tile no_mask some_columns half_size base_2 wide_indices unhinted
     third_call other_scale"""
@@ -130,7 +131,9 @@ def test_a_python_kernel_is_replayed_and_profiled(tool):
         "path",
     ]
     words += ["--batch", 2, "--kv-len", 64, "--heads", 4, "--page-size", 1, "--backend", "cpu"]
-    [message] = re.findall("^incorrect: .*", tool.run(*words, code=1).stdout, re.MULTILINE)
+    [message] = map(
+        unwrapped, re.findall("^incorrect: .*(?:\n .*)*", tool.run(*words, code=1).stdout, re.MULTILINE)
+    )
     assert replay_words(message)[-6:] == ["--python", sys.executable, "--kernel", "path", "--param", "lost=1"]
     assert "missed planted token 63" in replayed(tool, message)
     assert "made 2 calls" in tool.run("profile", *words, "--run-only", "--calls", 2).stdout

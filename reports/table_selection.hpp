@@ -1,0 +1,11 @@
+// For the commands that a tune and the report tell the user to type.
+#pragma once
+
+#include "store/store.hpp"
+
+namespace mla {
+
+// The options with which `export` and `route` find this series in its database. Often there are none.
+std::vector<std::string> options_that_select(const Store& store, const Series& series);
+
+}  // namespace mla
