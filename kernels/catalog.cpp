@@ -29,6 +29,7 @@ constexpr std::array kFamilies{
     hip::splitk_kernels,
     hip::persistent_kernels,
     hip::bmm_kernels,
+    hip::indexer_kernels,
 };
 
 bool is_identifier(const char* text) {

@@ -14,5 +14,6 @@ extern const char* const kCudaGqaHash;
 extern const char* const kHipBmmHash;
 extern const char* const kHipSplitkHash;
 extern const char* const kHipPersistentHash;
+extern const char* const kHipIndexerHash;
 
 }  // namespace mla

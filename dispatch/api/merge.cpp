@@ -4,6 +4,7 @@
 #include "dispatch/api/boundary.hpp"
 #include "dispatch/api/checks.hpp"
 #include "kernels/formats/format.hpp"
+#include "kernels/hip/families.hpp"
 
 using namespace mla;
 using namespace mla::api;
@@ -11,7 +12,8 @@ using namespace mla::api;
 namespace {
 
 void check_merge(const mla_merge_args& args) {
-  if (args.backend != MLA_BACKEND_CPU) fail(MLA_ERROR_UNSUPPORTED, "only the CPU merges ranks");
+  if (args.backend != MLA_BACKEND_CPU && args.backend != MLA_BACKEND_HIP)
+    fail(MLA_ERROR_UNSUPPORTED, "only the CPU and HIP merge ranks");
   check_range("dtype", args.dtype, MLA_DTYPE_BF16, MLA_DTYPE_FP16);
   check_range("ranks", args.ranks, 1, kMaxRanks);
   check_range("heads", args.heads, 1, kMaxHeads);
@@ -51,10 +53,12 @@ void merge_row(const mla_merge_args& args, int64_t row) {
 
 }  // namespace
 
-mla_status mla_merge(const mla_merge_args* args, void* /*stream*/) {
+mla_status mla_merge(const mla_merge_args* args, void* stream) {
   return guarded([&] {
     const auto job = read_versioned(args, "args", offsetof(mla_merge_args, lse) + sizeof(float*));
     check_merge(job);
+    if (job.backend == MLA_BACKEND_HIP)
+      return on_device(job.backend, job.device_index, [&] { hip::enqueue_merge(job, stream); });
     for (int64_t row = 0; row < job.tokens * job.heads; ++row) merge_row(job, row);
   });
 }

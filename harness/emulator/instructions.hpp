@@ -49,6 +49,9 @@ T load_uniform(const T* address) {
   return *address;
 }
 
+// A workgroup's lanes take turns on one thread.
+inline void increment_in_lds(int32_t* counter) { ++*counter; }
+
 inline Words4 load_streaming(const Words4* address) { return *address; }
 
 inline uint64_t clock_10ns() {

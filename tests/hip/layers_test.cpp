@@ -112,15 +112,18 @@ TEST_P(HipLayers, TheLibraryHasADefaultForEachSparseLayer) {
 }
 
 TEST_P(HipLayers, PackedRowsHaveTheCpusBytes) {
-  constexpr int kRows = 240;  // Half of them hold every 16-bit code.
+  constexpr int kRows = 640;  // The first hold every 16-bit code.
   constexpr int kPageSize = 7;
-  constexpr int kPages = 40;
+  constexpr int kPages = 100;
   std::vector<int32_t> slots(kRows);
   for (int row = 0; row < kRows; ++row)
-    slots[row] = row == 200 ? -1 : row == 201 ? kPages * kPageSize : row * 3 % (kPages * kPageSize);
+    slots[row] = row == 600 ? -1 : row == 601 ? kPages * kPageSize : row * 3 % (kPages * kPageSize);
   const Buffer slots_there(device(), slots);
-  for (const auto& [format, find_scale] :
-       {std::pair(MLA_KV_FP8_DSV32, 0), {MLA_KV_FP8_DSV32, MLA_UNROUNDED_SCALES}, {MLA_KV_FP8_DSV4, 0}}) {
+  for (const auto& [format, find_scale] : {std::pair(MLA_KV_FP8_DSV32, 0),
+                                           {MLA_KV_FP8_DSV32, MLA_UNROUNDED_SCALES},
+                                           {MLA_KV_FP8_DSV4, 0},
+                                           {MLA_KV_FP8_INDEXER, 0},
+                                           {MLA_KV_FP8_INDEXER, MLA_UNROUNDED_SCALES}}) {
     for (const mla_dtype dtype : {MLA_DTYPE_BF16, MLA_DTYPE_FP16}) {
       const Packing packing = packing_of(format);
       std::vector<uint16_t> source(size_t{kRows} * packing.dim);

@@ -1,4 +1,4 @@
-// Four codes of either kind of fp8 as 16-bit values, exactly, on either card.
+// Four codes of either kind of fp8 as 16-bit values or as the card's own, exactly, on either card.
 #pragma once
 
 #include "kernels/hip/device/numbers.hpp"
@@ -12,20 +12,24 @@ MLA_DEVICE Words2 widen_own_fp8(uint32_t word, float scale) {
   return Words2{fp8_to_fp16<false>(word), fp8_to_fp16<true>(word)};
 }
 
-// What widen_ocp gives must still be multiplied by this.
+// What ocp_as_own and widen_ocp give must still be multiplied by this.
 inline constexpr float kOcpGain = MLA_ARCH == 942 ? 2 : 1;
 
 // As e4m3fnuz, an OCP code means half its value, except for -0 and NaN. A NaN spoils its three neighbours
 // too.
-template <bool ToBf16>
-MLA_DEVICE Words2 widen_ocp(uint32_t word, float scale) {
+MLA_DEVICE uint32_t ocp_as_own(uint32_t word) {
   if constexpr (MLA_ARCH == 942) {
     constexpr uint32_t kSigns = 0x80808080;
     const uint32_t magnitudes = word & ~kSigns;
     const bool has_nan = ((magnitudes + 0x01010101) & kSigns) != 0;
     word = has_nan ? kSigns : word & ((magnitudes + ~kSigns) | ~kSigns);
   }
-  return widen_own_fp8<ToBf16>(word, scale);
+  return word;
+}
+
+template <bool ToBf16>
+MLA_DEVICE Words2 widen_ocp(uint32_t word, float scale) {
+  return widen_own_fp8<ToBf16>(ocp_as_own(word), scale);
 }
 
 // The largest e4m3fnuz code is OCP's NaN, so gfx950 cannot use its instruction.

@@ -58,6 +58,10 @@ MLA_DEVICE void barrier() {
   __builtin_amdgcn_fence(__ATOMIC_ACQUIRE, "workgroup");
 }
 
+MLA_DEVICE void increment_in_lds(int32_t* counter) {
+  __hip_atomic_fetch_add(counter, 1, __ATOMIC_RELAXED, __HIP_MEMORY_SCOPE_WORKGROUP);
+}
+
 MLA_DEVICE float shuffle_xor(float value, int mask) {
   return as<float>(__builtin_amdgcn_ds_bpermute(((thread_index() % kLanes) ^ mask) * 4, as<int>(value)));
 }

@@ -43,6 +43,12 @@ struct ListArguments {
   Segment* firsts;
 };
 
+// Each new token has its own lists of blocks, so it shares no row tile with another.
+struct BlockArguments {
+  Divisor block_tokens;
+  Divisor query_tiles;  // the row tiles of one new token and KV head
+};
+
 // A lane of the plan has one workgroup for each task: a KV head and 16 of the query rows that read it.
 struct AttentionArguments {
   mla_geometry geometry;
@@ -58,6 +64,7 @@ struct AttentionArguments {
   int32_t groups;
   int32_t q_len;
   ListArguments lists;
+  BlockArguments blocks;
 };
 
 struct MergeArguments {
@@ -75,8 +82,10 @@ struct MergeArguments {
   bool is_sparse;
 };
 
+// A plan counts from the first token that some query sees, so its shape needs no window.
 struct PlanArguments {
   PlanShape shape;
+  mla_geometry geometry;
   mla_sequences sequences;
   Divisor splits;  // of an even plan
   Segment* plan;
@@ -84,6 +93,12 @@ struct PlanArguments {
   bool is_sparse;
   mla_lists lists[2];  // of which only the lengths are read
 };
+
+// An indexer's keys among a sequence's first `tokens`. Where all would be chosen, none needs a logit.
+MLA_PORTABLE int keys_to_score(const mla_geometry& geometry, int tokens) {
+  const int keys = stored_rows(geometry, tokens);
+  return keys > geometry.topk ? keys : 0;
+}
 
 // Hardware deals workgroups to the XCDs in turn. This gives each XCD, and so each L2, consecutive work.
 MLA_PORTABLE int remap_to_xcds(int group, int groups, const Divisor& xcds) {

@@ -8,9 +8,11 @@
 // come out of the first MFMA in the layout in which the second takes the weights.
 //
 // A sparse layer differs only in where a segment and its rows come from: see list_segments.hpp and
-// list_loader.hpp.
+// list_loader.hpp. So does a layer that reads blocks: see block_loader.hpp.
 #pragma once
 
+#include "kernels/hip/fused/block_loader.hpp"
+#include "kernels/hip/fused/dense_segments.hpp"
 #include "kernels/hip/fused/list_loader.hpp"
 #include "kernels/hip/fused/scorer.hpp"
 
@@ -24,7 +26,8 @@ struct QueryRow {
 };
 
 template <Variant V>
-using Loader = std::conditional_t<V.is_sparse(), ListLoader<V>, TileLoader<V>>;
+using Loader = std::conditional_t<V.is_sparse(), ListLoader<V>,
+                                  std::conditional_t<V.reads_blocks(), BlockLoader<V>, TileLoader<V>>>;
 
 // The online softmax of a lane's row, and its share of the row's sums. Scores are in base 2.
 template <Variant V>
@@ -32,6 +35,13 @@ class Accumulator {
  public:
   MLA_DEVICE Accumulator(const AttentionArguments& args, const Segment& segment, const QueryRow& row)
       : args_(args), segment_(segment), row_(row) {}
+
+  // Lists need none, since their tiles bring masks.
+  MLA_DEVICE void set_mask(const DenseSegment& segment) {
+    seen_by_all_ = segment.seen_by_all;
+    const Seen own = segment.mask.of_query(row_.query);
+    seen_ = {own.begin - token_of(0, 0), lesser(own.end, segment.token_end) - token_of(0, 0)};
+  }
 
   MLA_DEVICE void add_tile(const Tile<V>& tile, int first_token) {
     Floats4 scores[kStrips + kStrips % 2] = {};
@@ -41,7 +51,7 @@ class Accumulator {
       const float cap = args_.geometry.soft_cap * kLog2E;
       update(scores, [&](float score, int /*token*/) { return soft_capped(score, cap); });
     }
-    if constexpr (V.is_sparse()) {
+    if constexpr (V.has_lists()) {
       MLA_UNROLL
       for (int strip = 0; strip < kStrips; ++strip) scores[strip] += tile.notes.masks(strip);
     } else {
@@ -66,7 +76,8 @@ class Accumulator {
 
   MLA_DEVICE void write(const AttentionArguments& args) const {
     const mla_geometry& geometry = args.geometry;
-    const float value_scale = Loader<V>::scale(args, Side::kValue);
+    const float value_scale =
+        Loader<V>::scale(args, Side::kValue, args.group_heads.quotient(uniform(row_.head)));
     const float unit = exp2_of(-HalfProducts<V>::kPeakExponent);
     const float total = reduce_lanes(total_, 16, add) * unit;
     if (!row_.exists) return;
@@ -87,7 +98,7 @@ class Accumulator {
     for_each_eight(geometry.v_dim, total == 0 ? 0 : value_scale * unit / (total + sink),
                    [&](int column, Floats4 low, Floats4 high) {
                      store(row_address(args.tensors.out, token, row_.head) + column,
-                           floats_to_halves(geometry.q_dtype, low, high));
+                           floats_to_halves(output_dtype(geometry), low, high));
                    });
   }
 
@@ -107,16 +118,9 @@ class Accumulator {
   }
 
   MLA_DEVICE void mask(Floats4* scores, int first_token) const {
-    const Sequence& sequence = segment_.sequence;
-    const auto begin_of = [&](int query) {
-      return first_visible(sequence.position_of(query), args_.geometry.window) - first_token;
-    };
-    const auto end_of = [&](int query) {
-      return lesser(sequence.position_of(query) + 1, segment_.token_end) - first_token;
-    };
-    if (begin_of(sequence.q_len - 1) <= 0 && end_of(0) >= Tile<V>::kTokens) return;
-    const int begin = begin_of(row_.query) - token_of(0, 0);
-    const int end = end_of(row_.query) - token_of(0, 0);
+    if (seen_by_all_.begin <= first_token && seen_by_all_.end >= first_token + Tile<V>::kTokens) return;
+    const int begin = seen_.begin - first_token;
+    const int end = seen_.end - first_token;
     update(scores, [&](float score, int token) { return token >= begin && token < end ? score : kMasked; });
   }
 
@@ -155,6 +159,8 @@ class Accumulator {
   const AttentionArguments& args_;
   const Segment& segment_;
   QueryRow row_;
+  Seen seen_by_all_{};
+  Seen seen_{};  // by this lane's row, less the lane's first token in a tile
   float peak_ = kNoPeak;
   float total_ = 0;  // of this lane's tokens
   Floats4 sums_[kColumns] = {};
@@ -172,7 +178,8 @@ MLA_DEVICE void attend_segment(const AttentionArguments& args, const AnySegment&
     Scorer<V> scorer(args, segment.sequence.q_begin + row.query, row.head);
     loader.fetch();
     loader.look_up(segment.token_begin + kTokens);
-    scorer.prepare(args.geometry, args.tensors.sm_scale * Loader<V>::scale(args, Side::kKey) * kLog2E);
+    if constexpr (!V.has_lists()) accumulator.set_mask(segment);
+    scorer.prepare(args, args.tensors.sm_scale * Loader<V>::scale(args, Side::kKey, kv_head) * kLog2E);
     for (int first = segment.token_begin; first < segment.token_end; first += kTokens) {
       loader.deposit(tile);
       if (first + kTokens < segment.token_end) {
@@ -191,19 +198,30 @@ MLA_DEVICE void attend_segment(const AttentionArguments& args, const AnySegment&
 
 // An entry of the plan, for the lengths as they are now.
 template <Variant V>
-MLA_DEVICE Segment segment_at(const AttentionArguments& args, int entry, int /*task*/) {
-  const Segment planned = load_uniform(args.plan + entry);
-  const Sequence now =
-      read_sequence(args.sequences, args.page_size.value, args.q_len, planned.sequence.index);
-  return planned.fitted_to({now.index, uniform(now.kv_len), uniform(now.q_begin), uniform(now.q_len)},
-                           args.geometry.window);
+MLA_DEVICE auto segment_at(const AttentionArguments& args, int entry, int task) {
+  if constexpr (V.is_sparse()) {
+    return args.lists.firsts == nullptr ? planned_list_segment(args, entry)
+                                        : even_list_segment(args.lists, entry, task);
+  } else if constexpr (V.reads_blocks()) {
+    return block_segment(args, entry, task);
+  } else {
+    return dense_segment(args, entry);
+  }
 }
 
+// A task's rows, where row r is head r % group_heads of new token r / group_heads.
+struct RowRange {
+  int first;
+  int end;
+};
+
 template <Variant V>
-requires(V.is_sparse()) MLA_DEVICE ListSegment
-    segment_at(const AttentionArguments& args, int entry, int task) {
-  return args.lists.firsts == nullptr ? planned_list_segment(args, entry)
-                                      : even_list_segment(args.lists, entry, task);
+MLA_DEVICE RowRange rows_of(const AttentionArguments& args, int row_tile, int q_len) {
+  const int heads = args.group_heads.value;
+  if constexpr (!V.reads_blocks()) return {row_tile * kTileRows, q_len * heads};
+  const int query = args.blocks.query_tiles.quotient(row_tile);
+  return {query * heads + (row_tile - query * args.blocks.query_tiles.value) * kTileRows,
+          lesser(query + 1, q_len) * heads};
 }
 
 template <Variant V>
@@ -212,10 +230,10 @@ MLA_DEVICE void attend(const AttentionArguments& args) {
   int entry = args.tasks.quotient(group);
   const int task = group - entry * args.tasks.value;
   const int kv_head = args.row_tiles.quotient(task);
-  const int first_row = (task - kv_head * args.row_tiles.value) * kTileRows;
+  const int row_tile = task - kv_head * args.row_tiles.value;
   do {
     const auto segment = segment_at<V>(reread(args), entry, task);
-    const int rows = segment.sequence.q_len * args.group_heads.value;
+    const auto [first_row, rows] = rows_of<V>(args, row_tile, segment.sequence.q_len);
     if (segment.exists() && first_row < rows) {
       const int wanted = first_row + thread_index() % kTileRows;
       const int row = lesser(wanted, rows - 1);

@@ -7,6 +7,7 @@ namespace mla::hip {
 
 const void* latent_image(int arch);
 const void* grouped_image(int arch);
+const void* blocks_image(int arch);
 const void* sparse_image(int arch);
 const void* schedule_image(int arch);
 
@@ -18,16 +19,18 @@ struct Instance {
 };
 
 #define MLA_INSTANCE(name, ...) Instance{#name, MLA_HIP_VARIANT(__VA_ARGS__)},
-constexpr std::array kInstances{MLA_HIP_LATENT_VARIANTS(MLA_INSTANCE) MLA_HIP_GROUPED_VARIANTS(MLA_INSTANCE)
-                                    MLA_HIP_SPARSE_VARIANTS(MLA_INSTANCE)};
+constexpr std::array kInstances{MLA_HIP_LATENT_VARIANTS(MLA_INSTANCE) MLA_HIP_GROUPED_VARIANTS(
+    MLA_INSTANCE) MLA_HIP_BLOCK_VARIANTS(MLA_INSTANCE) MLA_HIP_SPARSE_VARIANTS(MLA_INSTANCE)};
 
 struct Modules {
   Module latent{latent_image};
   Module grouped{grouped_image};
+  Module blocks{blocks_image};
   Module sparse{sparse_image};
   Module schedule{schedule_image};
 
   Module& of(const Instance& instance) {
+    if (instance.variant.reads_blocks()) return blocks;
     return instance.variant.is_sparse() ? sparse : instance.variant.gqa ? grouped : latent;
   }
 };
@@ -52,11 +55,16 @@ bool reads_format(const Path& path, const Variant& variant, int kv_format) {
 }
 
 const Instance* find_instance(const Path& path, const mla_geometry& geometry) {
-  const Number query = geometry.q_dtype == MLA_DTYPE_BF16 ? Number::kBf16 : Number::kFp16;
+  // An fp8 Q is widened to whichever type suits the cache.
+  const bool in_fp16 = geometry.q_dtype == MLA_DTYPE_FP8 ? geometry.kv_format == MLA_KV_FP16
+                                                         : geometry.q_dtype == MLA_DTYPE_FP16;
+  const Number query = in_fp16 ? Number::kFp16 : Number::kBf16;
   const auto* found = std::ranges::find_if(kInstances, [&](const Instance& instance) {
     const Variant& variant = instance.variant;
     return is_on_path(path, variant) && variant.gqa == (geometry.op == MLA_OP_GQA) &&
-           variant.is_sparse() == is_sparse(geometry) && reads_format(path, variant, geometry.kv_format) &&
+           variant.is_sparse() == is_sparse(geometry) &&
+           variant.reads_blocks() == (geometry.index_block > 0) &&
+           reads_format(path, variant, geometry.kv_format) &&
            (variant.multiplied == query || variant.multiplied == Number::kFp8) &&
            geometry.qk_dim <= variant.qk_dim && geometry.v_dim <= variant.v_dim;
   });
@@ -64,11 +72,12 @@ const Instance* find_instance(const Path& path, const mla_geometry& geometry) {
 }
 
 void require_forms_of(const Variant& variant, int q_dtype, const Faults& faults) {
-  require_forms(faults, {q_dtype == MLA_DTYPE_BF16 ? Form::kFloatToBf16 : Form::kFloatToFp16});
+  require_forms(faults, {q_dtype == MLA_DTYPE_FP16 ? Form::kFloatToFp16 : Form::kFloatToBf16});
   const bool bf16 = variant.multiplied == Number::kBf16;
   require_forms(faults,
                 {bf16 ? Form::kMfmaBf16 : Form::kMfmaFp16, bf16 ? Form::kFloatToBf16 : Form::kFloatToFp16});
-  if (variant.stored == Number::kFp8 || (variant.is_sparse() && variant.listed != Listed::kHalves))
+  if (q_dtype == MLA_DTYPE_FP8 || variant.stored == Number::kFp8 ||
+      (variant.is_sparse() && variant.listed != Listed::kHalves))
     require_forms(faults, {bf16 ? Form::kFp8ToBf16 : Form::kFp8ToFp16});
   if (variant.stored == Number::kMxfp4) require_forms(faults, {Form::kFp4ToBf16});
 }
@@ -81,6 +90,8 @@ void require_forms_of(const Variant& variant, int q_dtype, const Faults& faults)
   require(format.scaling != Scaling::kPerTensor || geometry.kv_format == path.target.fp8,
           "reads {} only in sparse layers; this card's fp8 is {}", format.name,
           kKvFormats.of(path.target.fp8));
+  require(geometry.index_block == 0,
+          "reads blocks only for heads up to 128, from fp8 or a 16-bit cache in Q's type");
   fail(MLA_ERROR_UNSUPPORTED,
        "computes only mla up to 576/512 and gqa up to 512, with a 16-bit cache in Q's type, and mxfp4 only "
        "for mla on a bf16 Q");
@@ -88,16 +99,25 @@ void require_forms_of(const Variant& variant, int q_dtype, const Faults& faults)
 
 // The workgroups among which one KV head's query rows are divided.
 int head_tiles(const mla_config& config) {
-  return ceil_div(group_size(config.geometry) * config.step.q_len, kTileRows);
+  const int heads = group_size(config.geometry);
+  return config.geometry.index_block > 0 ? ceil_div(heads, kTileRows) * config.step.q_len
+                                         : ceil_div(heads * config.step.q_len, kTileRows);
+}
+
+BlockArguments block_arguments(const mla_config& config) {
+  if (config.geometry.index_block == 0) return {};
+  return {Divisor::of(config.geometry.index_block), Divisor::of(head_tiles(config) / config.step.q_len)};
 }
 
 }  // namespace
 
 std::string features_of(const Path& path) {
-  return fmt::format("mla q_bf16 q_fp16 window soft_cap sinks {}",
-                     path.precision == MLA_PRECISION_FAST
-                         ? kKvFormats.of(path.target.fp8)
-                         : "gqa bf16 fp16 fp8 fp8_fnuz mxfp4 fp8_dsv32 fp8_dsv4 topk compress");
+  return fmt::format(
+      "mla q_bf16 q_fp16 window soft_cap sinks chunk non_causal cp_size cp_rank cp_interleave q_len_16 {}",
+      path.precision == MLA_PRECISION_FAST
+          ? kKvFormats.of(path.target.fp8)
+          : "gqa bf16 fp16 fp8 fp8_fnuz mxfp4 fp8_dsv32 fp8_dsv4 topk compress q_fp8 "
+            "head_scales index_block index_lists");
 }
 
 void check_device(const Path& path, const mla_device_info& device) {
@@ -147,6 +167,13 @@ bool plans_each_run(const mla_config& config) {
   return is_sparse(config.geometry) && config.geometry.topk == 0 && config.step.kv_capacity > kLongList;
 }
 
+void load_planner(Card card) { modules().schedule.function(card, "plan_work"); }
+
+void enqueue_work_plan(Card card, PlanArguments arguments, void* stream) {
+  arguments.shape.window = 0;
+  modules().schedule.launch(card, "plan_work", 1, arguments, stream);
+}
+
 Launch::Launch(const Path& path, const mla_config& config, const Pipeline& pipeline, const LaunchShape& shape,
                const mla_workspace& workspace)
     : path_(path), config_(config), pipeline_(pipeline), shape_(shape) {
@@ -163,25 +190,25 @@ Launch::Launch(const Path& path, const mla_config& config, const Pipeline& pipel
 
 void Launch::plan(const EvenSplits& even, const mla_sequences& sequences, void* stream) const {
   if (is_sparse(config_.geometry)) return;
-  const PlanShape shape{even.batch, even.q_len, even.page_size, even.window, even.tile};
-  modules().schedule.launch(card_of(path_, config_.device), "plan_evenly",
-                            ceil_div(shape_.lanes, kGroupThreads),
-                            PlanArguments{shape, sequences, even.splits, plan_, firsts_}, stream);
+  const PlanShape shape{even.batch, even.q_len, even.page_size, 0, even.tile};
+  modules().schedule.launch(
+      card_of(path_, config_.device), "plan_evenly", ceil_div(shape_.lanes, kGroupThreads),
+      PlanArguments{shape, config_.geometry, sequences, even.splits, plan_, firsts_}, stream);
 }
 
 void Launch::plan(const PlanShape& shape, const mla_sequences& sequences, void* stream) const {
   if (plans_each_run(config_)) return;
   if (is_sparse(config_.geometry))
     return plan_lists(shape, {.width = longest_expected(config_.step)}, {}, stream);
-  modules().schedule.launch(card_of(path_, config_.device), "plan_work", 1,
-                            PlanArguments{shape, sequences, {}, plan_, firsts_}, stream);
+  enqueue_work_plan(card_of(path_, config_.device), {shape, config_.geometry, sequences, {}, plan_, firsts_},
+                    stream);
 }
 
 void Launch::plan_lists(const PlanShape& shape, const mla_lists& first, const mla_lists& second,
                         void* stream) const {
   const PlanArguments lists{
       .shape = shape, .plan = plan_, .firsts = firsts_, .is_sparse = true, .lists = {first, second}};
-  modules().schedule.launch(card_of(path_, config_.device), "plan_work", 1, lists, stream);
+  enqueue_work_plan(card_of(path_, config_.device), lists, stream);
 }
 
 ListArguments Launch::list_arguments(const mla_tensors& tensors, int split_tile) const {
@@ -216,7 +243,8 @@ void Launch::run(const mla_sequences& sequences, const mla_tensors& tensors, voi
                                      .xcds = Divisor::of(pipeline_.xcds),
                                      .groups = shape_.lanes * row_tiles(config_, pipeline_),
                                      .q_len = config_.step.q_len,
-                                     .lists = list_arguments(tensors, split_tile)};
+                                     .lists = list_arguments(tensors, split_tile),
+                                     .blocks = block_arguments(config_)};
   modules().of(instance).launch(card, instance.name, attention.groups, attention, stream);
   if (shape_.slots == 0) return;
 

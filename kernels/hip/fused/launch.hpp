@@ -42,6 +42,10 @@ int row_tiles(const mla_config& config, const Pipeline& pipeline);
 // lists that no `topk` bounds differ too much for that, so for them a planner is worth a launch in each run.
 bool plans_each_run(const mla_config& config);
 
+// The planner of `persistent`, which the indexer uses too.
+void load_planner(Card card);
+void enqueue_work_plan(Card card, PlanArguments arguments, void* stream);
+
 // One call of the fused kernel; see launch_shape.hpp. A sparse config comes from tokens_as_sequences().
 class Launch {
  public:

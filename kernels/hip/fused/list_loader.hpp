@@ -15,7 +15,7 @@ template <Variant V>
 class ListLoader {
  public:
   // Of plain fp8, whose rows note their cache's share of it. So no weight outgrows fp16.
-  MLA_DEVICE static float scale(const AttentionArguments& args, Side /*side*/) {
+  MLA_DEVICE static float scale(const AttentionArguments& args, Side /*side*/, int /*kv_head*/) {
     if constexpr (V.listed != Listed::kFp8) return 1;
     return larger_scale(args.lists) * (args.geometry.kv_format == MLA_KV_FP8 ? kOcpGain : 1);
   }

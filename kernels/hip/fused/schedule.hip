@@ -4,8 +4,19 @@
 
 namespace mla::hip::MLA_GFX {
 
+// Only a run has the lists of blocks, so they are taken to be as long as they usually are.
+MLA_DEVICE int planned_length(const PlanArguments& args, const Sequence& stored) {
+  const mla_geometry& geometry = args.geometry;
+  if (geometry.op == MLA_OP_INDEXER) return keys_to_score(geometry, stored.kv_len);
+  if (geometry.index_block > 0) return lesser(stored.kv_len, geometry.topk);
+  return mask_of(geometry, args.sequences, stored).of_any().count();
+}
+
 MLA_DEVICE Sequence planned_sequence(const PlanArguments& args, int index) {
-  if (!args.is_sparse) return read_sequence(args.sequences, args.shape.page_size, args.shape.q_len, index);
+  if (!args.is_sparse) {
+    const Sequence stored = read_sequence(args.sequences, args.shape.page_size, args.shape.q_len, index);
+    return {index, planned_length(args, stored), stored.q_begin, stored.q_len};
+  }
   const auto length = [&](const mla_lists& lists) {
     return lists.lens == nullptr ? lists.width : within_width(lists, lists.lens[index]);
   };
@@ -103,8 +114,8 @@ MLA_DEVICE void merge_panel(const MergeArguments& args, const Segment& first, in
   const int head = row % geometry.heads;
   sum *= total == 0 ? 0 : 1 / (total + sink_weight(geometry, args.sinks, head, peak));
   store(row_address(args.out, token, head) + column,
-        Words2{floats_to_halves(geometry.q_dtype, sum[0], sum[1]),
-               floats_to_halves(geometry.q_dtype, sum[2], sum[3])});
+        Words2{floats_to_halves(output_dtype(geometry), sum[0], sum[1]),
+               floats_to_halves(output_dtype(geometry), sum[2], sum[3])});
   if (column == 0 && args.lse != nullptr)
     args.lse[token * geometry.heads + head] = (peak + log2_of(total)) * kLn2;
 }

@@ -1,6 +1,7 @@
 // Q in registers, and its product with a tile's keys.
 #pragma once
 
+#include "kernels/hip/device/either_fp8.hpp"
 #include "kernels/hip/fused/products.hpp"
 
 namespace mla::hip::MLA_GFX {
@@ -12,22 +13,27 @@ class Scorer {
   static constexpr int kStrips = Tile<V>::kTokens / 16;
   static constexpr int kParts = kWaves / kStrips;
 
-  // Only starts the loads.
+  // Only starts the loads. Those of an fp8 Q take a neighbour's columns too, which spares a branch.
   MLA_DEVICE Scorer(const AttentionArguments& args, int64_t token, int head) {
     const int v_dim = args.geometry.v_dim;
-    const uint16_t* front = query_address(args.tensors, v_dim, token, head, 0);
-    const uint16_t* back = query_address(args.tensors, v_dim, token, head, v_dim) - v_dim;
-    const int first = unhoisted(first_column());
+    const int bytes = has_fp8_query(args.geometry) ? 1 : 2;
+    const uint8_t* front = query_codes(args.tensors, v_dim, token, head, 0);
+    const uint8_t* back = args.tensors.q_rope.data == nullptr
+                              ? front
+                              : query_codes(args.tensors, v_dim, token, head, v_dim) - v_dim * bytes;
+    const int first = unhoisted(first_column()) * bytes & ~15;
     MLA_UNROLL
     for (int step = 0; step < kSteps; ++step) {
-      const int clamped = lesser(first + kStride * step, args.geometry.qk_dim - 8);
-      stored_[step] = load<Words4>((clamped < v_dim ? front : back) + clamped);
+      const int clamped = lesser(first + kStride * step * bytes, args.geometry.qk_dim * bytes - 16);
+      stored_[step] = load<Words4>((clamped < v_dim * bytes ? front : back) + clamped);
     }
   }
 
   // Scores will be multiplied by `scale`.
-  MLA_DEVICE void prepare(const mla_geometry& geometry, float scale) {
+  MLA_DEVICE void prepare(const AttentionArguments& args, float scale) {
+    const mla_geometry& geometry = args.geometry;
     scale_ = scale;
+    if (has_fp8_query(geometry)) widen(load_uniform(args.tensors.q_scale));
     const int remaining = unhoisted(geometry.qk_dim - first_column());
     MLA_UNROLL
     for (int step = 0; step < kSteps; ++step) stored_[step] &= kStride * step < remaining ? ~0U : 0U;
@@ -79,6 +85,22 @@ class Scorer {
 
   MLA_DEVICE static int first_column() {
     return (wave_index() & (kParts - 1)) * 32 + thread_index() % kLanes / 16 * 8;
+  }
+
+  MLA_DEVICE static bool has_fp8_query(const mla_geometry& geometry) {
+    return V.multiplied != Number::kFp8 && geometry.q_dtype == MLA_DTYPE_FP8;
+  }
+
+  MLA_DEVICE void widen(float q_scale) {
+    constexpr bool kBf16 = V.multiplied == Number::kBf16;
+    scale_ *= q_scale * kOcpGain;
+    const bool is_second = (unhoisted(first_column()) & 8) != 0;
+    MLA_UNROLL
+    for (Words4& words : stored_) {
+      const Words2 low = widen_ocp<kBf16>(is_second ? words[2] : words[0], 1);
+      const Words2 high = widen_ocp<kBf16>(is_second ? words[3] : words[1], 1);
+      words = Words4{low[0], low[1], high[0], high[1]};
+    }
   }
 
   // The Q quantiser. Each row gets a scale of its own, which maps its largest value to 224: both kinds of fp8

@@ -38,7 +38,7 @@ struct Tile {
 
   alignas(16) uint8_t rows[kTokens][V.row_bytes()];
   Floats4 scores[kWaves][kLanes];
-  [[no_unique_address]] std::conditional_t<V.is_sparse(), RowNotes<V>, NoNotes> notes;
+  [[no_unique_address]] std::conditional_t<V.has_lists(), RowNotes<V>, NoNotes> notes;
 };
 
 // Neighbouring threads share a token, so that each looks up one row for a tile. Their loads are neighbours
@@ -89,10 +89,11 @@ struct RowChunks : RowSharing<V> {
 template <Variant V>
 class TileLoader {
  public:
-  // Of all of K, or of V.
-  MLA_DEVICE static float scale(const AttentionArguments& args, Side side) {
+  // Of all of a KV head's K, or of its V.
+  MLA_DEVICE static float scale(const AttentionArguments& args, Side side, int kv_head) {
     const mla_pages& scale = V.gqa && side == Side::kValue ? args.tensors.v_scale : args.tensors.k_scale;
-    return V.stored == Number::kFp8 ? load_uniform(static_cast<const float*>(scale.data)) : 1;
+    const int index = V.gqa ? kv_head * args.geometry.head_scales : 0;
+    return V.stored == Number::kFp8 ? load_uniform(static_cast<const float*>(scale.data) + index) : 1;
   }
 
   MLA_DEVICE TileLoader(const AttentionArguments& args, const Segment& segment, int kv_head)
@@ -102,8 +103,10 @@ class TileLoader {
         kv_head_(kv_head) {}
 
   // Past the end, the last token is read again: it is finite, and its weight will be 0.
-  MLA_DEVICE void look_up(int first_token) {
-    const int token = lesser(first_token + Keys::row(), last_token_);
+  MLA_DEVICE void look_up(int first_token) { look_up_own(lesser(first_token + Keys::row(), last_token_)); }
+
+  // The token of this thread's row.
+  MLA_DEVICE void look_up_own(int token) {
     const int entry = args_.page_size.quotient(token);
     offset_ = token - entry * args_.page_size.value;
     // The low word of either type. Widening it here would wait for every load before it.
@@ -120,6 +123,11 @@ class TileLoader {
       MLA_UNROLL
       for (int i = 0; i < Keys::kLoads; ++i) scales_[i] = scales[Keys::clamped_chunk(i, key_bytes)];
     }
+  }
+
+  MLA_DEVICE void fetch_zeros() {
+    keys_ = {};
+    values_ = {};
   }
 
   MLA_DEVICE void deposit(Tile<V>& tile) const {

@@ -10,8 +10,9 @@ namespace mla::hip {
 enum class Number : uint8_t { kBf16, kFp16, kFp8, kMxfp4 };
 
 // What the caches of a sparse layer hold. Their rows are widened to 16 bits on their way into a tile. Here
-// fp8 is either kind.
-enum class Listed : uint8_t { kNothing, kHalves, kFp8, kDsv32, kDsv4 };
+// fp8 is either kind. With kBlocks the lists name blocks of a dense cache, whose rows stay as they are
+// stored.
+enum class Listed : uint8_t { kNothing, kBlocks, kHalves, kFp8, kDsv32, kDsv4 };
 
 inline constexpr int kTileRows = 16;
 
@@ -23,7 +24,9 @@ struct Variant {
   int v_dim;
   Listed listed = Listed::kNothing;
 
-  constexpr bool is_sparse() const { return listed != Listed::kNothing; }
+  constexpr bool has_lists() const { return listed != Listed::kNothing; }
+  constexpr bool reads_blocks() const { return listed == Listed::kBlocks; }
+  constexpr bool is_sparse() const { return has_lists() && !reads_blocks(); }
 
   // A listed row's scales that need not be powers of two. Rounding its values times those to 16 bits would
   // spoil the scores, so they multiply sums and weights instead.
@@ -42,7 +45,7 @@ struct Variant {
     return (ceil_div(token_bytes() + (stored == Number::kMxfp4 ? qk_dim / 8 : 0), 16) | 1) * 16;
   }
   constexpr int lds_bytes() const {
-    return tile_tokens() * (row_bytes() + (is_sparse() ? 4 + 4 * row_scales() : 0)) + 64 * kTileRows * 4;
+    return tile_tokens() * (row_bytes() + (has_lists() ? 4 + 4 * row_scales() : 0)) + 64 * kTileRows * 4;
   }
 };
 
@@ -67,6 +70,12 @@ struct Variant {
   X(attend_gqa192_bf16, true, kBf16, kBf16, 192, 128) \
   X(attend_gqa192_fp8, true, kFp8, kBf16, 192, 128)   \
   MLA_HIP_GROUPED_VARIANTS_OF(X, 256) MLA_HIP_GROUPED_VARIANTS_OF(X, 512)
+
+#define MLA_HIP_BLOCK_VARIANTS(X)                                      \
+  X(attend_blocks_bf16, true, kBf16, kBf16, 128, 128, Listed::kBlocks) \
+  X(attend_blocks_fp16, true, kFp16, kFp16, 128, 128, Listed::kBlocks) \
+  X(attend_blocks_fp8, true, kFp8, kBf16, 128, 128, Listed::kBlocks)   \
+  X(attend_blocks_fp8_q16, true, kFp8, kFp16, 128, 128, Listed::kBlocks)
 
 #define MLA_HIP_SPARSE_VARIANTS(X)                                      \
   X(attend_sparse_bf16, false, kBf16, kBf16, 576, 512, Listed::kHalves) \

@@ -1,9 +1,8 @@
 #include <algorithm>
 
-#include "device/hip/cards.hpp"
-#include "device/hip/module.hpp"
 #include "kernels/common/token_lists.hpp"
 #include "kernels/cpu/quantise/rows.hpp"
+#include "kernels/hip/card_at.hpp"
 #include "kernels/hip/families.hpp"
 #include "kernels/hip/quantise/arguments.hpp"
 
@@ -16,14 +15,6 @@ namespace {
 Module& rows_module() {
   static Module module(rows_image);
   return module;
-}
-
-Card card_at(int index) {
-  static std::mutex mutex;
-  static std::map<int, Card> cards;
-  const std::scoped_lock lock(mutex);
-  if (!cards.contains(index)) cards[index] = {index, target_of(describe_card(index).info).arch};
-  return cards[index];
 }
 
 // A thread for each block, up to a limit.

@@ -74,12 +74,13 @@ MLA_DEVICE void encode_rows(const QuantiseArguments& args) {
 
 // encode_packed_row() for a wave. A lane has eight of the first 512 values, and finds their scale with the
 // other lanes of their group. In fp8_dsv4 the last of those groups is the tail, whose scale is the pad byte.
+// Lanes beyond a shorter row repeat its last values, and write nothing.
 MLA_DEVICE void pack_row(const mla_quantise_args& job, const uint16_t* source, uint8_t* row,
                          uint8_t* scales) {
   const Packing packing = packing_of(job.kv_format);
   const int column = 8 * (thread_index() % kLanes);
   float values[8];
-  read_eight(job.source_dtype, source + column, values);
+  read_eight(job.source_dtype, source + lesser(column, packing.dim - 8), values);
   uint32_t largest = 0;
   for (const float value : values) largest = greater(largest, finite_magnitude_bits(value));
   for (int mask = 1; mask < packing.group / 8; mask *= 2)
@@ -91,18 +92,21 @@ MLA_DEVICE void pack_row(const mla_quantise_args& job, const uint16_t* source, u
 
   Words2 codes = {};
   MLA_UNROLL
-  for (int i = 0; i < 8; ++i) codes[i / 4] |= uint32_t{Fp8::encode(values[i] * inverse)} << i % 4 * 8;
+  for (int i = 0; i < 8; ++i) {
+    const float scaled = job.kv_format == MLA_KV_FP8_INDEXER ? values[i] / scale : values[i] * inverse;
+    codes[i / 4] |= uint32_t{Fp8::encode(scaled)} << i % 4 * 8;
+  }
   const bool is_scaled = column < packing.scaled_values();
   if (is_scaled) store(row + column, codes);
   if (const int group = column / packing.group; column == group * packing.group) {
-    if (job.kv_format == MLA_KV_FP8_DSV32) {
-      store(scales + 4 * group, scale);
-    } else {
+    if (job.kv_format == MLA_KV_FP8_DSV4) {
       scales[group] = is_scaled ? static_cast<uint8_t>(bits_of(scale) >> 23) : 0;
+    } else if (is_scaled) {
+      store(scales + 4 * group, scale);
     }
   }
 
-  if (column >= kPackedTail) return;
+  if (column >= packing.tail) return;
   read_eight(job.source_dtype, source + packing.scaled_values() + column, values);
   Words4 tail = {};
   MLA_UNROLL
