@@ -1,8 +1,8 @@
 #include "cli/candidate_options.hpp"
 
 #include <algorithm>
-#include <ranges>
 
+#include "base/split.hpp"
 #include "tuning/kernel_choices.hpp"
 
 namespace mla::cli {
@@ -14,8 +14,7 @@ void add_params(Options& options, std::vector<std::string>& params) {
 ParamValues parse_params(const std::vector<std::string>& words) {
   ParamValues params;
   for (const std::string& word : words) {
-    for (const auto part : std::views::split(word, ',')) {
-      const std::string text(part.begin(), part.end());
+    for (const std::string& text : split_at(word, ',')) {
       const size_t equals = text.find('=');
       try {
         if (equals == std::string::npos) reject("write it like splits=8");

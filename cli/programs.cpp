@@ -7,10 +7,10 @@
 #include <algorithm>
 #include <csignal>
 #include <cstring>
-#include <ranges>
 #include <thread>
 
 #include "base/error.hpp"
+#include "base/split.hpp"
 #include "harness/worker/interrupt.hpp"
 
 namespace mla::cli {
@@ -22,8 +22,8 @@ std::filesystem::path find_program(const std::string& name) {
   };
   if (name.find('/') != std::string::npos) return runs(name) ? name : "";
   const char* folders = std::getenv("PATH");
-  for (const auto folder : std::views::split(std::string_view(folders == nullptr ? "" : folders), ':')) {
-    std::filesystem::path path = std::filesystem::path(folder.begin(), folder.end()) / name;
+  for (const std::string& folder : split_at(folders == nullptr ? "" : folders, ':')) {
+    std::filesystem::path path = std::filesystem::path(folder) / name;
     if (runs(path)) return path;
   }
   return {};

@@ -1,9 +1,9 @@
 #include "serving/replay/replay.hpp"
 
 #include <algorithm>
-#include <ranges>
 
 #include "base/files.hpp"
+#include "base/split.hpp"
 #include "cli/commands.hpp"
 #include "cli/local_table.hpp"
 #include "cli/progress_line.hpp"
@@ -103,16 +103,14 @@ template <typename Enum, size_t Count>
 std::vector<Enum> listed(const Names<Enum, Count>& names, const std::string& list) {
   std::vector<Enum> values;
   if (list == "none") return values;
-  for (const auto name : std::views::split(list, ','))
-    values.push_back(names.parse({name.begin(), name.end()}));
+  for (const std::string& name : split_at(list, ',')) values.push_back(names.parse(name));
   return values;
 }
 
 TraceFormat trace_format(const TraceArguments& arguments) {
   TraceFormat format;
   for (const std::string& list : arguments.columns) {
-    for (const auto part : std::views::split(list, ',')) {
-      const std::string pair(part.begin(), part.end());
+    for (const std::string& pair : split_at(list, ',')) {
       const size_t equals = pair.find('=');
       if (equals == std::string::npos)
         reject("--columns has '{}'; write pairs like time=ts,prompt=tokens_in,output=tokens_out", pair);

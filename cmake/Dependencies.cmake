@@ -12,7 +12,7 @@ find_path(BOOST_TOKENIZER_INCLUDE_DIR boost/token_functions.hpp REQUIRED)
 # Static archives are preferred, so that a binary runs on a GPU machine without these packages.
 function(mla_find_library target header name)
   find_path(${target}_INCLUDE_DIR ${header} REQUIRED)
-  find_library(${target}_LIBRARY NAMES lib${name}.a ${name} REQUIRED)
+  find_library(${target}_LIBRARY NAMES lib${name}.a ${name} NAMES_PER_DIR REQUIRED)
   add_library(${target} UNKNOWN IMPORTED)
   set_target_properties(${target} PROPERTIES
     IMPORTED_LOCATION ${${target}_LIBRARY}

@@ -3,7 +3,7 @@
 # The host side of the backend needs nothing of ROCm's, and is always built. CMake's HIP language is not used: it
 # needs a whole ROCm, where any recent clang with lld will do.
 set(MLA_HIP AUTO CACHE STRING "Build the kernels for AMD's cards, and their emulator: AUTO, ON or OFF")
-set(MLA_HIP_COMPILER "" CACHE FILEPATH "The clang++ for them. By default ROCm's, or else Debian's")
+set(MLA_HIP_COMPILER "" CACHE FILEPATH "The clang++ for them. By default conda's, ROCm's or Debian's")
 
 # Fused multiply-adds would change the bits of generated inputs, and unbalance `score - peak`. LDS, not registers,
 # limits gfx942 to one wave for each SIMD, which clang reports as a failed pass.
@@ -22,6 +22,9 @@ if(MLA_HIP AND NOT MLA_SANITIZERS)
   list(FILTER found INCLUDE REGEX "^/usr/lib/llvm.*clang")
   list(REVERSE found)
   set(compilers $ENV{ROCM_PATH}/llvm/bin/clang++ /opt/rocm/llvm/bin/clang++ ${found})
+  if(DEFINED ENV{CONDA_PREFIX})  # as environment.yml installs it
+    list(PREPEND compilers $ENV{CONDA_PREFIX}/bin/clang++-22)
+  endif()
   if(MLA_HIP_COMPILER)
     set(compilers ${MLA_HIP_COMPILER})
   endif()
@@ -47,8 +50,9 @@ if(MLA_HIP AND NOT MLA_SANITIZERS)
   endforeach()
 
   find_path(BOOST_CONTEXT_INCLUDE_DIR boost/context/fiber.hpp)
-  find_library(BOOST_CONTEXT_LIBRARY NAMES libboost_context.a boost_context)
-  if(MLA_HIP_TARGETS AND BOOST_CONTEXT_INCLUDE_DIR AND BOOST_CONTEXT_LIBRARY)
+  find_library(BOOST_CONTEXT_LIBRARY NAMES libboost_context.a boost_context NAMES_PER_DIR)
+  # The emulator is for work on the kernels, so packages leave it out.
+  if(MLA_HIP_TARGETS AND BOOST_CONTEXT_INCLUDE_DIR AND BOOST_CONTEXT_LIBRARY AND NOT MLA_SELF_CONTAINED)
     set(MLA_HAS_EMULATOR ON)
   elseif(NOT MLA_HIP_TARGETS AND NOT MLA_HIP STREQUAL AUTO)
     message(FATAL_ERROR "MLA_HIP is ${MLA_HIP}, but neither ROCm nor clang 22 with lld was found")
