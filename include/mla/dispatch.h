@@ -133,7 +133,7 @@ MLA_EXPORT mla_status mla_run(const mla_step_plan* plan, const mla_sequences* se
 /* Zero it, then set struct_size. Every pointer is device memory, and every array is contiguous. */
 typedef struct mla_merge_args {
   size_t struct_size;
-  int32_t backend; /* mla_backend; only the CPU merges */
+  int32_t backend; /* mla_backend; the CPU or HIP */
   int32_t device_index;
   int32_t dtype; /* mla_dtype of `outs` and `out`: bf16 or fp16 */
   int32_t ranks;

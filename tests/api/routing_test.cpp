@@ -76,14 +76,10 @@ TEST(ApiOptions, OfALaterReleaseWorkUnlessTheyAskForMore) {
   mla_attention_destroy(attention);
 }
 
-TEST(ApiFields, ThatThisReleaseOrItsKernelsLackAreRefused) {
+TEST(ApiFields, ThatThisReleaseLacksAreRefused) {
   const mla_attention_options options{.struct_size = sizeof options};
   mla_attention* attention = nullptr;
   mla_geometry geometry = default_geometry();
-  geometry.chunk = 64;
-  EXPECT_TRUE(
-      failed_with(mla_attention_create(&geometry, &options, &attention), MLA_ERROR_UNSUPPORTED, "chunk"));
-  geometry = default_geometry();
   geometry.spare[3] = 1;
   EXPECT_TRUE(failed_with(mla_attention_create(&geometry, &options, &attention), MLA_ERROR_UNSUPPORTED,
                           "geometry sets"));

@@ -137,6 +137,7 @@ TWO_CACHES = {
     "sliding_window": 16,
     "index_topk": 32,
 }
+BLOCKS = {"index_n_heads": 2, "index_block_size": 16, "index_topk_blocks": 4}
 SMALL = {
     family: {"model_type": family} | fields
     for families, fields in [
@@ -150,6 +151,7 @@ SMALL = {
         ("granitemoehybrid", GROUPED | {"layer_types": ["mamba", "attention"] * 4}),
         ("lfm2 lfm2_moe", GROUPED | {"layer_types": ["conv", "full_attention"] * 4}),
         ("gpt_oss granite_swa granitemoe_swa mimo_v2_flash llama4", GROUPED),
+        ("minimax_m3", GROUPED | BLOCKS | {"layer_types": ["full_attention"] + ["minimax_m3_sparse"] * 7}),
         ("deepseek_v32 glm_moe_dsa hy_v4 mistral_large4", LATENT | {"index_topk": 32}),
         ("glm5_next", LATENT | {"index_topk": 32, "qk_rope_head_dim": 0}),
         ("deepseek_v4", TWO_CACHES | {"compress_ratios": [0, 4, 128, 4, 0]}),
@@ -159,7 +161,9 @@ SMALL = {
             | {
                 "compress_ratios": [0, 2, 2, 2, 0],
                 "kv_source_layer_ids": [1],
-                "index_source_layer_ids": [1, 3],
+                "index_n_heads": 4,
+                "candidate_source_layer_id": 2,
+                "index_source_layer_ids": [1, 2, 3],
             },
         ),
     ]

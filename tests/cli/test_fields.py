@@ -1,38 +1,33 @@
-"""A field that no kernel has yet, and what kernels say that they compute."""
+"""The fields of a problem, and what kernels say that they compute."""
 
 import json
-import re
 
+from manual import documented_kernels
 from submitting import build_unruly
-
-from conftest import ROOT
 
 CHUNKED = "{batch: 1, kv_len: 64, heads: 2, chunk: [0, 32]}"
 
 
-def test_a_new_field_is_known_everywhere_and_given_to_no_kernel(tool):
+def test_a_field_is_known_everywhere_and_given_only_to_kernels_that_name_it(tool):
     assert [problem["chunk"] for problem in tool.json("shapes", tool.write(CHUNKED))] == [0, 32]
-    summary = tool.json(
-        *tool.tune_words(CHUNKED), "--plugin", tool.plugin, "--kernel", "bmm", "--kernel", "plain", code=1
-    )
+    summary = tool.json(*tool.tune_words(CHUNKED), "--plugin", tool.plugin, "--kernel", "plain", code=1)
     plain, chunked = summary["problems"]
     assert (plain["status"], chunked["status"]) == ("ok", "no_working_kernel")
-    assert chunked["reason"] == "bmm_openblas does not support chunk; plain does not support chunk"
+    assert chunked["reason"] == "plain does not support chunk"
     assert set(tool.query("SELECT chunk, status FROM timings")) == {(0, "ok"), (32, "unsupported")}
     assert tool.query("SELECT DISTINCT chunk FROM routes") == [(0,)]
     assert "chunk" not in tool.run("export").stdout
     assert ",chunk," in tool.run("export", "--format", "csv").stdout
-    assert (
-        "does not support chunk"
-        in tool.run("route", "--batch", 1, "--kv-len", 64, "--chunk", 32, code=1).stderr
-    )
+
+    tool.tune(CHUNKED, "--kernel", "bmm")
+    assert tool.query("SELECT DISTINCT chunk FROM routes ORDER BY 1") == [(0,), (32,)]
+    assert "bmm" in tool.run("route", "--batch", 1, "--kv-len", 64, "--chunk", 32).stdout
 
 
-def test_a_kernel_cannot_pass_on_a_field_that_the_reference_lacks(tool):
+def test_a_kernel_that_claims_a_field_and_ignores_it_is_wrong(tool):
     plugin = build_unruly(tool, "claims.so", flags=['-DFEATURES="mla bf16 q_bf16 chunk"'])
-    result = tool.tune(CHUNKED, "--plugin", plugin, "--kernel", "unruly", code=1)
-    assert "the reference does not support chunk" in result.stdout
-    assert tool.query("SELECT DISTINCT chunk FROM timings") == [(0,)]
+    tool.tune(CHUNKED, "--plugin", plugin, "--kernel", "unruly", code=1)
+    assert set(tool.query("SELECT chunk, status FROM timings")) == {(0, "ok"), (32, "wrong")}
 
 
 def test_an_old_plugin_binary_and_a_misspelt_feature_are_refused(tool):
@@ -49,11 +44,7 @@ def test_a_database_with_a_later_releases_field_is_refused(tool):
 
 
 def test_the_table_in_the_docs_has_each_kernels_features(tool):
-    documented = {}
-    for line in (ROOT / "docs/kernels.md").read_text().split("## ")[0].splitlines():
-        if line.startswith("| `"):
-            names, _, features, _ = line.strip("|").split("|")
-            documented |= {key: set(re.findall(r"\w+", features)) for key in re.findall(r"`(\w+)`", names)}
+    documented = {name: features for name, (_, features) in documented_kernels().items()}
     kernels = tool.json("kernels", "--backend", "cpu")
     assert {kernel["name"]: documented.get(kernel["name"]) for kernel in kernels} == {
         kernel["name"]: set(kernel["features"]) for kernel in kernels

@@ -26,6 +26,11 @@ def model(tool, config):
     return "--model", tool.write(json.dumps(config), "config.json")
 
 
+def indexer(heads, topk, compress=0, *, layers):
+    """Every GPU runs all its heads."""
+    return "indexer", heads, 1, 128, 128, 0, 0, topk, compress, False, layers
+
+
 @pytest.mark.parametrize(
     ("config", "layers", "left_out"),
     [
@@ -56,19 +61,24 @@ def model(tool, config):
         ),
         (
             SMALL["glm5_next"],
-            {("mla", 2, 1, 512, 512, 0, 0, 32, 0, False, 2)},
-            "6 linear attention layers and 2 indexers",
+            {("mla", 2, 1, 512, 512, 0, 0, 32, 0, False, 2), indexer(32, 2, 16, layers=2)},
+            "6 linear attention layers",
         ),
         (
             SMALL["hy_v4"]
             | {"learnable_sink": False, "layer_types": ["full_attention"] + ["sparse_attention"] * 7},
-            {("mla", 2, 1, 576, 512, 0, 0, 0, 0, False, 1), ("mla", 2, 1, 576, 512, 0, 0, 32, 0, False, 7)},
-            "2 indexers",
+            {("mla", 2, 1, 576, 512, 0, 0, 0, 0, False, 1), ("mla", 2, 1, 576, 512, 0, 0, 32, 0, False, 7), indexer(16, 32, layers=2)},
+            None,
         ),
         (
             SMALL["deepseek_v41"],
-            {("mla", 2, 1, 512, 512, 16, 0, 0, 0, True, 1), ("mla", 2, 1, 512, 512, 16, 0, 32, 2, True, 3)},
+            {("mla", 2, 1, 512, 512, 16, 0, 0, 0, True, 1), ("mla", 2, 1, 512, 512, 16, 0, 32, 2, True, 3), indexer(4, 32, 2, layers=1)},
             "2 indexers",
+        ),
+        (
+            SMALL["minimax_m3"],
+            {("gqa", 2, 1, 64, 64, 0, 0, 0, 0, False, 1), ("gqa", 2, 1, 64, 64, 0, 0, 64, 0, False, 7)},
+            "7 indexers",
         ),
     ],
 )
@@ -87,12 +97,12 @@ def test_a_shape_file_reads_them_too_and_may_pack_their_cache(tool):
     model(tool, SMALL["deepseek_v4"])
     suite = tool.write("{model: config.json, kv_format: fp8_dsv4, batch: 1, kv_len: 64}")
     result = tool.run("shapes", suite, "--json")
-    assert [(one["compress"], one["topk"]) for one in json.loads(result.stdout)] == [
-        (0, 0),
-        (4, 32),
-        (128, 0),
+    assert [(one["kv_format"], one["compress"], one["topk"]) for one in json.loads(result.stdout)] == [
+        ("fp8_dsv4", 0, 0),
+        ("fp8_dsv4", 4, 32),
+        ("fp8_dsv4", 128, 0),
+        ("fp8_indexer", 4, 32),
     ]
-    assert "left out 2 indexers" in result.stderr
     model(tool, SMALL["deepseek_v32"])
     assert "qk_dim 512" in tool.run("shapes", suite, code=2).stderr
 
@@ -103,7 +113,7 @@ def test_the_grid_of_a_second_cache_goes_beyond_the_window(tool):
 
 
 @pytest.mark.parametrize(
-    ("family", "left_out"), [("qwen3_5", "6 linear attention layers"), ("deepseek_v32", "8 indexers")]
+    ("family", "left_out"), [("qwen3_5", "6 linear attention layers"), ("minimax_m3", "7 indexers")]
 )
 def test_memory_gives_only_bounds_where_something_is_left_out(tool, family, left_out):
     (partial,) = tool.json("memory", *model(tool, SMALL[family]), *ROOMY)["models"]
@@ -124,7 +134,8 @@ def test_memory_counts_only_the_caches_that_are_kept(tool):
     assert sizes(SMALL["qwen3_5"]) == (2 * row, 2 * 1024 * row)
     # A chunk of 128 touches three pages at worst, and a window of 16 two.
     assert sizes(SMALL["llama4"] | {"attention_chunk_size": 128})[1] == (6 * 192 + 2 * 1024) * row
-    assert sizes(SMALL["deepseek_v41"]) == (4 * 1024 + 512, (4 * 128 + 512) * 1024)
+    assert sizes(SMALL["deepseek_v41"]) == (4 * 1024 + 512 + 66, (4 * 128 + 512) * 1024 + 512 * 132)
+    assert sizes(SMALL["deepseek_v32"])[0] == 8 * (1152 + 132)
 
 
 def test_a_tune_weighs_the_kinds_of_layer_by_their_counts(tool):
@@ -135,7 +146,7 @@ def test_a_tune_weighs_the_kinds_of_layer_by_their_counts(tool):
         batch: pytest.approx(6 * times[batch, 128] + 2 * times[batch, 0]) for batch in (1, 2)
     }
     assert "attention us a step" in tool.run("--model", "config.json", *small).stdout
-    assert tool.json(*model(tool, SMALL["llama4"]), *small, code=1)["steps"] == []  # Its chunks did not run.
+    assert tool.json(*model(tool, SMALL["deepseek_v32"]), *small, code=1)["steps"] == []  # splitk is no indexer.
 
 
 def test_replay_says_what_it_leaves_out_or_refuses(tool):
@@ -149,7 +160,7 @@ def test_replay_says_what_it_leaves_out_or_refuses(tool):
     assert (setting["layers"], setting["left_out"]) == (2, "6 linear attention layers")
     text = tool.run("replay", "--model", "config.json", *words).stdout
     assert "the time and any state of 6 linear attention layers" in text
-    assert "chunk 8192" in tool.run("replay", *model(tool, SMALL["llama4"]), *words, code=2).stderr
+    assert "replay does not support chunk" in tool.run("replay", *model(tool, SMALL["llama4"]), *words, code=2).stderr
 
 
 @pytest.mark.parametrize(

@@ -4,21 +4,15 @@ import json
 import re
 
 import pytest
+from manual import documented_kernels, tables_under
 from model_configs import GROUPED, SMALL
 
-from conftest import ROOT
-
-OPTIONS = ("window", "soft_cap", "chunk", "topk", "compress", "sinks")
-
-
-def rows_under(page, heading):
-    section = (ROOT / "docs" / page).read_text().split(f"# {heading}\n")[1].split("\n## ")[0]
-    lines = [line for line in section.splitlines() if line.startswith("| ")]
-    return [[cell.strip() for cell in line.split("|")[1:-1]] for line in lines[1:]]
+OPTIONS = ("window", "soft_cap", "chunk", "topk", "compress", "sinks", "index_block")
+DEVICES = ("CPU", "Hopper", "MI355X")
 
 
 def by_family(heading):
-    rows = rows_under("models.md", heading)
+    (rows,) = tables_under("models.md", heading)
     return {family: cells for _, families, *cells in rows for family in re.findall(r"`(\w+)`", families)}
 
 
@@ -29,12 +23,8 @@ def options_of(kind):
     return {option for option in OPTIONS if kind[option]}
 
 
-def layers_that_run(kinds, on_cpu):
-    kernels = [
-        set(re.findall(r"\w+", features))
-        for _, device, features, _ in rows_under("kernels.md", "Kernels")
-        if ("CPU" in device) == on_cpu
-    ]
+def layers_that_run(kinds, device):
+    kernels = [features for where, features in documented_kernels().values() if device in where]
     running = [kind for kind in kinds if any({kind["op"], *options_of(kind)} <= one for one in kernels)]
     if running in (kinds, []):
         return "All" if running else "None"
@@ -49,7 +39,7 @@ def test_the_page_has_every_kind_of_model():
 
 @pytest.mark.parametrize("family", READ)
 def test_a_family_runs_as_the_page_says(tool, family):
-    layers, left_out, on_cpu, on_gpu = READ[family]
+    layers, left_out, *running = READ[family]
     model = ("--model", tool.write(json.dumps(SMALL[family]), "config.json"))
     (stack,) = tool.json("memory", *model, "--device", "H100")["models"]
     kinds = stack["kinds"]
@@ -57,11 +47,10 @@ def test_a_family_runs_as_the_page_says(tool, family):
         word for kind in kinds for word in (kind["op"], *options_of(kind))
     }
     assert left_out.lower() == re.sub(r"\d+ | layers?", "", stack["left_out"] or "")
-    assert (on_cpu, on_gpu) == (layers_that_run(kinds, on_cpu=True), layers_that_run(kinds, on_cpu=False))
+    assert running == [layers_that_run(kinds, device) for device in DEVICES]
 
-    small = ("--tp", 4, "--batch", 1, "--kv-len", 256, "--backend", "cpu", "--kernel", "splitk")
-    tuned = tool.run(*model, *small, code=0 if on_cpu == "All" else 1)
-    assert ("does not support chunk" in tuned.stdout) == (on_cpu != "All")
+    small = ("--tp", 4, "--batch", 1, "--kv-len", 256, "--backend", "cpu", "--kernel", "persistent")
+    assert [problem["status"] for problem in tool.json(*model, *small)["problems"]] == ["ok"] * len(kinds)
 
 
 @pytest.mark.parametrize("family", REFUSED)

@@ -9,6 +9,8 @@ def test_defaults_are_filled_in(tool):
             **{"op": "mla", "heads": 16, "kv_heads": 1, "qk_dim": 576, "v_dim": 512, "q_dtype": "fp16"},
             **{"kv_format": "fp16", "page_size": 64, "window": 0, "soft_cap": 0, "precision": "exact"},
             **{"chunk": 0, "topk": 0, "compress": 0, "sinks": False, "lists": "clustered"},
+            **{"causal": True, "head_scales": False, "index_block": 0, "index_lists": 1},
+            **{"cp_size": 1, "cp_rank": 0, "cp_interleave": 1},
             **{"sm_scale": 1 / 24, "lengths": "uniform", "batch": 2, "kv_len": 8192, "q_len": 1},
             "kv_capacity": 0,
         }

@@ -24,7 +24,7 @@ class IndexerConformance : public OnGeneratedData {
   }
 };
 
-INSTANTIATE_TEST_SUITE_P(, IndexerConformance, testing::Values(MLA_BACKEND_CPU), backend_name);
+INSTANTIATE_TEST_SUITE_P(, IndexerConformance, testing::Values(MLA_BACKEND_CPU, MLA_BACKEND_HIP), backend_name);
 
 TEST_P(IndexerConformance, AnyHeadsAndPages) {
   expect_right("heads=64 topk=2048", {5000, 2048, 0, 1});

@@ -17,7 +17,7 @@ class VariantConformance : public OnGeneratedData {
   }
 };
 
-INSTANTIATE_TEST_SUITE_P(, VariantConformance, testing::Values(MLA_BACKEND_CPU), backend_name);
+INSTANTIATE_TEST_SUITE_P(, VariantConformance, testing::Values(MLA_BACKEND_CPU, MLA_BACKEND_HIP), backend_name);
 
 TEST_P(VariantConformance, ChunksWhoseBorderFallsAmongTheNewTokens) {
   expect_right(kSmallGqa + "chunk=100 q_len=4", {402, 0, 100, 4, 399});

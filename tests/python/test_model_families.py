@@ -23,7 +23,7 @@ AUTO = transformers.models.auto.modeling_auto
 REFUSED = """axk2 bailing_hybrid bert-generation blip blt bloom cpmant diffusion_gemma doge dory dots3_note
 dots3_note_text evolla falcon_h1 falcon_mamba flint florence2 gemma4_assistant gemma4_unified_assistant
 idefics inkling2 inkling2_loop inkling2_loop_text inkling2_text inkling_mm_model inkling_text kolibri1_1
-lara_mini lfm3 lfm3_vl mamba mamba2 minimax minimax_m3_vl minimax_m3_vl_text mllama mpt musicgen
+lara_mini lfm3 lfm3_vl mamba mamba2 minimax mllama mpt musicgen
 musicgen_melody pi0 pi05 pix2struct pp_formulanet qwen4_exp qwen4_exp_text recurrent_gemma rwkv trocr udop
 unlimited_ocr vision-encoder-decoder whisper xlnet xlstm zamba zamba2 zaya"""
 NOT_READ = {
@@ -186,6 +186,10 @@ def test_the_sparse_layers_are_those_that_the_model_builds(
         result = run(tmp_path, written)
         assert result.returncode == 0, result.stderr
         kinds = json.loads(result.stdout)["models"][0]["kinds"]
+        indexers = [kind for kind in kinds if kind["op"] == "indexer"]
+        assert sum(kind["layers"] for kind in indexers) == sum(one["indexers"] for one in built.values())
+        assert {kind["heads"] for kind in indexers} == {config.index_n_heads}
+        kinds = kinds[: -len(indexers)]
         for kind in kinds:
             kind["sm_scale"] = round(kind["sm_scale"], 5)
         assert {

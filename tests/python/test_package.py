@@ -83,7 +83,7 @@ def test_a_geometry_is_an_immutable_value() -> None:
 @pytest.mark.parametrize(
     ("field", "error", "message"),
     [
-        ({"chunk": 64}, UnsupportedError, "does not support chunk"),
+        ({"chunk": 64, "topk": 8}, InvalidArgumentError, "chunk does not apply"),
         ({"chunk": 2**32}, InvalidArgumentError, "chunk is 4294967296, which is out of range"),
         ({"kv_format": "int3"}, InvalidArgumentError, "kv_format is 'int3'; use one of 'bf16'"),
     ],

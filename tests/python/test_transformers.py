@@ -129,10 +129,6 @@ def test_an_adapted_mla_model_is_taken_as_gqa_for_one_sequence(
     [
         ({"dtype": torch.float32}, "torch.float32"),
         ({"head_dim": 48}, "qk_dim is 48"),
-        (
-            {"kind": "gpt_oss", "stock": "eager", "num_local_experts": 4, "dtype": torch.bfloat16},
-            "attention sinks",
-        ),
     ],
 )
 def test_other_calls_pass_on_and_say_why_once(

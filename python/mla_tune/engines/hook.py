@@ -13,7 +13,8 @@ from mla_tune._batch import Batch
 from mla_tune._handle import Handle, Layer, Workspace
 from mla_tune.engines import decline_if, logger, raise_if_required
 from mla_tune.engines.counters import Counters
-from mla_tune.errors import InvalidArgumentError, UnsupportedError
+from mla_tune.engines.handles import fused_handle
+from mla_tune.errors import UnsupportedError
 from mla_tune.routes import Geometry, Step, TableSource, as_table, read_route
 
 Result = TypeVar("Result")
@@ -106,12 +107,10 @@ class Hook(Counters):
 
     def _handle_for(self, geometry: Geometry, device: torch.device) -> Handle:
         if (geometry, device) not in self._handles:
-            known = device.type in _layouts.DEVICE_TYPES
-            decline_if(not known, f"there are no kernels for the device {device.type}")
             decline_if(_streams.is_capturing(device), "a graph was captured without a call to warm up")
             try:
-                self._handles[geometry, device] = Handle(geometry, device, self._table)
-            except (UnsupportedError, InvalidArgumentError) as refusal:
+                self._handles[geometry, device] = fused_handle(geometry, device, self._table)
+            except UnsupportedError as refusal:
                 self._handles[geometry, device] = str(refusal)
         handle = self._handles[geometry, device]
         if isinstance(handle, str):

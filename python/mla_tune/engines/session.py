@@ -9,12 +9,12 @@ from collections import Counter
 import torch
 
 from mla_tune import _layouts
-from mla_tune._handle import Handle
 from mla_tune.engines import decline_if, logger
 from mla_tune.engines.counters import Counters, MetricsFile
+from mla_tune.engines.handles import fused_handle
 from mla_tune.engines.recorder import Recorder
-from mla_tune.errors import InvalidArgumentError, MlaError, UnsupportedError
-from mla_tune.routes import Geometry, Step, as_table, read_route
+from mla_tune.errors import MlaError
+from mla_tune.routes import Geometry, as_table
 
 LOG_SECONDS = 60.0
 PUBLISH_SECONDS = 2.0
@@ -59,17 +59,7 @@ class Session(Counters):
         """Raises UnsupportedError if such a layer must stay with the engine."""
         if geometry in self._supported:
             return
-        decline_if(
-            device.type not in _layouts.DEVICE_TYPES, f"there are no kernels for the device {device.type}"
-        )
-        try:
-            handle = Handle(geometry, device, self.table)
-        except InvalidArgumentError as refusal:
-            raise UnsupportedError(str(refusal)) from refusal
-        route = read_route(handle.choose(Step(1, 1, 1)).route)
-        # The work and the workspace of `bmm` grow with the engine's longest context, whatever the lengths.
-        unfused = route.match == "fallback" and (route.kernel or "").startswith("bmm")
-        decline_if(unfused, f"no fused kernel takes dims of {geometry.qk_dim}/{geometry.v_dim}")
+        fused_handle(geometry, device, self.table)
         self._supported.add(geometry)
 
     def note_taken(self, geometry: Geometry) -> None:
