@@ -45,4 +45,3 @@ dependencies:
   - pip:
       - auditwheel>=6
       - scikit-build-core>=1.2
-      - wheel

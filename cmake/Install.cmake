@@ -20,22 +20,35 @@ install(DIRECTORY include/mla TYPE INCLUDE COMPONENT development)
 install(DIRECTORY examples DESTINATION ${CMAKE_INSTALL_DATADIR}/mla-tune COMPONENT development
   PATTERN __pycache__ EXCLUDE)
 
+# Installs a shared library beside ours, under the name that the loader asks for, and sets `soname` to that.
+function(mla_bundle library)
+  file(REAL_PATH ${library} file)
+  execute_process(COMMAND ${CMAKE_OBJDUMP} -p ${file} OUTPUT_VARIABLE headers COMMAND_ERROR_IS_FATAL ANY)
+  string(REGEX MATCH "SONAME +([^\n]+)" found "${headers}")
+  install(FILES ${file} DESTINATION ${bundle_dir} RENAME ${CMAKE_MATCH_1} COMPONENT runtime)
+  set(soname ${CMAKE_MATCH_1} PARENT_SCOPE)
+endfunction()
+
 # Highway and fmt travel with us: few machines have them, and Debian has no static builds of them.
 foreach(library IN ITEMS ${HIGHWAY_LIBRARY} ${FMT_LIBRARY})
-  file(REAL_PATH ${library} file)
-  cmake_path(GET file FILENAME name)
-  cmake_path(GET file STEM stem)
-  string(REGEX REPLACE "(\\.so\\.[0-9]+).*" "\\1" name ${name})
-  list(APPEND bundled ${name})
-  install(FILES ${file} DESTINATION ${bundle_dir} RENAME ${name} COMPONENT runtime)
-  install(FILES /usr/share/doc/${stem}-dev/copyright DESTINATION ${bundle_dir} RENAME ${stem}.copyright
-    COMPONENT runtime OPTIONAL)
+  mla_bundle(${library})
+  list(APPEND bundled ${soname})
+  cmake_path(GET library STEM stem)
+  if(NOT MLA_SELF_CONTAINED)
+    install(FILES /usr/share/doc/${stem}-dev/copyright DESTINATION ${bundle_dir} RENAME ${stem}.copyright
+      COMPONENT runtime OPTIONAL)
+  endif()
 endforeach()
 
 # What libmla.a needs beside those and the CUDA runtime, also when a C compiler links it.
 set(static_needs ${OpenMP_CXX_LIB_NAMES} stdc++ m ${CMAKE_DL_LIBS})
 list(TRANSFORM static_needs PREPEND -l OUTPUT_VARIABLE static_flags)
-if(MLA_HAS_CUDA)
+if(MLA_SELF_CONTAINED)
+  include(cmake/SelfContained.cmake)
+endif()
+if(MLA_HAS_CUDA AND MLA_SELF_CONTAINED)
+  list(PREPEND static_flags [[-L${libdir}/mla-tune]] -lcudart_static -lrt)
+elseif(MLA_HAS_CUDA)
   list(PREPEND static_flags -L${CUDAToolkit_LIBRARY_DIR} -lcudart_static -lrt)
 endif()
 list(JOIN static_flags " " static_flags)

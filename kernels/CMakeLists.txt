@@ -7,8 +7,11 @@ mla_cuda_sources(mla_kernels cuda/*/instances/hopper_*.cu ${MLA_HOPPER_CODE})
 mla_cuda_sources(mla_kernels cuda/*/instances/ampere_*.cu ${MLA_AMPERE_CODE})
 mla_cuda_sources(mla_kernels cuda/*/*.cu ${MLA_GENERAL_CODE})
 if(MLA_HAS_CUDA)
-  set_source_files_properties(cuda/bmm/gemm.cpp PROPERTIES
-    COMPILE_DEFINITIONS MLA_CUDA_LIBRARY_DIR="${CUDAToolkit_LIBRARY_DIR}")
+  set(cublas_dir ${CUDAToolkit_LIBRARY_DIR})
+  if(MLA_SELF_CONTAINED)  # where pip puts it, seen from the wheel's bin/ or lib/
+    set(cublas_dir $ORIGIN/../../../nvidia/cublas/lib)
+  endif()
+  set_source_files_properties(cuda/bmm/gemm.cpp PROPERTIES COMPILE_DEFINITIONS MLA_CUDA_LIBRARY_DIR="${cublas_dir}")
 endif()
 mla_hip_sources(mla_kernels hip/*/*.hip)
 

@@ -67,12 +67,20 @@ def indexer(heads, topk, compress=0, *, layers):
         (
             SMALL["hy_v4"]
             | {"learnable_sink": False, "layer_types": ["full_attention"] + ["sparse_attention"] * 7},
-            {("mla", 2, 1, 576, 512, 0, 0, 0, 0, False, 1), ("mla", 2, 1, 576, 512, 0, 0, 32, 0, False, 7), indexer(16, 32, layers=2)},
+            {
+                ("mla", 2, 1, 576, 512, 0, 0, 0, 0, False, 1),
+                ("mla", 2, 1, 576, 512, 0, 0, 32, 0, False, 7),
+                indexer(16, 32, layers=2),
+            },
             None,
         ),
         (
             SMALL["deepseek_v41"],
-            {("mla", 2, 1, 512, 512, 16, 0, 0, 0, True, 1), ("mla", 2, 1, 512, 512, 16, 0, 32, 2, True, 3), indexer(4, 32, 2, layers=1)},
+            {
+                ("mla", 2, 1, 512, 512, 16, 0, 0, 0, True, 1),
+                ("mla", 2, 1, 512, 512, 16, 0, 32, 2, True, 3),
+                indexer(4, 32, 2, layers=1),
+            },
             "2 indexers",
         ),
         (
@@ -146,7 +154,9 @@ def test_a_tune_weighs_the_kinds_of_layer_by_their_counts(tool):
         batch: pytest.approx(6 * times[batch, 128] + 2 * times[batch, 0]) for batch in (1, 2)
     }
     assert "attention us a step" in tool.run("--model", "config.json", *small).stdout
-    assert tool.json(*model(tool, SMALL["deepseek_v32"]), *small, code=1)["steps"] == []  # splitk is no indexer.
+    assert (
+        tool.json(*model(tool, SMALL["deepseek_v32"]), *small, code=1)["steps"] == []
+    )  # splitk is no indexer.
 
 
 def test_replay_says_what_it_leaves_out_or_refuses(tool):
@@ -160,7 +170,10 @@ def test_replay_says_what_it_leaves_out_or_refuses(tool):
     assert (setting["layers"], setting["left_out"]) == (2, "6 linear attention layers")
     text = tool.run("replay", "--model", "config.json", *words).stdout
     assert "the time and any state of 6 linear attention layers" in text
-    assert "replay does not support chunk" in tool.run("replay", *model(tool, SMALL["llama4"]), *words, code=2).stderr
+    assert (
+        "replay does not support chunk"
+        in tool.run("replay", *model(tool, SMALL["llama4"]), *words, code=2).stderr
+    )
 
 
 @pytest.mark.parametrize(

@@ -79,7 +79,8 @@ mla_geometry random_geometry(Random& random) {
 
 // One in four has the largest batch or the longest sequence there is.
 mla_step random_step(Random& random) {
-  mla_step step{random.log_uniform(1, 512), 1 + random.below(MLA_BASIC_Q_LEN), random.log_uniform(8, 1 << 17)};
+  mla_step step{random.log_uniform(1, 512), 1 + random.below(MLA_BASIC_Q_LEN),
+                random.log_uniform(8, 1 << 17)};
   const int extreme = random.below(8);
   if (extreme == 0) step = {kMaxBatch, step.q_len, random.log_uniform(8, 64)};
   if (extreme == 1) step = {1 + random.below(2), step.q_len, MLA_MAX_KV_LEN};

@@ -7,13 +7,15 @@ namespace {
 
 class IndexerConformance : public OnGeneratedData {
  protected:
-  void expect_right(const std::string& fields, const std::vector<int32_t>& lengths, const ParamValues& pinned = {}) const {
+  void expect_right(const std::string& fields, const std::vector<int32_t>& lengths,
+                    const ParamValues& pinned = {}) const {
     EXPECT_EQ(run_all(problem_of(kIndexer + fields, lengths), pinned), std::set<std::string>{"persistent"});
   }
 
   // Keys of one page that all entries of the table name. Its rows are the same, and so are their logits.
   static Case equal_keys(int kv_len, int topk) {
-    Case data{.geometry = problem_of(kIndexer + fmt::format("heads=1 page_size=4 topk={}", topk), {kv_len}).geometry,
+    Case data{.geometry =
+                  problem_of(kIndexer + fmt::format("heads=1 page_size=4 topk={}", topk), {kv_len}).geometry,
               .qo_indptr = {0, 1},
               .kv_lens = {kv_len},
               .block_table = std::vector(ceil_div(kv_len, 4), 0),
@@ -24,7 +26,8 @@ class IndexerConformance : public OnGeneratedData {
   }
 };
 
-INSTANTIATE_TEST_SUITE_P(, IndexerConformance, testing::Values(MLA_BACKEND_CPU, MLA_BACKEND_HIP), backend_name);
+INSTANTIATE_TEST_SUITE_P(, IndexerConformance, testing::Values(MLA_BACKEND_CPU, MLA_BACKEND_HIP),
+                         backend_name);
 
 TEST_P(IndexerConformance, AnyHeadsAndPages) {
   expect_right("heads=64 topk=2048", {5000, 2048, 0, 1});
@@ -32,7 +35,9 @@ TEST_P(IndexerConformance, AnyHeadsAndPages) {
   expect_right("heads=17 topk=1 page_size=24 q_len=16", {300, 16});
 }
 
-TEST_P(IndexerConformance, OneKeyForSeveralTokens) { expect_right("heads=4 topk=16 compress=4 q_len=6", {1001, 6, 66, 0}); }
+TEST_P(IndexerConformance, OneKeyForSeveralTokens) {
+  expect_right("heads=4 topk=16 compress=4 q_len=6", {1001, 6, 66, 0});
+}
 
 TEST_P(IndexerConformance, EdgeSplitsWithFewerKeysThanAreChosen) {
   expect_right("heads=4 topk=500 q_len=2", {1500, 70}, {{"ctas_per_sm", 8}, {"min_chunk", 1}});

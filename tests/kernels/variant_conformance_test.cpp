@@ -17,7 +17,8 @@ class VariantConformance : public OnGeneratedData {
   }
 };
 
-INSTANTIATE_TEST_SUITE_P(, VariantConformance, testing::Values(MLA_BACKEND_CPU, MLA_BACKEND_HIP), backend_name);
+INSTANTIATE_TEST_SUITE_P(, VariantConformance, testing::Values(MLA_BACKEND_CPU, MLA_BACKEND_HIP),
+                         backend_name);
 
 TEST_P(VariantConformance, ChunksWhoseBorderFallsAmongTheNewTokens) {
   expect_right(kSmallGqa + "chunk=100 q_len=4", {402, 0, 100, 4, 399});
@@ -47,7 +48,8 @@ TEST_P(VariantConformance, EachRankOfContextParallelism) {
   for (int rank = 0; rank < 3; ++rank) {
     const std::string share = fmt::format("cp_size=3 cp_rank={} ", rank);
     expect_right(kSmallMla + share + "q_len=4", {130, 0, 4, 35});
-    expect_right(kSmallGqa + share + "cp_interleave=16 q_len=3 " + std::array{"window=70", "chunk=50", "causal=0"}.at(rank),
+    expect_right(kSmallGqa + share + "cp_interleave=16 q_len=3 " +
+                     std::array{"window=70", "chunk=50", "causal=0"}.at(rank),
                  {160, 33, 0, 16});
   }
 }

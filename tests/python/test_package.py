@@ -9,7 +9,7 @@ from pathlib import Path
 
 import pytest
 
-from mla_tune import Attention, Geometry, InvalidArgumentError, MlaError, Table, UnsupportedError, _abi
+from mla_tune import Attention, Geometry, InvalidArgumentError, MlaError, Table, _abi
 from mla_tune._headers import read_headers
 
 ROOT = Path(__file__).parents[2]

@@ -76,7 +76,12 @@ DRIVERS = {
 }
 MUST_DECODE = {"Gemma4ForCausalLM", "MiniMaxM3VLForCausalLM", "GPT2LMHeadModel", "Qwen3NextForCausalLM"}
 # On a GPU, no fused kernel has their sinks or dims.
-MUST_DECODE_ON_THE_CPU = {"GptOssForCausalLM", "Qwen3_5ForCausalLM", "MiMoV2FlashForCausalLM", "Llama4ForCausalLM"}
+MUST_DECODE_ON_THE_CPU = {
+    "GptOssForCausalLM",
+    "Qwen3_5ForCausalLM",
+    "MiMoV2FlashForCausalLM",
+    "Llama4ForCausalLM",
+}
 
 
 @torch.no_grad()
@@ -112,4 +117,4 @@ def test_a_family_gives_the_stock_logits(device: str, name: str, monkeypatch: An
 
 
 def test_the_families_that_must_decode_exist() -> None:
-    assert MUST_DECODE | MUST_DECODE_ON_THE_CPU <= set(CLASS_NAMES)
+    assert set(CLASS_NAMES) >= MUST_DECODE | MUST_DECODE_ON_THE_CPU

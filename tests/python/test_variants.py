@@ -20,7 +20,9 @@ def one_sequence(geometry, q, keys, values, global_len=None, freed=0, **operands
     caches = [torch.zeros(pages * PAGE, KV_HEADS, DIM).to(side.dtype) for side in (keys, values)]
     for cache, side in zip(caches, (keys, values), strict=True):
         cache[: len(side)] = side
-    k, v = (cache.view(torch.uint8).view(pages, PAGE, KV_HEADS, -1).flip(0).view(cache.dtype) for cache in caches)
+    k, v = (
+        cache.view(torch.uint8).view(pages, PAGE, KV_HEADS, -1).flip(0).view(cache.dtype) for cache in caches
+    )
     table = torch.arange(pages, dtype=torch.int32).flip(0)[None]
     table[0, :freed] = -1
     attention = Attention(geometry, device="cpu", max_batch=1, kv_capacity=pages * PAGE, max_q_len=len(q))
@@ -62,9 +64,16 @@ def test_sixteen_new_tokens_that_see_each_other():
 def test_an_fp8_q_with_scales_for_each_kv_head():
     *rounded, own, position = inputs(2, 50)
     q, keys, values = (tensor.to(FP8) for tensor in rounded)
-    scales = {"q_scale": torch.tensor(0.5), "cache_scale": torch.tensor([1.0, 3.0]), "v_scale": torch.tensor([7.0, 0.1])}
+    scales = {
+        "q_scale": torch.tensor(0.5),
+        "cache_scale": torch.tensor([1.0, 3.0]),
+        "v_scale": torch.tensor([7.0, 0.1]),
+    }
     geometry = gqa(kv_format="fp8", q_dtype="fp8", head_scales=True)
-    real = [side.float() * scale.reshape(-1, 1) for side, scale in zip((q, keys, values), scales.values(), strict=True)]
+    real = [
+        side.float() * scale.reshape(-1, 1)
+        for side, scale in zip((q, keys, values), scales.values(), strict=True)
+    ]
     assert_attends(one_sequence(geometry, q, keys, values, **scales), *real, position <= own)
     for name, wrong in (("q_scale", None), ("v_scale", torch.ones(1))):
         with pytest.raises(InvalidArgumentError, match=name):
@@ -76,7 +85,9 @@ def test_lists_of_blocks_in_any_layout():
     blocks = ints("cpu", [[[5, -1, 0], [2, 4, 99]], [[1, 5, -1], [-1, -1, 5]]]).transpose(0, 1)
     listed = (blocks[..., None] == position // 8).any(2).repeat_interleave(HEADS // KV_HEADS, dim=1)
     geometry = gqa(index_block=8, topk=24, index_lists=2)
-    assert_attends(one_sequence(geometry, q, keys, values, blocks=blocks), q, keys, values, listed & (position <= own))
+    assert_attends(
+        one_sequence(geometry, q, keys, values, blocks=blocks), q, keys, values, listed & (position <= own)
+    )
     for wrong, given in ((geometry, None), (gqa(), blocks)):
         with pytest.raises(InvalidArgumentError, match="give blocks"):
             one_sequence(wrong, q, keys, values, blocks=given)
@@ -123,7 +134,9 @@ def test_an_indexers_keys_are_stored_by_the_engines_formula(round_scales):
     scales = keys.float().abs().amax(-1, keepdim=True).clamp(min=1e-4) / 448
     scales = scales.log2().ceil().exp2() if round_scales else scales
     planes = [(keys / scales).clamp(-448, 448).to(FP8), scales]
-    assert torch.equal(cache.flatten(1), torch.cat([plane.view(torch.uint8).view(2, -1) for plane in planes], dim=1))
+    assert torch.equal(
+        cache.flatten(1), torch.cat([plane.view(torch.uint8).view(2, -1) for plane in planes], dim=1)
+    )
 
 
 @pytest.mark.parametrize("compiled", [False, True])
@@ -141,7 +154,9 @@ def test_the_indexer_gives_the_best_positions_or_their_slots(compress, compiled)
     indexer = Indexer(geometry, device="cpu", max_batch=2, kv_capacity=200, max_q_len=3)
 
     def step():
-        indexer.plan(kv_lens=ints("cpu", lengths), block_table=table, qo_indptr=ints("cpu", [0, 3, 4]), q_len=3)
+        indexer.plan(
+            kv_lens=ints("cpu", lengths), block_table=table, qo_indptr=ints("cpu", [0, 3, 4]), q_len=3
+        )
         return indexer.run(q, cache, weights), indexer.run(q, cache, weights, slots=True)
 
     positions, slots = (torch.compile(step, fullgraph=True, backend="aot_eager") if compiled else step)()

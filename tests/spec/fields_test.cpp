@@ -17,12 +17,20 @@ Problem gqa_problem() {
   return problem;
 }
 
-// Only MLA can be sparse, and a second cache needs a window on the first.
+// Some fields are valid only beside others.
 Problem problem_for(const Field& field) {
   Problem problem = gqa_problem();
+  mla_geometry& geometry = problem.geometry;
   const std::string_view name = field.name;
-  if (name == "topk" || name == "compress") problem.geometry.op = MLA_OP_MLA;
-  if (name == "compress") problem.geometry.window = 8;
+  if (name == "topk" || name == "compress") geometry.op = MLA_OP_MLA;
+  if (name == "compress") geometry.window = 8;
+  if (name == "head_scales") geometry.kv_format = MLA_KV_FP8;
+  if (name == "cp_rank" || name == "cp_interleave") geometry.cp_size = 4;
+  if (name.starts_with("index_")) {
+    geometry.kv_heads = 2;
+    geometry.index_block = 4;
+    geometry.topk = 16;
+  }
   return problem;
 }
 
@@ -76,9 +84,13 @@ TEST(Features, AnOptionGoesOnlyToKernelsThatNameIt) {
   for (const Field& field : geometry_fields()) {
     if (field.role != Field::Role::kOption) continue;
     const mla_geometry geometry = with_other(field).geometry;
-    const std::string others = geometry.compress > 0 ? "mla bf16 q_bf16 window" : "mla gqa bf16 q_bf16";
-    EXPECT_EQ(Features(others).refusal(geometry), fmt::format("does not support {}", field.name));
-    EXPECT_EQ(Features(others + " " + field.name).refusal(geometry), std::nullopt);
+    std::string others = "mla gqa bf16 fp8 q_bf16 ";
+    for (const Field& other : geometry_fields()) {
+      if (other.role == Field::Role::kOption && &other != &field)
+        others += fmt::format("{} ", other.member_name());
+    }
+    EXPECT_EQ(Features(others).refusal(geometry), fmt::format("does not support {}", field.member_name()));
+    EXPECT_EQ(Features(others + field.member_name()).refusal(geometry), std::nullopt);
   }
   EXPECT_EQ(plain.refusal(with_other(field_named("kv_format")).geometry), "does not support fp16");
   EXPECT_EQ(plain.refusal(with_other(field_named("q_dtype")).geometry), "does not support q_fp16");

@@ -40,12 +40,15 @@ TEST(EngineBackends, OurCommandNamesAStockBackendWhereTheDefaultCannotHostUs) {
 }
 
 TEST(EngineBackends, LayersThatWeLeaveToTheEngineAreNotCountedAsOurs) {
-  const DeviceDescription cpu = card(0, MLA_BACKEND_CPU);  // Its kernels have sinks.
+  const DeviceDescription cpu = card(0, MLA_BACKEND_CPU);  // Its kernels have sinks and chunks.
   for (const Engine engine : {Engine::kVllm, Engine::kSglang}) {
     Stack model{.kinds = {{}}};
     EXPECT_EQ(why_left_to_engine(engine, cpu, model, {MLA_KV_BF16, 64}), "");
     model.kinds.emplace_back().geometry.sinks = 1;
-    EXPECT_EQ(why_left_to_engine(engine, cpu, model, {MLA_KV_BF16, 64}), "it does not support sinks");
+    EXPECT_EQ(why_left_to_engine(engine, cpu, model, {MLA_KV_BF16, 64}),
+              engine == Engine::kVllm ? "" : "it does not support sinks");
+    model.kinds.back().geometry.chunk = 64;
+    EXPECT_EQ(why_left_to_engine(engine, cpu, model, {MLA_KV_BF16, 64}), "it does not support chunk");
   }
 }
 
