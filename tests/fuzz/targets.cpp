@@ -73,7 +73,10 @@ void fuzz_cases(const std::string& input) {
   parse_and_use([&] { return read_case(as_file(content)); },
                 [](const Case& data) {
                   const size_t rows = static_cast<size_t>(data.qo_indptr.back()) * data.geometry.heads;
-                  expect(data.q.size() == rows * data.geometry.qk_dim && data.expected.lse.size() == rows,
+                  const size_t results = is_indexer(data.geometry)
+                                             ? data.expected.rankings.size() * data.geometry.heads
+                                             : data.expected.lse.size();
+                  expect(data.q.size() == rows * data.geometry.qk_dim && results == rows,
                          "tensors that do not fit the geometry");
                   expect(data.step().q_len <= MLA_MAX_Q_LEN, "too many new tokens");
                 });
