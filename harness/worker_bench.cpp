@@ -13,7 +13,7 @@ Json ask_to(WorkerPool& pool, const char* action, const Candidate& candidate, co
   Json request = candidate_json(candidate);
   request["do"] = action;
   request.update(details);
-  return pool.ask(candidate.kernel, request, timeout_s);
+  return pool.call(candidate.kernel, request, timeout_s);
 }
 
 // Records what goes wrong with a worker, or with its reply, as the trial's status.

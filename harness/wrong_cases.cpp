@@ -87,7 +87,7 @@ Verdict replay_call(WorkerPool& pool, const GeneratedCall& call, const Expected&
   request.update(candidate_json(candidate));
   const auto ask = [&](const char* action) {
     request["do"] = action;
-    return pool.ask(candidate.kernel, request, timeout_s);
+    return pool.call(candidate.kernel, request, timeout_s);
   };
   const auto verdict_on = [&](const Json& reply) {
     const Observed observed = observed_from_json(reply);

@@ -8,6 +8,7 @@ namespace {
 
 constexpr double kStartTimeoutS = 120;
 constexpr double kProposeTimeoutS = 20;
+constexpr double kFirstCallAllowanceS = 600;
 
 }  // namespace
 
@@ -92,6 +93,7 @@ Json WorkerPool::start(Seat& seat) const {
                               {"plugin", seat.plugin}},
                              seat.launch.open_timeout_s);
   seat.process = std::move(process);
+  seat.called.clear();
   return opened;
 }
 
@@ -167,6 +169,19 @@ Json WorkerPool::ask(const std::string& kernel, const Json& request, double time
       replace_worker(kernel);
     throw;
   }
+}
+
+// A driver compiles PTX, and a BLAS library loads its kernels, as late as in the first call. A plugin's calls
+// get no allowance for that, since they may hang. It has `prepare` instead.
+Json WorkerPool::call(const std::string& kernel, const Json& request, double timeout_s) {
+  Seat& seat = seat_of(kernel);
+  if (seat.process && seat.called.contains(kernel)) return ask(kernel, request, timeout_s);
+  const bool built_in = &seat == &seats_.front();
+  if (!built_in && !find(kernel)->in_python)
+    ask(kernel, {{"do", "prepare"}, {"kernel", kernel}}, seat.launch.open_timeout_s);
+  Json reply = ask(kernel, request, timeout_s + (built_in ? kFirstCallAllowanceS : 0));
+  seat.called.insert(kernel);
+  return reply;
 }
 
 void WorkerPool::replace_worker(const std::string& kernel) {

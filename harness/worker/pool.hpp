@@ -1,6 +1,7 @@
 #pragma once
 
 #include <memory>
+#include <set>
 
 #include "harness/worker/messages.hpp"
 #include "harness/worker/process.hpp"
@@ -43,6 +44,8 @@ class WorkerPool {
   // Both throw WorkerFailure.
   void load(const std::string& kernel, const Json& request, double timeout_s);
   Json ask(const std::string& kernel, const Json& request, double timeout_s);
+  // For a request that runs the kernel. What the kernel needs once in a worker is outside the deadline.
+  Json call(const std::string& kernel, const Json& request, double timeout_s);
 
   // For after a wrong result, which may have damaged the inputs too.
   void replace_worker(const std::string& kernel);
@@ -55,6 +58,7 @@ class WorkerPool {
     Json loaded;
     bool recovers = false;  // Python is slow to start, and survives most of its kernels' failures.
     std::optional<WorkerFailure> load_failure;
+    std::set<std::string> called;  // the kernels that have run in this process
   };
 
   void admit_python(const std::string& file);

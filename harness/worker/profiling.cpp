@@ -81,7 +81,7 @@ std::string run_for_profiler(WorkerPool& pool, const Problem& problem, const Can
   pool.load(candidate.kernel, load, timeout_s);
   Json request = candidate_json(candidate);
   request.update(Json{{"do", "profile"}, {"calls", calls}});
-  const std::string remark = pool.ask(candidate.kernel, request, timeout_s).value("remark", "");
+  const std::string remark = pool.call(candidate.kernel, request, timeout_s).value("remark", "");
 
   constexpr double kEndingTimeoutS = 300;
   const bool ended = let_worker_end(pool, candidate.kernel, kEndingTimeoutS);

@@ -23,7 +23,7 @@ class Server : WorkerState {
         {"open", &Server::open},           {"propose", &Server::propose}, {"load", &Server::load},
         {"load_case", &Server::load_case}, {"check", &Server::check},     {"edge", &Server::edge},
         {"time", &Server::time},           {"floor", &Server::floor},     {"unload", &Server::unload},
-        {"profile", &Server::profile}};
+        {"profile", &Server::profile},     {"prepare", &Server::prepare}};
     const std::string action = request.at("do");
     if (guest) guest->begin_request(request);
     return more.contains(action) ? more.at(action)(*this, request) : (this->*handlers.at(action))(request);
@@ -53,6 +53,11 @@ class Server : WorkerState {
     Json candidates = Json::array();
     for (const Candidate& candidate : proposal.candidates) candidates.push_back(candidate_json(candidate));
     return {{"candidates", candidates}, {"refusal", proposal.refusal}};
+  }
+
+  Json prepare(const Json& request) {
+    kernel_of(request).prepare(device->info());
+    return Json::object();
   }
 
   Json load(const Json& request) {

@@ -131,11 +131,7 @@ class KernelHost(Host):
         return int(call.wants_lse)
 
     def _make_call(self, geometry_struct: Any, step_struct: Any, sequences: Any) -> Call:
-        def value(name: str, field: Any) -> Any:
-            number = getattr(geometry_struct, name)
-            return field.values[number] if field.values else number
-
-        geometry = Geometry(**{name: value(name, field) for name, field in _abi.FIELDS.items()})
+        geometry = Geometry._of_struct(geometry_struct)
         if geometry.is_sparse or geometry.sinks:
             raise NotImplementedError("a Python kernel is given neither token lists nor sinks")
         step = Step(*(getattr(step_struct, name) for name in Step._fields))

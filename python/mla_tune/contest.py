@@ -75,12 +75,12 @@ class Tuned:
             self._shapes[key] = self._create(data)
         paging, attention = self._shapes[key]
         if is_new or not paging.uniform:  # Otherwise the key implies the lengths, and one plan serves.
-            pages, kv_lens, kv_indptr, _ = paging.batch(data)
+            batch = paging.batch(data)
             attention.plan(
-                kv_lens=kv_lens,
-                block_table=pages if paging.uniform else None,
-                kv_indptr=kv_indptr,
-                kv_indices=None if paging.uniform else pages,
+                kv_lens=batch.kv_lens,
+                block_table=batch.page_ids if paging.uniform else None,
+                kv_indptr=batch.kv_indptr,
+                kv_indices=None if paging.uniform else batch.page_ids,
                 q_len=paging.step.q_len,
                 max_kv_len=paging.step.max_kv_len,
                 total_kv_len=paging.step.total_kv_len,

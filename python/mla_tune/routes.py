@@ -54,6 +54,16 @@ class Geometry(_Fields):  # type: ignore[misc]
         """Of the cache that its block table describes."""
         return int(self.compress) if self.op == "indexer" and self.compress else 1
 
+    @classmethod
+    def _of_struct(cls, struct: _abi.mla_geometry) -> "Geometry":
+        def value(row: Any) -> Any:
+            number = getattr(struct, row.member)
+            if row.member != row.name:
+                return not number
+            return row.values[number] if row.values else type(row.default)(number)
+
+        return cls(**{name: value(row) for name, row in _abi.FIELDS.items()})
+
     def _struct(self) -> _abi.mla_geometry:
         def number(name: str) -> Any:
             value, names = getattr(self, name), _abi.FIELDS[name].values

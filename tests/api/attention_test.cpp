@@ -180,7 +180,7 @@ TEST_P(Running, BadArgumentsWriteNothing) {
   restore(MLA_OK);
 
   EXPECT_TRUE(rejected((step.batch = -1, try_plan()), "batch is -1"));
-  EXPECT_TRUE(rejected((step.q_len = 9, try_plan()), "q_len is 9"));
+  EXPECT_TRUE(rejected((step.q_len = 17, try_plan()), "q_len is 17"));
   EXPECT_TRUE(rejected((step.kv_capacity = 0, try_plan()), "kv_capacity is 0"));
   EXPECT_TRUE(rejected((step.total_kv_len = -1, try_plan()), "total_kv_len is -1"));
   EXPECT_TRUE(rejected((sequences.table_width = 4, try_plan()), "table_width is 4"));

@@ -27,7 +27,7 @@ def test_a_field_is_known_everywhere_and_given_only_to_kernels_that_name_it(tool
 def test_a_kernel_that_claims_a_field_and_ignores_it_is_wrong(tool):
     plugin = build_unruly(tool, "claims.so", flags=['-DFEATURES="mla bf16 q_bf16 chunk"'])
     tool.tune(CHUNKED, "--plugin", plugin, "--kernel", "unruly", code=1)
-    assert set(tool.query("SELECT chunk, status FROM timings")) == {(0, "ok"), (32, "wrong")}
+    assert set(tool.query("SELECT chunk, status FROM timings")) == {(0, "ok"), (32, "incorrect")}
 
 
 def test_an_old_plugin_binary_and_a_misspelt_feature_are_refused(tool):

@@ -153,7 +153,7 @@ def test_each_card_gets_its_own_kernels_and_fp8(tool, machine):
     for card, other in zip(cards, ("gfx950", "gfx942"), strict=True):
         assert set(card["self_test"].values()) == {"ok"}
         assert card["cache_bytes"] == 256 << 20
-        assert len(card["disabled_kernels"]) == 4
+        assert len(card["disabled_kernels"]) == 5
         assert all(other in name for name in card["disabled_kernels"])
 
 

@@ -64,7 +64,7 @@ def test_other_spellings_mean_the_same(tool, content):
         ("heads:", "give one"),
         ("heads: []", "at least one"),
         ("q_len: 8", "raise kv_len"),
-        ("q_len: 9", "from 1 to 8"),
+        ("q_len: 17", "from 1 to 16"),
         ("v_dim: 608", "first v_dim columns"),
         ("sm_scale: 0,135", "decimal point"),
         ("kv_format: fp7", "use one of bf16"),

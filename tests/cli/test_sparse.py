@@ -102,7 +102,7 @@ def test_what_describes_no_layer_is_refused(tool, fields, words):
 def test_replay_and_submit_refuse_them(tool):
     suite, trace = tool.write(f"{{{V32}}}"), tool.write("time,prompt,output\n0,10,2\n", "trace.csv")
     refusal = tool.run("replay", "--shapes", suite, "--trace", trace, "--bandwidth-gbps", 1000, code=2)
-    assert "neither sparse layers nor sinks" in refusal.stderr
+    assert "replay does not support fp8_dsv32" in refusal.stderr
     entry = ROOT / "examples/entries/plugin.cpp"
     assert "ranks no sparse layers" in tool.run("submit", entry, "--shapes", suite, code=2).stderr
 

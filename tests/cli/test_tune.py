@@ -9,6 +9,7 @@ import time
 import pytest
 from databases import stored_trials
 from processes import children_of, is_running, wait_for
+from submitting import build_unruly
 
 SMALL = "batch: [1, 2]\nkv_len: [64, 256]\nheads: 4\n"
 ONE = "batch: 2\nkv_len: 1024\nheads: 4\n"
@@ -77,6 +78,12 @@ def test_wrong_kernels_each_cost_one_trial_and_are_never_routed(tool):
     assert dict(tool.query("SELECT kernel, status FROM timings WHERE median_us IS NULL")) == failures
     assert tool.query("SELECT DISTINCT status FROM timings WHERE kernel = 'plain'") == [("ok",)]
     assert tool.count("routes WHERE kernel LIKE '%_cpu' OR kernel LIKE 'bmm%'") == tool.count("routes") > 0
+
+
+def test_a_kernels_start_up_is_outside_the_deadline(tool):
+    plugin = build_unruly(tool, "slow.so", flags=["-DSTART_UP_S=3"])
+    tool.tune("{batch: 1, kv_len: 1}", "--plugin", plugin, "--kernel", "unruly", "--timeout", "2s")
+    assert tool.query("SELECT DISTINCT status FROM timings") == [("ok",)]
 
 
 def test_a_cached_result_fails_on_new_data(tool):

@@ -111,7 +111,7 @@ def test_packing_zeros_and_bad_arguments() -> None:
     assert not cache.any()
     with pytest.raises(InvalidArgumentError, match="has 576 values"):
         pack_into(rows[:, :512], cache, "fp8_dsv32")
-    with pytest.raises(InvalidArgumentError, match="only those of fp8_dsv32"):
+    with pytest.raises(InvalidArgumentError, match="only those in fp32"):
         pack_into(rows[:, :512], cache.new_zeros(1, 2, 584), "fp8_dsv4", round_scales=False)
     with pytest.raises(InvalidArgumentError, match="pages contiguous"):
         pack_into(rows[:, :512], cache[..., :584], "fp8_dsv4")

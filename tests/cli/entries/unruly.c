@@ -5,6 +5,7 @@
 #include <stdio.h>
 #include <stdlib.h>
 #include <string.h>
+#include <unistd.h>
 
 #ifndef ABI
 #define ABI MLA_KERNEL_ABI_VERSION
@@ -12,6 +13,10 @@
 
 #ifndef FEATURES
 #define FEATURES NULL
+#endif
+
+#ifndef START_UP_S
+#define START_UP_S 0
 #endif
 
 static void* volatile lost;
@@ -49,6 +54,12 @@ static void attend(const mla_config* config, const mla_sequences* sequences, con
   tensors->lse[index * config->geometry.heads + head] = logf(total);
 }
 
+static mla_status prepare(const mla_device_info* device, mla_reason* reason) {
+  static unsigned left_s = START_UP_S;
+  left_s = sleep(left_s);
+  return MLA_OK;
+}
+
 static mla_status run(const mla_config* config, const mla_sequences* sequences, const mla_tensors* tensors,
                       const mla_workspace* workspace, void* stream, mla_reason* reason) {
   for (int row = 0; row < config->step.batch * config->geometry.heads; ++row)
@@ -60,7 +71,11 @@ static mla_status run(const mla_config* config, const mla_sequences* sequences, 
 }
 
 const mla_kernel* mla_plugin_kernel(int32_t index) {
-  static const mla_kernel kernel = {
-      .abi_version = ABI, .name = "unruly", .supports = supports, .run = run, .features = FEATURES};
+  static const mla_kernel kernel = {.abi_version = ABI,
+                                    .name = "unruly",
+                                    .supports = supports,
+                                    .prepare = prepare,
+                                    .run = run,
+                                    .features = FEATURES};
   return index == 0 ? &kernel : NULL;
 }
