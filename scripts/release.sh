@@ -6,7 +6,7 @@ set -euo pipefail
 cd "$(dirname "$0")/.."
 : "${CONDA_PREFIX:?run this in the environment of environment.yml}"
 
-build=build-release
+build="build-release"
 platform=manylinux_2_28_$(uname -m)
 export CMAKE_BUILD_PARALLEL_LEVEL=${CMAKE_BUILD_PARALLEL_LEVEL:-$(nproc)}
 rm -rf "$build/wheel"
