@@ -48,7 +48,7 @@ size_t first_line_bytes(std::string_view text, size_t columns, Wrap wrap) {
   bool is_quoted = false;
   for (size_t at = 0, word = 0; at < text.size();) {
     if (text[at] == quote && (is_quoted || at == 0 || text[at - 1] != '\\')) is_quoted = !is_quoted;
-    if (text[at] == ' ' && !(is_quoted && wrap == Wrap::kCommand)) {
+    if (text[at] == ' ' && (!is_quoted || wrap != Wrap::kCommand)) {
       const bool holds_together = wrap == Wrap::kCommand ? text[word] == '-' : is_within_shape(text, at);
       any_break = at;
       if (!is_quoted && !holds_together) good_break = at;

@@ -47,7 +47,7 @@ double MemoryEstimate::cache_bytes(Load load) const {
   double bytes = 0;
   for (const LayerKind& kind : stack_.kinds) {
     const int64_t page_size = kind.geometry.page_size;
-    int64_t pages = ceil_div<int64_t>(stored_rows(kind.geometry, load.context), page_size);
+    auto pages = ceil_div<int64_t>(stored_rows(kind.geometry, load.context), page_size);
     // At worst, the first token that is seen is the last of its page.
     for (const int64_t reach : {kind.geometry.window, kind.geometry.chunk}) {
       if (reach > 0) pages = std::min(pages, 1 + ceil_div(reach + q_len_ - 2, page_size));

@@ -1,6 +1,8 @@
 // The reference's masks, and whether generated data exposes each feature's usual mistake.
 #include <gtest/gtest.h>
 
+#include <numbers>
+
 #include "base/files.hpp"
 #include "harness/inputs/generated_call.hpp"
 #include "harness/verify/sight.hpp"
@@ -87,7 +89,7 @@ TEST(UsualMistakes, ACausalMaskFromLocalLengthsOrWhereThereIsNone) {
 TEST(UsualMistakes, ASinkForEachOfTwoSplits) {
   expect_exposed(problem_of(kSmallGqa + "sinks=true", {4096}),
                  [](mla_geometry&, ReferenceSequence& sequence) {
-                   for (float& sink : sequence.sinks) sink += std::log(2.0F);
+                   for (float& sink : sequence.sinks) sink += std::numbers::ln2_v<float>;
                  });
 }
 

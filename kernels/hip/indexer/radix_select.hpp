@@ -38,7 +38,7 @@ class RadixSelect {
   // Writes the indices of the chosen in rising order. Every thread may then read them.
   MLA_DEVICE void choose(int32_t* chosen) {
     for (bool is_settled = false; !is_settled;) is_settled = refine_bar();
-    Shared& shared = lds<Shared>();
+    auto& shared = lds<Shared>();
     if (lane() == 0) shared.of_wave[wave_index()] = own_;
     barrier();
     Tally before{};
@@ -100,7 +100,7 @@ class RadixSelect {
 
   // Whether the bar is known well enough. The last digit overlaps the one before, which does no harm.
   MLA_DEVICE bool refine_bar() {
-    Shared& shared = lds<Shared>();
+    auto& shared = lds<Shared>();
     int32_t* counts = shared.counts[wave_index()];
     shift_ = greater(shift_ - kDigitBits, 0);
     for (int digit = lane(); digit < kDigits; digit += kLanes) counts[digit] = 0;
