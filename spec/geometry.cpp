@@ -24,9 +24,11 @@ void check_indexer(const mla_geometry& geometry) {
   constexpr int kMostChosen = 1 << 16;
   if (geometry.topk == 0 || geometry.topk > kMostChosen)
     reject("topk is {}; an indexer chooses 1 to {} keys", geometry.topk, kMostChosen);
-  refuse_options(geometry,
-                 {"window", "soft_cap", "chunk", "sinks", "causal", "head_scales", "index_block", "cp_size"},
-                 "an indexer");
+  for (const Field& field : geometry_fields()) {
+    const std::string_view name = field.name;
+    if (field.role == Field::Role::kOption && name != "topk" && name != "compress")
+      refuse_options(geometry, {field.name}, "an indexer");
+  }
 }
 
 void check_block_lists(const mla_geometry& geometry) {

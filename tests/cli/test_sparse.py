@@ -92,6 +92,7 @@ def test_kernels_that_do_not_declare_it_are_not_asked(tool):
         ("topk: 8, kv_format: mxfp4", "cannot be read through token lists"),
         ("topk: 8, op: gqa, heads: 2, kv_heads: 1, head_dim: 64", "need op mla"),
         ("sinks: maybe", "unknown sinks 'maybe'"),
+        ("op: indexer, heads: 64, topk: 8, soft_cap: 30", "soft_cap does not apply to an indexer"),
         ("lists: uniform", "lists is for sparse layers"),
     ],
 )

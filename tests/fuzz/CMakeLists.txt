@@ -10,7 +10,7 @@ find_library(YAML_LIBRARY yaml-cpp REQUIRED)
 
 set(patterns
   base/* spec/* device/device dispatch/json dispatch/table* workloads/* workloads/*/*
-  harness/inputs/case_file
+  harness/inputs/case_file harness/inputs/tensor_file
   harness/worker/channel harness/worker/interrupt harness/worker/messages)
 list(TRANSFORM patterns REPLACE ".+" "${root}/\\0.cpp")
 file(GLOB sources CONFIGURE_DEPENDS ${patterns})
