@@ -9,8 +9,13 @@ namespace {
 
 // Unlike the resident size, it does not grow with a fragmented heap.
 int64_t host_bytes_held() {
+#if __GLIBC_PREREQ(2, 33)
   const struct mallinfo2 heap = mallinfo2();
   return static_cast<int64_t>(heap.uordblks + heap.hblkhd);
+#else  // These counts wrap, which hides a leak's growth for one sample in each 4 GiB.
+  const struct mallinfo heap = mallinfo();
+  return int64_t{static_cast<uint32_t>(heap.uordblks)} + static_cast<uint32_t>(heap.hblkhd);
+#endif
 }
 
 }  // namespace
