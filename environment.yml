@@ -17,7 +17,7 @@ dependencies:
   - fmt=12
   - gtest
   - libboost-devel
-  - libhwy=1.1 # Later builds need a newer libgcc_s than manylinux_2_28 has.
+  - libhwy=1.1 # scripts/weaken_libgcc.py knows what this build needs.
   - libopenblas=*=*pthreads*
   - libsqlite=3.50 # Later builds would bring ICU into the packages.
   - nlohmann_json=3
@@ -44,4 +44,5 @@ dependencies:
   - patchelf
   - pip:
       - auditwheel>=6
+      - lief>=0.17
       - scikit-build-core>=1.2

@@ -30,12 +30,18 @@ endforeach()
 file(WRITE ${PROJECT_BINARY_DIR}/licences.txt "${licences}")
 install(FILES ${PROJECT_BINARY_DIR}/licences.txt DESTINATION ${bundle_dir}/licences RENAME index.txt COMPONENT runtime)
 
-# conda's compiler puts the environment's path into whatever it links.
-find_program(PATCHELF patchelf REQUIRED)
-function(mla_search_only file path)
+# Runs a command on an installed file.
+function(mla_patch file)
+  list(JOIN ARGN "]] [[" command)
   install(CODE "execute_process(COMMAND_ERROR_IS_FATAL ANY
-    COMMAND [[${PATCHELF}]] --set-rpath [[${path}]] \"\$ENV{DESTDIR}\${CMAKE_INSTALL_PREFIX}/${file}\")" COMPONENT runtime)
+    COMMAND [[${command}]] \"\$ENV{DESTDIR}\${CMAKE_INSTALL_PREFIX}/${file}\")" COMPONENT runtime)
 endfunction()
-mla_search_only(${CMAKE_INSTALL_BINDIR}/mla-tune $ORIGIN/${lib_from_bin}/mla-tune)
-mla_search_only(${CMAKE_INSTALL_LIBDIR}/libmla.so.2 $ORIGIN/mla-tune)
-mla_search_only(${bundle_dir}/libmla-entry.so $ORIGIN)
+
+# conda puts the environment's path into whatever it links.
+find_program(PATCHELF patchelf REQUIRED)
+mla_patch(${CMAKE_INSTALL_BINDIR}/mla-tune ${PATCHELF} --set-rpath $ORIGIN/${lib_from_bin}/mla-tune)
+mla_patch(${CMAKE_INSTALL_LIBDIR}/libmla.so.2 ${PATCHELF} --set-rpath $ORIGIN/mla-tune)
+mla_patch(${bundle_dir}/libmla-entry.so ${PATCHELF} --set-rpath $ORIGIN)
+mla_patch(${bundle_dir}/libSQLiteCpp.so.0 ${PATCHELF} --replace-needed ${prefix}/lib/libsqlite3.so libsqlite3.so.0)
+
+mla_patch(${bundle_dir}/libhwy.so.1 ${prefix}/bin/python ${PROJECT_SOURCE_DIR}/scripts/weaken_libgcc.py)
