@@ -39,9 +39,8 @@ endfunction()
 
 # conda puts the environment's path into whatever it links.
 find_program(PATCHELF patchelf REQUIRED)
-set(cublas ../../../nvidia/cublas/lib) # where pip puts it, beside the wheel
-mla_patch(${CMAKE_INSTALL_BINDIR}/mla-tune ${PATCHELF} --set-rpath $ORIGIN/${lib_from_bin}/mla-tune:$ORIGIN/${cublas})
-mla_patch(${CMAKE_INSTALL_LIBDIR}/libmla.so.2 ${PATCHELF} --set-rpath $ORIGIN/mla-tune:$ORIGIN/${cublas})
+mla_patch(${CMAKE_INSTALL_BINDIR}/mla-tune ${PATCHELF} --set-rpath $ORIGIN/${lib_from_bin}/mla-tune)
+mla_patch(${CMAKE_INSTALL_LIBDIR}/libmla.so.2 ${PATCHELF} --set-rpath $ORIGIN/mla-tune)
 mla_patch(${bundle_dir}/libmla-entry.so ${PATCHELF} --set-rpath $ORIGIN)
 mla_patch(${bundle_dir}/libSQLiteCpp.so.0 ${PATCHELF} --replace-needed ${prefix}/lib/libsqlite3.so libsqlite3.so.0)
 
