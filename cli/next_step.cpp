@@ -40,8 +40,8 @@ std::string next_step_text(const TuneResult& result, const TuneOptions& options,
                            const std::string& database, const Invocation& invocation) {
   const TableOrigin& origin = result.table.origin();
   const std::vector<std::string> source = database_options(database);
-  const std::vector<std::string> series =
-      options_that_select(store, {origin.label, origin.device, origin.mode});
+  const Series tuned{origin.label, origin.device, origin.mode};
+  const std::vector<std::string> series = options_that_select(store, tuned);
   const auto report = [&](const char* purpose) {
     return step_to_type(purpose, {{"report", "--out", "report.html"}, source, series});
   };
@@ -64,7 +64,7 @@ std::string next_step_text(const TuneResult& result, const TuneOptions& options,
   }
   return report("To see the charts:") +
          step_to_type("Next, write the table that an engine loads with MLA_TABLE=routes.json:",
-                      {{"export", "--format", "json", "--out", "routes.json"}, source, series});
+                      {table_export_words(store, tuned, source)});
 }
 
 }  // namespace mla::cli

@@ -17,4 +17,12 @@ std::vector<std::string> options_that_select(const Store& store, const Series& s
   return words;
 }
 
+std::vector<std::string> table_export_words(const Store& store, const Series& series,
+                                            const std::vector<std::string>& database_options) {
+  std::vector<std::string> words{"export", "--format", "json", "--out", "routes.json"};
+  std::ranges::copy(database_options, std::back_inserter(words));
+  std::ranges::copy(options_that_select(store, series), std::back_inserter(words));
+  return words;
+}
+
 }  // namespace mla

@@ -75,13 +75,6 @@ class Gatherer {
     });
   }
 
-  std::string export_command_for(const Series& series) const {
-    std::vector<std::string> words{"mla-tune", "export", "--format", "json", "--out", "routes.json"};
-    std::ranges::copy(database_options_, std::back_inserter(words));
-    std::ranges::copy(options_that_select(store_, series), std::back_inserter(words));
-    return shell_command(words);
-  }
-
   // Times compare only within one, and one version of the timing method.
   static std::string setting_of(const Series& series) {
     return series.device.fingerprint() + ", mode " + kModes.of(series.mode);
@@ -142,7 +135,8 @@ class Gatherer {
             {"measured_at", latest.started_at},
             {"trials", trials},
             {"unfinished", unfinished_problems(store_, series).size()},
-            {"export_command", export_command_for(series)},
+            {"export_command",
+             "mla-tune " + shell_command(table_export_words(store_, series, database_options_))},
             {"shapes", std::move(shapes)},
             {"any_length", std::move(any_length)},
             {"failures", std::move(failures)}};
