@@ -32,11 +32,8 @@ class HipLayers : public OnEveryBackend {
   std::vector<Observed> results_of(const Case& data, const ParamValues& pinned = {}) const {
     const Operands operands(device(), data);
     std::vector<Observed> results;
-    for (const Kernel& kernel : built_in_kernels()) {
-      if (kernel.unavailable(device().info())) continue;
-      const std::vector<Candidate> candidates = kernel.propose(operands.config(), pinned, false).candidates;
-      if (candidates.empty()) continue;
-      const Execution execution(kernel, candidates.front().params, operands);
+    for (const auto& [kernel, candidate] : offers(operands, pinned, 1)) {
+      const Execution execution(kernel, candidate.params, operands);
       execution.plan();
       execution.poison();
       execution.run();

@@ -53,17 +53,14 @@ TEST_P(IndexerConformance, AmongEqualLogitsTheFirstKeysAreChosenWhateverTheSplit
   std::vector<int32_t> first(70);
   std::iota(first.begin(), first.end(), 0);
   int ran = 0;
-  for (const Kernel& kernel : built_in_kernels()) {
-    if (kernel.unavailable(device().info())) continue;
-    for (const Candidate& candidate : kernel.propose(operands.config(), {}, !emulated()).candidates) {
-      const Execution execution(kernel, candidate.params, operands);
-      execution.plan();
-      execution.run();
-      std::vector<int32_t> chosen = execution.observe().positions;
-      std::ranges::sort(chosen);
-      EXPECT_EQ(chosen, first) << candidate.text();
-      ++ran;
-    }
+  for (const auto& [kernel, candidate] : offers(operands, {}, SIZE_MAX, !emulated())) {
+    const Execution execution(kernel, candidate.params, operands);
+    execution.plan();
+    execution.run();
+    std::vector<int32_t> chosen = execution.observe().positions;
+    std::ranges::sort(chosen);
+    EXPECT_EQ(chosen, first) << candidate.text();
+    ++ran;
   }
   EXPECT_GT(ran, 0);
 }

@@ -41,6 +41,13 @@ inline bool is_left_out(const std::string& family) {
   return without_bmm && family == "bmm";
 }
 
+struct Offer {
+  const Kernel& kernel;
+  Candidate candidate;
+
+  std::string family() const { return kernel.name().substr(0, kernel.name().find('_')); }
+};
+
 class OnEveryBackend : public testing::TestWithParam<mla_backend> {
  protected:
   using Visit = std::function<void(const Kernel&, const Candidate&, const Operands&)>;
@@ -76,21 +83,28 @@ class OnEveryBackend : public testing::TestWithParam<mla_backend> {
     return all;
   }
 
+  // The first `most_each` candidates of each kernel that can run on these operands.
+  std::vector<Offer> offers(const Operands& operands, const ParamValues& pinned, size_t most_each,
+                            bool exhaustive = false) const {
+    std::vector<Offer> all;
+    for (const Kernel& kernel : built_in_kernels()) {
+      if (kernel.unavailable(device().info())) continue;
+      std::vector<Candidate> candidates = kernel.propose(operands.config(), pinned, exhaustive).candidates;
+      candidates.resize(std::min(candidates.size(), most_each));
+      for (const Candidate& candidate : candidates) all.push_back({kernel, candidate});
+    }
+    return all;
+  }
+
   // Fails unless every family takes part that must compute the case. Kernels that round Q are admitted too.
   void for_each_candidate(Case data, const ParamValues& pinned, size_t most_each, const Visit& visit) const {
     data.geometry.precision = MLA_PRECISION_FAST;
     const Operands operands(device(), data);
     std::set<std::string> families;
-    for (const Kernel& kernel : built_in_kernels()) {
-      if (kernel.unavailable(device().info())) continue;
-      std::vector<Candidate> candidates = kernel.propose(operands.config(), pinned, false).candidates;
-      candidates.resize(std::min(candidates.size(), most_each));
-      for (const Candidate& candidate : candidates) {
-        SCOPED_TRACE(geometry_text(data.geometry) + ": " + candidate.text());
-        const std::string family = kernel.name().substr(0, kernel.name().find('_'));
-        families.insert(family);
-        if (!is_left_out(family)) visit(kernel, candidate, operands);
-      }
+    for (const Offer& offer : offers(operands, pinned, most_each)) {
+      SCOPED_TRACE(geometry_text(data.geometry) + ": " + offer.candidate.text());
+      families.insert(offer.family());
+      if (!is_left_out(offer.family())) visit(offer.kernel, offer.candidate, operands);
     }
     for (const std::string& family : families_for(data.geometry.kv_format))
       EXPECT_TRUE(families.contains(family))
@@ -143,22 +157,17 @@ class OnEveryBackend : public testing::TestWithParam<mla_backend> {
     SCOPED_TRACE(problem.text());
     Operands operands(device(), problem, 2);
     operands.generate(*make_probes(device()), problem, 11);
-    for (const Kernel& kernel : built_in_kernels()) {
-      if (kernel.unavailable(device().info())) continue;
-      const std::vector<Candidate> candidates = kernel.propose(operands.config(), {}, false).candidates;
-      if (candidates.empty()) continue;
-      const Execution execution(kernel, candidates.front().params, operands);
-      execution.plan();
-      execution.run(1);
-      const auto verdict = [&](uint64_t seed) {
-        return judge(problem.geometry, execution.observe({0, 2}),
-                     expected_of(problem, seed, {0, 2}, QueryKind::kNormal), kExactGate);
-      };
-      EXPECT_EQ(verdict(11).fault, "");
-      EXPECT_FALSE(verdict(12).passed());
-      return;
-    }
-    ADD_FAILURE() << "no kernel computes it";
+    const std::vector<Offer> offered = offers(operands, {}, 1);
+    ASSERT_FALSE(offered.empty()) << "no kernel computes it";
+    const Execution execution(offered.front().kernel, offered.front().candidate.params, operands);
+    execution.plan();
+    execution.run(1);
+    const auto verdict = [&](uint64_t seed) {
+      return judge(problem.geometry, execution.observe({0, 2}),
+                   expected_of(problem, seed, {0, 2}, QueryKind::kNormal), kExactGate);
+    };
+    EXPECT_EQ(verdict(11).fault, "");
+    EXPECT_FALSE(verdict(12).passed());
   }
 
  private:

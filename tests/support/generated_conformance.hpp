@@ -20,21 +20,17 @@ class OnGeneratedData : public OnEveryBackend {
     Operands operands(device(), problem, 2);
     operands.generate(*make_probes(device()), problem, kSeed);
     std::set<std::string> families;
-    for (const Kernel& kernel : built_in_kernels()) {
-      if (kernel.unavailable(device().info())) continue;
-      std::vector<Candidate> candidates = kernel.propose(operands.config(), pinned, false).candidates;
-      if (emulated() && candidates.size() > 1) candidates.resize(1);  // They differ only in their splits.
-      for (const Candidate& candidate : candidates) {
-        families.insert(kernel.name().substr(0, kernel.name().find('_')));
-        const Execution execution(kernel, candidate.params, operands);
-        execution.plan();
-        for (const IndexForm form : {IndexForm::kPaddedLists, IndexForm::kCutLists}) {
-          if (is_sparse(problem.geometry)) operands.present(form, problem.step());
-          execution.poison();
-          execution.run(1);
-          EXPECT_EQ(judge(problem.geometry, execution.observe(), expected, kExactGate).fault, "")
-              << problem.text() << ": " << candidate.text() << " on " << kIndexForms.of(form);
-        }
+    const size_t most_each = emulated() ? 1 : SIZE_MAX;  // There they differ only in their splits.
+    for (const Offer& offer : offers(operands, pinned, most_each)) {
+      families.insert(offer.family());
+      const Execution execution(offer.kernel, offer.candidate.params, operands);
+      execution.plan();
+      for (const IndexForm form : {IndexForm::kPaddedLists, IndexForm::kCutLists}) {
+        if (is_sparse(problem.geometry)) operands.present(form, problem.step());
+        execution.poison();
+        execution.run(1);
+        EXPECT_EQ(judge(problem.geometry, execution.observe(), expected, kExactGate).fault, "")
+            << problem.text() << ": " << offer.candidate.text() << " on " << kIndexForms.of(form);
       }
     }
     return families;
@@ -49,11 +45,8 @@ class OnGeneratedData : public OnEveryBackend {
       operands.generate(*make_probes(device()), call.problem, 1);
       operands.present(call.form, call.step);
       int ran = 0;
-      for (const Kernel& kernel : built_in_kernels()) {
-        if (kernel.unavailable(device().info())) continue;
-        const std::vector<Candidate> candidates = kernel.propose(operands.config(), {}, false).candidates;
-        if (candidates.empty()) continue;
-        const Execution execution(kernel, candidates.front().params, operands);
+      for (const auto& [kernel, candidate] : offers(operands, {}, 1)) {
+        const Execution execution(kernel, candidate.params, operands);
         execution.plan();
         execution.poison();
         execution.run();
