@@ -104,14 +104,18 @@ Router::Bound Router::first_offer(const char* family, const mla_step& step, cons
   mla_config config = base_;
   config.step = step;
   std::string refusal = "none is built for this device";
+  bool is_explained = false;
   for (const Kernel& kernel : built_in_kernels()) {
     if (!kernel_matches(family, kernel.name()) || kernel.precision() != MLA_PRECISION_EXACT ||
         kernel.unavailable(config.device))
       continue;
     const Kernel::Proposal proposal = kernel.propose(config, pinned, false);
     if (!proposal.candidates.empty()) return bind(proposal.candidates.front(), step.batch, step.q_len);
-    if (std::ranges::count(kernel.features().words(), kOps.of(config.geometry.op)) > 0)
-      refusal = kernel.name() + " " + proposal.refusal;
+    // A kernel that has the layer's features knows best what is amiss.
+    if (is_explained || std::ranges::count(kernel.features().words(), kOps.of(config.geometry.op)) == 0)
+      continue;
+    refusal = kernel.name() + " " + proposal.refusal;
+    is_explained = !kernel.features().refusal(config.geometry);
   }
   return {.remark = fmt::format("no kernel computes {}: {}", geometry_text(config.geometry), refusal)};
 }

@@ -21,9 +21,12 @@ constexpr std::array kFamilies{
 #ifdef MLA_WITH_CUDA
     fused::latent::splitk_kernels,
     fused::latent::persistent_kernels,
+    fused::latent::sparse_kernels,
     gqa::splitk_kernels,
     gqa::persistent_kernels,
     gqa::verify_kernels,
+    gqa::block_kernels,
+    gpu_indexer::kernels,
     cublas::bmm_kernels,
 #endif
     hip::splitk_kernels,

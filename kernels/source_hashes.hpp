@@ -11,6 +11,7 @@ extern const char* const kCpuIndexerHash;
 extern const char* const kCudaBmmHash;
 extern const char* const kCudaMlaHash;
 extern const char* const kCudaGqaHash;
+extern const char* const kCudaIndexerHash;
 extern const char* const kHipBmmHash;
 extern const char* const kHipSplitkHash;
 extern const char* const kHipPersistentHash;

@@ -145,9 +145,17 @@ AppliedCandidate apply_candidate(const Candidate& candidate, const Problem& prob
 }
 
 bool is_project_kernel(const std::string& name) {
-  static const std::array on_cuda{
-      "splitk_sm[89]0",       "splitk_sm90_fast",       "splitk_gqa_sm[89]0", "persistent_sm[89]0",
-      "persistent_sm90_fast", "persistent_gqa_sm[89]0", "verify_sm[89]0",     "bmm_cublas"};
+  static const std::array on_cuda{"splitk_sm[89]0",
+                                  "splitk_sm90_fast",
+                                  "splitk_gqa_sm[89]0",
+                                  "persistent_sm[89]0",
+                                  "persistent_sm90_fast",
+                                  "persistent_gqa_sm[89]0",
+                                  "verify_sm[89]0",
+                                  "bmm_cublas",
+                                  "*_sparse_sm[89]0",
+                                  "*_blocks_sm[89]0",
+                                  "persistent_indexer_sm[89]0"};
   return is_built_in(name) ||
          std::ranges::any_of(on_cuda, [&](const char* pattern) { return kernel_matches(pattern, name); });
 }

@@ -3,8 +3,10 @@
 
 #include "dispatch/api/boundary.hpp"
 #include "dispatch/api/checks.hpp"
+#include "kernels/cuda/common/ranks.hpp"
 #include "kernels/formats/format.hpp"
 #include "kernels/hip/families.hpp"
+#include "spec/names.hpp"
 
 using namespace mla;
 using namespace mla::api;
@@ -12,8 +14,7 @@ using namespace mla::api;
 namespace {
 
 void check_merge(const mla_merge_args& args) {
-  if (args.backend != MLA_BACKEND_CPU && args.backend != MLA_BACKEND_HIP)
-    fail(MLA_ERROR_UNSUPPORTED, "only the CPU and HIP merge ranks");
+  if (!kBackends.has(args.backend)) reject("backend has the unknown value {}", args.backend);
   check_range("dtype", args.dtype, MLA_DTYPE_BF16, MLA_DTYPE_FP16);
   check_range("ranks", args.ranks, 1, kMaxRanks);
   check_range("heads", args.heads, 1, kMaxHeads);
@@ -51,14 +52,22 @@ void merge_row(const mla_merge_args& args, int64_t row) {
   if (args.lse != nullptr) args.lse[row] = peak + std::log(total);
 }
 
+void enqueue(const mla_merge_args& args, void* stream) {
+  if (args.backend == MLA_BACKEND_HIP) return hip::enqueue_merge(args, stream);
+#ifdef MLA_WITH_CUDA
+  if (args.backend == MLA_BACKEND_CUDA) return gpu_ranks::enqueue_merge(args, stream);
+#endif
+  if (args.backend != MLA_BACKEND_CPU)
+    fail(MLA_ERROR_DEVICE, "this build has no {} backend", kBackends.of(args.backend));
+  for (int64_t row = 0; row < args.tokens * args.heads; ++row) merge_row(args, row);
+}
+
 }  // namespace
 
 mla_status mla_merge(const mla_merge_args* args, void* stream) {
   return guarded([&] {
     const auto job = read_versioned(args, "args", offsetof(mla_merge_args, lse) + sizeof(float*));
     check_merge(job);
-    if (job.backend == MLA_BACKEND_HIP)
-      return on_device(job.backend, job.device_index, [&] { hip::enqueue_merge(job, stream); });
-    for (int64_t row = 0; row < job.tokens * job.heads; ++row) merge_row(job, row);
+    on_device(job.backend, job.device_index, [&] { enqueue(job, stream); });
   });
 }

@@ -28,7 +28,6 @@ void check_source(const Args& args, const char* count_name, int64_t count) {
 void check_packed_kinds(const mla_quantise_args& args) {
   const char* name = format_of(args.kv_format).name;
   const Packing packing = packing_of(args.kv_format);
-  if (args.backend == MLA_BACKEND_CUDA) fail(MLA_ERROR_UNSUPPORTED, "only the CPU and HIP write {}", name);
   if (args.dim != packing.dim) reject("dim is {}; a row of {} has {} values", args.dim, name, packing.dim);
   if (args.find_scale != 0 && (args.find_scale != MLA_UNROUNDED_SCALES || args.kv_format == MLA_KV_FP8_DSV4))
     reject("find_scale is {}; {} finds its own scales, and only those in fp32 can be unrounded",

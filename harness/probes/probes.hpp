@@ -29,8 +29,8 @@ class Probes {
   // Only reads. There are several ways, and the floor is the fastest. Way 0 leaves what it read in the cache.
   virtual int read_ways() const = 0;
   virtual void read(const Spans& spans, int way) = 0;
-  // Reads `rows` in place of the first span, which has as many bytes. A device that cannot reads the span.
-  virtual void gather(const Gathered& /*rows*/, const Spans& spans, int way) { read(spans, way); }
+  // Reads `rows` in place of the first span, which has as many bytes.
+  virtual void gather(const Gathered& rows, const Spans& spans, int way) = 0;
 
   // Keeps the stream busy, so that the host can enqueue what is timed before any of it starts.
   virtual void delay(int microseconds) = 0;

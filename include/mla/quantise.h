@@ -28,7 +28,7 @@ typedef struct mla_quantise_args {
   int32_t backend; /* mla_backend */
   int32_t device_index;
   int32_t source_dtype; /* mla_dtype */
-  int32_t kv_format;    /* fp8, fp8_fnuz or mxfp4; on the CPU and HIP also the packed formats */
+  int32_t kv_format;    /* fp8, fp8_fnuz, mxfp4 or a packed format */
 
   const void* source; /* [rows, dim] */
   int64_t source_stride_bytes;

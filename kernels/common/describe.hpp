@@ -14,6 +14,7 @@
 #include <cstdio>
 #include <cstring>
 #include <initializer_list>
+#include <tuple>
 #include <vector>
 
 #include "base/error.hpp"
@@ -24,6 +25,11 @@ namespace mla {
 template <typename... Args>
 void require(bool condition, fmt::format_string<Args...> reason, Args&&... args) {
   if (!condition) fail(MLA_ERROR_UNSUPPORTED, reason, std::forward<Args>(args)...);
+}
+
+template <size_t... Sizes>
+constexpr auto joined(const std::array<mla_param, Sizes>&... lists) {
+  return std::apply([](auto... all) { return std::array{all...}; }, std::tuple_cat(lists...));
 }
 
 // The values to propose for one parameter.

@@ -23,7 +23,10 @@ struct alignas(16) Segment {
   // The same split of the sequence as it is `now`, which may have changed since the plan. The cuts stay, and
   // the outer splits reach to the new ends. So the splits still cover what is seen, though some may be empty.
   MLA_PORTABLE Segment fitted_to(const Sequence& now, int window) const {
-    const int begin = now.first_seen(window);
+    return fitted_from(now, now.first_seen(window));
+  }
+
+  MLA_PORTABLE Segment fitted_from(const Sequence& now, int begin) const {
     const int end = now.end_seen(begin);
     Segment fitted = *this;
     fitted.sequence = now;

@@ -42,6 +42,20 @@ MLA_PORTABLE float choose_packed_scale(int kv_format, PackedScales kind, float a
   return float_of((bits_of(scale) + kMantissa) & ~kMantissa);
 }
 
+// What is rounded to a code. Engines divide an indexer's keys and multiply a latent, which rounds otherwise.
+MLA_PORTABLE float packed_quotient(int kv_format, float value, float scale) {
+  if (kv_format == MLA_KV_FP8_INDEXER) return value / scale;
+  return value * (scale >= power_of_two(-126) ? 1 / scale : 0);
+}
+
+MLA_PORTABLE void set_packed_scale(int kv_format, uint8_t* scales, ptrdiff_t group, float scale) {
+  if (kv_format == MLA_KV_FP8_DSV4) {
+    scales[group] = static_cast<uint8_t>(bits_of(scale) >> 23);
+  } else {
+    memcpy(scales + group * sizeof scale, &scale, sizeof scale);
+  }
+}
+
 MLA_PORTABLE void encode_packed_row(int kv_format, PackedScales kind, const float* values, uint8_t* row,
                                     uint8_t* scales) {
   const Packing packing = packing_of(kv_format);
@@ -52,15 +66,9 @@ MLA_PORTABLE void encode_packed_row(int kv_format, PackedScales kind, const floa
     for (int i = first; i < first + packing.group; ++i)
       largest_bits = greater(largest_bits, finite_magnitude_bits(values[i]));
     const float scale = choose_packed_scale(kv_format, kind, float_of(largest_bits));
-    // Engines divide an indexer's keys and multiply a latent, which rounds otherwise.
-    const float inverse = scale >= power_of_two(-126) ? 1 / scale : 0;
     for (int i = first; i < first + packing.group; ++i)
-      row[i] = Fp8::encode(kv_format == MLA_KV_FP8_INDEXER ? values[i] / scale : values[i] * inverse);
-    if (kv_format == MLA_KV_FP8_DSV4) {
-      scales[group] = static_cast<uint8_t>(bits_of(scale) >> 23);
-    } else {
-      memcpy(scales + group * sizeof scale, &scale, sizeof scale);
-    }
+      row[i] = Fp8::encode(packed_quotient(kv_format, values[i], scale));
+    set_packed_scale(kv_format, scales, group, scale);
   }
   for (int block = 0; block < packing.tail / kBlock; ++block) {
     encode_block(MLA_KV_BF16, values + packing.scaled_values() + ptrdiff_t{block} * kBlock, 1, block,

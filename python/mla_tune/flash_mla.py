@@ -86,7 +86,7 @@ def flash_mla_with_kvcache(
     Returns the output [batch, q_len, heads, head_dim_v] and the fp32 log-sum-exp [batch, heads, q_len]. As in
     FlashMLA, a query that sees no token gives zeros and +inf.
 
-    With `indices` [batch, q_len, topk] it reads those slots, for which CUDA has no kernel.
+    With `indices` [batch, q_len, topk] it reads those slots.
     """
     scale = q.shape[-1] ** -0.5 if softmax_scale is None else softmax_scale
     is_compiling = torch.compiler.is_compiling()

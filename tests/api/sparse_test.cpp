@@ -30,7 +30,7 @@ class Sparse : public OnBackend {
   };
 };
 
-INSTANTIATE_TEST_SUITE_P(Api, Sparse, testing::Values(MLA_BACKEND_CPU, MLA_BACKEND_HIP),
+INSTANTIATE_TEST_SUITE_P(Api, Sparse, testing::Values(MLA_BACKEND_CPU, MLA_BACKEND_CUDA, MLA_BACKEND_HIP),
                          [](const auto& backend) { return kBackends.of(backend.param); });
 
 TEST_P(Sparse, OnePlanServesLayersWithOtherLists) {
@@ -48,7 +48,7 @@ TEST_P(Sparse, OnePlanServesLayersWithOtherLists) {
 }
 
 TEST_P(Sparse, BadOperandsAreNamedAndNothingIsWritten) {
-  if (on_hip()) GTEST_SKIP() << "the host cannot read lists that are on a card";
+  if (GetParam() != MLA_BACKEND_CPU) GTEST_SKIP() << "the host cannot read lists that are on a card";
   const Layer layer(device(), test::two_caches(MLA_KV_FP8_DSV4, 2, 64, 4, {2000, 300}));
   const int32_t slots = layer.operands.tensors().lists2.slot_count;
   const auto with_list = [&](int32_t second_index, int32_t length) {

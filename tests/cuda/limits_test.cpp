@@ -12,6 +12,7 @@
 #include "kernels/formats/row_format.hpp"
 #include "runtime_double.hpp"
 #include "spec/geometry.hpp"
+#include "support/problem_text.hpp"
 
 namespace mla::test {
 namespace {
@@ -46,7 +47,8 @@ void enqueue(const Kernel& kernel, const mla_config& config) {
   const mla_tensors tensors{
       .q = {far_address(5), int64_t{2} * geometry.heads * geometry.qk_dim, 2 * geometry.qk_dim},
       .k = {far_address(6), geometry.page_size * token_stride, token_stride, head_bytes},
-      .sm_scale = 1};
+      .sm_scale = 1,
+      .page_size2 = 1};
   kernel.plan(config, sequences, workspace, nullptr);
   kernel.run(config, sequences, tensors, workspace, nullptr);
 }
@@ -77,6 +79,17 @@ mla_geometry random_geometry(Random& random) {
   return geometry;
 }
 
+// Token lists, lists of blocks or an indexer.
+mla_geometry random_sparse_geometry(Random& random) {
+  const std::string heads = fmt::format(" heads={}", one_of(random, {4, 20, 64, 128}));
+  const char* fields = one_of(
+      random, {"kv_format=fp8_dsv32 topk=2048", "kv_format=bf16 qk_dim=512 topk=100", "kv_format=fp8 topk=8000",
+               "kv_format=fp8_dsv4 qk_dim=512 window=128 compress=128",
+               "op=gqa kv_heads=4 qk_dim=128 v_dim=128 index_block=128 topk=2048",
+               "op=indexer kv_format=fp8_indexer q_dtype=fp8 qk_dim=128 v_dim=128 topk=512"});
+  return problem_of(fields + heads, {1}).geometry;
+}
+
 // One in four has the largest batch or the longest sequence there is.
 mla_step random_step(Random& random) {
   mla_step step{random.log_uniform(1, 512), 1 + random.below(MLA_BASIC_Q_LEN),
@@ -105,8 +118,9 @@ TEST_P(CudaLimits, EveryProposalLaunchesWithinThem) {
   const std::vector<const Kernel*> kernels = insert(GetParam());
   std::set<const Kernel*> launched;
   Random random(GetParam().sms);
-  for (int problem = 0; problem < 200; ++problem) {
-    mla_config config{GetParam().info(), random_geometry(random), random_step(random)};
+  for (int problem = 0; problem < 300; ++problem) {
+    mla_config config{GetParam().info(), problem % 3 == 0 ? random_sparse_geometry(random) : random_geometry(random),
+                      random_step(random)};
     bool is_served = false;
     for (const Kernel* kernel : kernels) {
       for (const Candidate& candidate : kernel->propose(config, {}, problem % 20 == 0).candidates) {

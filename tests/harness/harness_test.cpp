@@ -88,6 +88,7 @@ class ScriptedGpu final : public Device, public Probes {
     return elapsed(work);
   }
   void unpin_cache() override { log += "unpin "; }
+  void gather(const Gathered& /*rows*/, const Spans& spans, int way) override { read(spans, way); }
   void read(const Spans& /*spans*/, int /*way*/) override { log += "flush "; }
   void delay(int microseconds) override {
     log += microseconds > 0 ? "delay " : "";

@@ -26,8 +26,7 @@ class IndexerConformance : public OnGeneratedData {
   }
 };
 
-INSTANTIATE_TEST_SUITE_P(, IndexerConformance, testing::Values(MLA_BACKEND_CPU, MLA_BACKEND_HIP),
-                         backend_name);
+INSTANTIATE_TEST_SUITE_P(, IndexerConformance, every_backend(), backend_name);
 
 TEST_P(IndexerConformance, AnyHeadsAndPages) {
   expect_right("heads=64 topk=2048", {5000, 2048, 0, 1});
@@ -37,6 +36,15 @@ TEST_P(IndexerConformance, AnyHeadsAndPages) {
 
 TEST_P(IndexerConformance, OneKeyForSeveralTokens) {
   expect_right("heads=4 topk=16 compress=4 q_len=6", {1001, 6, 66, 0});
+}
+
+TEST_P(IndexerConformance, RowsInPartsAndManySequences) {
+  if (emulated()) GTEST_SKIP() << "it is sized for a card";
+  expect_right("heads=4 topk=2048 q_len=2", {70001, 5, 33000});
+  expect_right("heads=2 topk=5000", {50000});
+  std::vector<int32_t> lengths(600);
+  std::iota(lengths.begin(), lengths.end(), 0);
+  expect_right("heads=100 topk=150", lengths);
 }
 
 TEST_P(IndexerConformance, EdgeSplitsWithFewerKeysThanAreChosen) {
@@ -49,7 +57,7 @@ TEST_P(IndexerConformance, EdgeCallsOfTheTuner) {
 }
 
 TEST_P(IndexerConformance, AmongEqualLogitsTheFirstKeysAreChosenWhateverTheSplits) {
-  const Operands operands(device(), equal_keys(1000, 70));
+  const Operands operands(device(), equal_keys(emulated() ? 1000 : 40000, 70));
   std::vector<int32_t> first(70);
   std::iota(first.begin(), first.end(), 0);
   int ran = 0;

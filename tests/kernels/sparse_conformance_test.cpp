@@ -7,14 +7,19 @@
 namespace mla::test {
 namespace {
 
-using SparseConformance = OnGeneratedData;
+class SparseConformance : public OnGeneratedData {
+ protected:
+  static bool reads(mla_kv_format format) {
+    return format != MLA_KV_FP8_FNUZ || GetParam() != MLA_BACKEND_CUDA;
+  }
+};
 
-INSTANTIATE_TEST_SUITE_P(, SparseConformance, testing::Values(MLA_BACKEND_CPU, MLA_BACKEND_HIP),
-                         backend_name);
+INSTANTIATE_TEST_SUITE_P(, SparseConformance, every_backend(), backend_name);
 
 TEST_P(SparseConformance, OneCacheInEachFormatAndPattern) {
   for (const mla_kv_format format :
        {MLA_KV_FP8_DSV32, MLA_KV_FP8, MLA_KV_FP8_FNUZ, MLA_KV_BF16, MLA_KV_FP16}) {
+    if (!reads(format)) continue;
     for (const ListPattern pattern : {kClusteredLists, kUniformLists, kIrregularLists}) {
       Problem problem = one_cache(format, 5, 150, {4000, 0, 2, 151}, 2);
       problem.lists = pattern;
@@ -65,10 +70,23 @@ TEST_P(SparseConformance, EdgeListsOfVeryDifferentLengths) {
 
 TEST_P(SparseConformance, EdgeFp16QueryOnTwoFp8Caches) {
   for (const mla_kv_format format : {MLA_KV_FP8, MLA_KV_FP8_FNUZ}) {
+    if (!reads(format)) continue;
     Problem problem = two_caches(format, 4, 40, 4, {300, 33});
     problem.geometry.q_dtype = MLA_DTYPE_FP16;
     expect_fused_kernels(problem);
   }
+}
+
+// On a GPU, CTAs then end one token and begin another, in each of their widths.
+TEST_P(SparseConformance, MoreTokensThanUnits) {
+  if (!is_real_gpu()) GTEST_SKIP() << "it is sized for a card";
+  std::vector<int32_t> lengths(device().info().units * 5 / 7, 3000);
+  lengths[3] = 0;
+  lengths[7] = 70;
+  for (const mla_kv_format format : {MLA_KV_FP8_DSV32, MLA_KV_FP8, MLA_KV_BF16})
+    expect_fused_kernels(one_cache(format, 40, 700, lengths, 2));
+  for (const mla_kv_format format : {MLA_KV_FP8_DSV4, MLA_KV_BF16})
+    expect_fused_kernels(two_caches(format, 64, 512, 4, lengths));
 }
 
 TEST_P(SparseConformance, SinksOfDenseLayers) {

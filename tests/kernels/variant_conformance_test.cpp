@@ -17,8 +17,7 @@ class VariantConformance : public OnGeneratedData {
   }
 };
 
-INSTANTIATE_TEST_SUITE_P(, VariantConformance, testing::Values(MLA_BACKEND_CPU, MLA_BACKEND_HIP),
-                         backend_name);
+INSTANTIATE_TEST_SUITE_P(, VariantConformance, every_backend(), backend_name);
 
 TEST_P(VariantConformance, ChunksWhoseBorderFallsAmongTheNewTokens) {
   expect_right(kSmallGqa + "chunk=100 q_len=4", {402, 0, 100, 4, 399});
@@ -34,6 +33,23 @@ TEST_P(VariantConformance, NewTokensThatSeeEachOther) {
 TEST_P(VariantConformance, SixteenNewTokens) {
   expect_right(kSmallGqa + "q_len=16 window=20", {200, 16});
   expect_right(kSmallMla + "q_len=13 qk_dim=320 v_dim=256", {150, 13});
+}
+
+TEST_P(VariantConformance, DimsThatDifferOrFillNoPanel) {
+  const std::string fp8 = " kv_format=" + kKvFormats.of(native_fp8());
+  expect_right(kSmallGqa + "qk_dim=192 v_dim=128 sinks=true window=128", {300, 1});
+  expect_right(kSmallGqa + "qk_dim=192 v_dim=128 q_len=2" + fp8, {300, 2});
+  expect_right(kSmallGqa + "qk_dim=192 v_dim=192", {130});
+  expect_right(kSmallGqa + "qk_dim=32 v_dim=96" + fp8, {130});
+  expect_right(kSmallMla + "qk_dim=320 v_dim=256 sinks=true kv_format=mxfp4", {130, 0});
+}
+
+TEST_P(VariantConformance, MasksOfManyRows) {
+  if (!is_real_gpu()) GTEST_SKIP() << "only there are the kernels for many rows others";
+  for (const char* format : {"kv_format=bf16 ", "kv_format=fp8 "}) {
+    expect_right(kSmallMla + format + "heads=24 chunk=96 q_len=5 sinks=true", {193, 450, 0});
+    expect_right(kSmallMla + format + "heads=64 cp_size=2 cp_rank=1 q_len=2", {300, 1});
+  }
 }
 
 TEST_P(VariantConformance, AnFp8QAndScalesForEachKvHead) {
@@ -54,7 +70,7 @@ TEST_P(VariantConformance, EachRankOfContextParallelism) {
   }
 }
 
-TEST_P(VariantConformance, ListsOfBlocks) {
+TEST_P(VariantConformance, EdgeListsOfBlocks) {
   expect_right(kSmallGqa + "index_block=32 topk=160 index_lists=2 q_len=3", {1500, 0, 33, 161});
   expect_right(kSmallGqa + "index_block=8 topk=24 lists=irregular sinks=true q_len=2", {203, 9});
   expect_right(kSmallGqa + "index_block=128 topk=256 causal=false q_len=2", {700});

@@ -3,10 +3,11 @@
 import itertools
 import math
 from collections.abc import Sequence
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import torch
 from torch import Tensor
+from torch.utils._pytree import tree_map_only
 
 SM_SCALE = 0.135234
 Results = tuple[Tensor, Tensor]
@@ -24,6 +25,17 @@ def normal(device: str, *shape: int, dtype: torch.dtype = torch.bfloat16) -> Ten
 
 def ints(device: str, values: Sequence[int]) -> Tensor:
     return torch.tensor(values, dtype=torch.int32, device=device)
+
+
+def moved(device: str, value: Any) -> Any:
+    """Moves the tensors in it, and keeps their strides."""
+
+    def move(tensor: Tensor) -> Tensor:
+        return torch.empty_strided(tensor.shape, tensor.stride(), dtype=tensor.dtype, device=device).copy_(
+            tensor
+        )
+
+    return tree_map_only(Tensor, move, value)
 
 
 def paged(device: str, lengths: Sequence[int], page_size: int = 64, slot: Sequence[int] = (576,)) -> Paged:

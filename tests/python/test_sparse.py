@@ -16,7 +16,7 @@ from mla_tune import (
     pack_into,
     quantise,
 )
-from reference import SM_SCALE, Results, assert_matches, attend, ints, normal, paged
+from reference import SM_SCALE, Results, assert_matches, attend, ints, moved, normal, paged
 
 DIMS = {"fp8_dsv32": 576, "fp8_dsv4": 512}
 FP8 = torch.float8_e4m3fn
@@ -89,20 +89,19 @@ def some_sinks(heads: int) -> Tensor:
 @pytest.mark.parametrize(
     ("kv_format", "round_scales"), [("fp8_dsv32", True), ("fp8_dsv32", False), ("fp8_dsv4", True)]
 )
-def test_packs_the_engines_bytes(kv_format: str, round_scales: bool, dtype: torch.dtype) -> None:
+def test_packs_the_engines_bytes(device: str, kv_format: str, round_scales: bool, dtype: torch.dtype) -> None:
     dim = DIMS[kv_format]
     sizes = torch.randint(-20, 10, (40, 3, dim // 64, 1)).float().exp2()
     rows = (torch.randn(40, 3, dim // 64, 64) * sizes).flatten(-2).to(dtype)
     rows[0, 0, :128] = 448  # A scale that is a power of two already is not raised.
     rows[0, 1] *= int(not round_scales)
     expected = packed(rows, kv_format, round_scales).cache
-    cache = packed(torch.ones_like(rows), kv_format).cache
+    cache = moved(device, packed(torch.ones_like(rows), kv_format).cache)
     slots = torch.randperm(120)
-    source = torch.cat([rows.flatten(0, 1)[slots], rows[0, :2]])
-    pack_into(
-        source, cache, kv_format, slots=torch.cat([slots, torch.tensor([-1, 120])]), round_scales=round_scales
-    )
-    assert torch.equal(cache, expected)
+    source = torch.cat([rows.flatten(0, 1)[slots], rows[0, :2]]).to(device)
+    slots = torch.cat([slots, torch.tensor([-1, 120])]).to(device)
+    pack_into(source, cache, kv_format, slots=slots, round_scales=round_scales)
+    assert torch.equal(cache.cpu(), expected)
 
 
 def test_packing_zeros_and_bad_arguments() -> None:
@@ -119,15 +118,15 @@ def test_packing_zeros_and_bad_arguments() -> None:
 
 @pytest.mark.parametrize("compiled", [False, True])
 @pytest.mark.parametrize(("kv_format", "dim"), [*DIMS.items(), ("bf16", 512), ("fp8", 576)])
-def test_two_caches_with_sinks(kv_format: str, dim: int, compiled: bool) -> None:
+def test_two_caches_with_sinks(device: str, kv_format: str, dim: int, compiled: bool) -> None:
     fields = {"kv_format": kv_format, "qk_dim": dim, "window": 40, "compress": 4, "topk": 64, "sinks": True}
     attention = Attention(
-        Geometry(heads=5, page_size=16, **fields), device="cpu", max_batch=2, max_q_len=2, kv_capacity=999
+        Geometry(heads=5, page_size=16, **fields), device=device, max_batch=2, max_q_len=2, kv_capacity=999
     )
     first, second = stored(kv_format, 5, 16, dim), stored(kv_format, 70, 3, dim)
     q, sinks = normal("cpu", 4, 5, dim), some_sinks(5)
 
-    def step(indices: Tensor, lens: Tensor, indices2: Tensor, lens2: Tensor) -> Results:
+    def step(q, sinks, first, second, indices, lens, indices2, lens2) -> Results:
         attention.plan(batch=2, q_len=2)
         return attention.run(
             q,
@@ -147,21 +146,40 @@ def test_two_caches_with_sinks(kv_format: str, dim: int, compiled: bool) -> None
     two = (random_lists(second, 4, 301), ints("cpu", [301, 0, 5, 0]))
     torch.compiler.reset()
     run = torch.compile(step, fullgraph=True, backend="aot_eager") if compiled else step
-    assert_matches(run(*one, *two), attend_listed(q, [(first, *one), (second, *two)], sinks))
+    results = run(*moved(device, (q, sinks, first, second, *one, *two)))
+    assert_matches(results, attend_listed(q, [(first, *one), (second, *two)], sinks))
 
 
-def test_nan_in_slots_that_are_not_listed_changes_no_bit() -> None:
+def test_nan_in_slots_that_are_not_listed_changes_no_bit(device: str) -> None:
     geometry = Geometry(heads=3, kv_format="fp8_dsv32", topk=8)
-    attention = Attention(geometry, device="cpu", max_batch=1, kv_capacity=128)
-    data, q = stored("fp8_dsv32", 2, 64, 576), normal("cpu", 1, 3, 576)
+    attention = Attention(geometry, device=device, max_batch=1, kv_capacity=128)
+    data, q = moved(device, stored("fp8_dsv32", 2, 64, 576)), normal(device, 1, 3, 576)
     lists: dict[str, Any] = {
-        "indices": ints("cpu", [-1, 70, 3, -1, 70, 9]).view(1, 1, 6),
-        "index_lens": ints("cpu", [5]),
+        "indices": ints(device, [-1, 70, 3, -1, 70, 9]).view(1, 1, 6),
+        "index_lens": ints(device, [5]),
     }
     attention.plan(batch=1)
     clean = attention.run(q, data.cache, sm_scale=SM_SCALE, **lists)
     data.cache.view(128, -1)[[slot for slot in range(128) if slot not in (3, 70)]] = 0xFF
     assert all(map(torch.equal, attention.run(q, data.cache, sm_scale=SM_SCALE, **lists), clean))
+
+
+@pytest.mark.parametrize("heads", [3, 64])
+@pytest.mark.parametrize("kv_format", DIMS)
+def test_scales_of_any_size(device: str, kv_format: str, heads: int) -> None:
+    """Each query token reads tokens of its own size, whose groups differ by up to 2^24."""
+    dim, sizes = DIMS[kv_format], torch.tensor([2.0**-16, 1, 2.0**20])[:, None, None]
+    groups = torch.randint(-24, 1, (3, 64, dim // 64)).float().exp2().repeat_interleave(64, -1)
+    rows = (torch.randn(3, 64, dim) * groups * sizes).bfloat16()
+    data = packed(rows, kv_format, round_scales=kv_format == "fp8_dsv4")
+    q = (8 * torch.randn(3, heads, dim) / sizes).bfloat16()
+    indices = torch.arange(192, dtype=torch.int32).view(3, 64)
+    geometry = Geometry(heads=heads, qk_dim=dim, kv_format=kv_format, topk=64)
+    attention = Attention(geometry, device=device, max_batch=3, kv_capacity=64)
+    attention.plan(batch=3)
+    out, lse = attention.run(*moved(device, (q, data.cache)), sm_scale=SM_SCALE, indices=indices.to(device))
+    expected = attend_listed(q, [(data, indices, None)], None)
+    assert_matches((out.cpu() / sizes, lse), (expected[0] / sizes, expected[1]))
 
 
 def test_bad_arguments_are_named() -> None:
@@ -200,46 +218,39 @@ def as_flash_mla_gives(results: Results, q: Tensor) -> Results:
 
 
 @pytest.mark.parametrize(("kv_format", "q_len"), [("fp8_dsv32", 2), ("fp8_dsv32", 9), ("bf16", 1)])
-def test_flash_mla_on_one_cache(kv_format: str, q_len: int) -> None:
+def test_flash_mla_on_one_cache(device: str, kv_format: str, q_len: int) -> None:
     data, q, metadata = stored(kv_format, 4, 64, 576), normal("cpu", 3, q_len, 8, 576), get_mla_metadata()
     for _layer in range(2):
         indices = random_lists(data, 3, q_len, 100)
         indices[1] = -1
+        operands = moved(device, (q, data.cache[:, :, None], None, None, 512))
         results = flash_mla_with_kvcache(
-            q,
-            data.cache[:, :, None],
-            None,
-            None,
-            512,
-            *metadata,
-            SM_SCALE,
-            False,
-            kv_format != "bf16",
-            indices,
+            *operands, *metadata, SM_SCALE, False, kv_format != "bf16", indices.to(device)
         )
         expected = attend_listed(q.flatten(0, 1), [(data, indices.flatten(0, 1), None)], None)
         assert_matches(results, as_flash_mla_gives(expected, q))
 
 
 @pytest.mark.parametrize("compiled", [False, True])
-def test_flash_mla_on_two_caches(compiled: bool) -> None:
+def test_flash_mla_on_two_caches(device: str, compiled: bool) -> None:
     first, second = stored("fp8_dsv4", 3, 64, 512), stored("fp8_dsv4", 40, 2, 512)
     q, sinks = normal("cpu", 3, 2, 16, 512), some_sinks(16)
     indices, lens = random_lists(first, 3, 2, 128), ints("cpu", [128, 0, 9])
     indices2, lens2 = random_lists(second, 3, 2, 64), ints("cpu", [1, 0, 64])
 
-    def step() -> Results:
-        operands = (q, first.cache[:, :, None], None, None, 512, get_mla_metadata()[0], None, SM_SCALE)
+    def step(q, cache, *lists) -> Results:
         return flash_mla_with_kvcache(
-            *operands, False, True, indices, sinks, second.cache[:, :, None], indices2, lens, lens2
+            q, cache, None, None, 512, get_mla_metadata()[0], None, SM_SCALE, False, True, *lists
         )
 
+    operands = (q, first.cache[:, :, None], indices, sinks, second.cache[:, :, None], indices2, lens, lens2)
     caches: list[tuple[Stored, Tensor, Tensor | None]] = [
         (first, indices.flatten(0, 1), lens.repeat_interleave(2)),
         (second, indices2.flatten(0, 1), lens2.repeat_interleave(2)),
     ]
     run = torch.compile(step, fullgraph=True, backend="aot_eager") if compiled else step
-    assert_matches(run(), as_flash_mla_gives(attend_listed(q.flatten(0, 1), caches, sinks), q))
+    expected = as_flash_mla_gives(attend_listed(q.flatten(0, 1), caches, sinks), q)
+    assert_matches(run(*moved(device, operands)), expected)
 
 
 def test_flash_mla_refuses_other_layouts_and_half_a_second_cache() -> None:

@@ -75,8 +75,7 @@ DRIVERS = {
     "MusicgenMelodyForCausalLM": stepped_logits,
 }
 MUST_DECODE = {"Gemma4ForCausalLM", "MiniMaxM3VLForCausalLM", "GPT2LMHeadModel", "Qwen3NextForCausalLM"}
-# On a GPU, no fused kernel has their sinks or dims.
-MUST_DECODE_ON_THE_CPU = {
+MUST_DECODE_EVERY_STEP = {
     "GptOssForCausalLM",
     "Qwen3_5ForCausalLM",
     "MiMoV2FlashForCausalLM",
@@ -111,10 +110,10 @@ def test_a_family_gives_the_stock_logits(device: str, name: str, monkeypatch: An
         errors = (logits_of(model) - expected).norm(dim=-1) / expected.norm(dim=-1)
         assert errors.max() < 0.01, stock
         assert hook.calls > 0 or name not in MUST_DECODE, hook.passed
-        if device == "cpu" and name in MUST_DECODE_ON_THE_CPU:
+        if name in MUST_DECODE_EVERY_STEP:
             assert hook.calls > 0
             assert set(hook.passed) <= {"prefill"}
 
 
 def test_the_families_that_must_decode_exist() -> None:
-    assert set(CLASS_NAMES) >= MUST_DECODE | MUST_DECODE_ON_THE_CPU
+    assert set(CLASS_NAMES) >= MUST_DECODE | MUST_DECODE_EVERY_STEP

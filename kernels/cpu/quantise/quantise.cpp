@@ -32,11 +32,7 @@ float largest_magnitude(const mla_quantise_args& args) {
 }
 
 void pack_rows(const mla_quantise_args& args) {
-  const mla_pages codes{args.codes.data, args.codes.page_stride_bytes, args.codes.token_stride_bytes};
-  const mla_pages plane = packed_scale_pages(args.kv_format, codes, args.page_size);
-  const mla_slots scales{const_cast<void*>(plane.data), plane.page_stride_bytes, plane.token_stride_bytes};
-  const PackedScales kind =
-      args.find_scale == MLA_UNROUNDED_SCALES ? PackedScales::kUnrounded : PackedScales::kPowersOfTwo;
+  const mla_slots scales = packed_scale_slots(args);
 #pragma omp parallel for if (worth_threads(args.rows * args.dim))
   for (int64_t row = 0; row < args.rows; ++row) {
     const int64_t slot = slot_of_row(args, row);
@@ -45,7 +41,8 @@ void pack_rows(const mla_quantise_args& args) {
     const uint16_t* source = source_row(args, row);
     for (int column = 0; column < args.dim; ++column)
       values[column] = decode_half(args.source_dtype, source[column]);
-    encode_packed_row(args.kv_format, kind, values.data(), destination_row(args.codes, args.page_size, slot),
+    encode_packed_row(args.kv_format, packed_scales_of(args), values.data(),
+                      destination_row(args.codes, args.page_size, slot),
                       destination_row(scales, args.page_size, slot));
   }
 }

@@ -1,7 +1,7 @@
 // Finds the rows of an mla_quantise or mla_append call, on the host or on a GPU.
 #pragma once
 
-#include "kernels/common/paging.hpp"
+#include "kernels/common/token_lists.hpp"
 #include "mla/quantise.h"
 
 namespace mla {
@@ -23,6 +23,18 @@ MLA_PORTABLE uint8_t* destination_row(const mla_slots& slots, int page_size, int
   const int64_t page = page_size == 0 ? 0 : slot / page_size;
   return static_cast<uint8_t*>(slots.data) + page * slots.page_stride_bytes +
          (slot - page * page_size) * slots.token_stride_bytes;
+}
+
+MLA_PORTABLE PackedScales packed_scales_of(const mla_quantise_args& args) {
+  return args.find_scale == MLA_UNROUNDED_SCALES ? PackedScales::kUnrounded : PackedScales::kPowersOfTwo;
+}
+
+// Where a packed format's scales go.
+MLA_PORTABLE mla_slots packed_scale_slots(const mla_quantise_args& args) {
+  const mla_slots& codes = args.codes;
+  const mla_pages plane = packed_scale_pages(
+      args.kv_format, {codes.data, codes.page_stride_bytes, codes.token_stride_bytes}, args.page_size);
+  return {const_cast<void*>(plane.data), plane.page_stride_bytes, plane.token_stride_bytes};
 }
 
 // K or V of one new token and KV head.

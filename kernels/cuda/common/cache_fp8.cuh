@@ -31,6 +31,21 @@ struct SoftwareWidening {
   }
 };
 
+// A Q in fp8 becomes bf16 as it is read. This is the factor that then gives its values.
+template <typename Args>
+__device__ __forceinline__ float query_scale_of(const Args& args) {
+  return args.q_is_fp8 ? SoftwareWidening::kDecodedScale * *args.tensors.q_scale : 1;
+}
+
+__device__ __forceinline__ uint4 widen_query_codes(uint2 codes) {
+  uint4 halves;
+  SoftwareWidening::widen(codes.x, halves.x, halves.y);
+  SoftwareWidening::widen(codes.y, halves.z, halves.w);
+  float values[8];
+  ptx::unpack_eight(false, halves, values);
+  return ptx::pack_eight(true, values);
+}
+
 template <typename Widening>
 struct Fp8Cache {
   static constexpr mla_kv_format kFormat = MLA_KV_FP8;

@@ -18,6 +18,15 @@ class Lookahead {
     if (threadIdx.x == kThreads - 1) ptx::copy_4_async(unread, scale, 4);
   }
 
+  // They are read last of all, when nothing could hide a miss.
+  template <typename Args>
+  __device__ static void touch_sinks(uint32_t unread, const Args& args) {
+    constexpr int kSectorSinks = 8;
+    if (args.tensors.sinks == nullptr) return;
+    const int head = kSectorSinks * threadIdx.x;
+    touch(unread, args.tensors.sinks + head, threadIdx.x < kTableThreads && head < args.heads.value);
+  }
+
   // Opens the segment's pages, and asks for their first entries and for the next segment. This one may not
   // have been checked yet, and so may reach beyond its pages.
   template <typename Args>
@@ -48,13 +57,14 @@ class Lookahead {
   __device__ static void read_query(const Args& args, int q_begin, RowTile rows) {
     constexpr int kRowLanes = 8;
     constexpr int kSectorColumns = 16;
+    if (args.q_is_fp8) return;
     const int row = min(static_cast<int>(threadIdx.x) / kRowLanes, rows.count - 1);
     const int column = threadIdx.x % kRowLanes * kSectorColumns;
     const QueryRow place = query_row(args, rows.first + row);
     uint32_t sum = 0;
 #pragma unroll
     for (int first = 0; first < QkDim; first += kRowLanes * kSectorColumns) {
-      if (first + column < QkDim)
+      if (first + column < args.qk_dim)
         sum += query_address(args.tensors, VDim, q_begin + place.query, place.head, first)[column];
     }
     ptx::keep(sum);

@@ -13,12 +13,6 @@
 
 namespace mla::fused {
 
-// What the partial results are sums of. A kernel that serves one format names it, and gets only its code.
-struct MergedCache {
-  int format;
-  float scale;
-};
-
 template <typename Args, int Threads, int Panels, int MostRows, bool Mailboxes>
 class SliceMerger {
  public:
@@ -203,12 +197,14 @@ class SliceMerger {
   }
 
   __device__ void write(const OutputRow& output, uint32_t packet, Sum& sum) const {
-    const float scale =
-        sum.total == 0 ? 0 : __fdividef(cache_.scale, sum.total * partial_gain(cache_.format));
+    const float total = sum.total + output.sink_weight(args_, sum.peak);
+    const float scale = sum.total == 0 ? 0
+                                       : __fdividef(value_scale_of(args_, cache_, output.head),
+                                                    total * partial_gain(cache_.format));
 #pragma unroll
     for (float& value : sum.values) value *= scale;
     const int column = packet % (Panels * kUnitPackets);
-    output.packets[column] = ptx::pack_eight(args_.q_is_bf16, sum.values);
+    if (has_packet(args_, column)) output.packets[column] = ptx::pack_eight(args_.q_is_bf16, sum.values);
     if (column == 0) output.set_lse(sum.peak + __log2f(sum.total));
   }
 
@@ -229,6 +225,14 @@ struct MergeAgenda {
   ptx::PhaseBarrier settled;
   MergeJob jobs[2];
   int count;
+
+  // By the load warps, for each segment. Returns the new count of jobs.
+  template <typename Args>
+  __device__ int note(const Args& args, const Segment& segment, RowTile rows, int job_count, bool writes) {
+    if (segment.splits == 1 || args.partials.meetings == nullptr) return job_count;
+    if (writes) jobs[job_count] = MergeJob(segment, rows);
+    return job_count + 1;
+  }
 
   // By one thread. All reports go out before any wait, or two CTAs could wait for each other.
   template <typename Args>

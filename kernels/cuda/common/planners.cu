@@ -12,19 +12,34 @@ namespace {
 constexpr int kEvenThreads = 128;
 constexpr int kThreads = 512;
 
-__global__ void make_even_plan(EvenSplits shape, mla_sequences sequences, Segment* plan) {
+// Plans are made for the seen part of each sequence, and then moved to where that begins.
+__device__ Sequence seen_part(const Masking& masking, const mla_sequences& sequences, Sequence sequence) {
+  sequence.kv_len -= masking.first_seen(sequences, sequence);
+  return sequence;
+}
+
+__device__ Segment within(const Sequence& whole, Segment segment) {
+  const int skipped = whole.kv_len - segment.sequence.kv_len;
+  segment.sequence = whole;
+  segment.token_begin += skipped;
+  segment.token_end += skipped;
+  return segment;
+}
+
+__global__ void make_even_plan(EvenSplits shape, Masking masking, mla_sequences sequences, Segment* plan) {
   const int lane = blockIdx.x * kEvenThreads + threadIdx.x;
   const int index = shape.splits.quotient(lane);
   if (index >= shape.batch) return;
   const Sequence sequence = read_sequence(sequences, shape.page_size, shape.q_len, index);
   const int split = lane - index * shape.splits.value;
-  plan[lane] = even_split(sequence, shape.window, shape.tile, shape.splits, split);
+  plan[lane] = within(
+      sequence, even_split(seen_part(masking, sequences, sequence), 0, shape.tile, shape.splits, split));
   if (split == 0) planned_sequences(plan, shape.batch * shape.splits.value)[index] = sequence;
 }
 
 // One block makes the whole plan: a team of threads for each sequence, and a scan for where each starts.
 __global__ void __launch_bounds__(kThreads)
-    make_plan(PlanShape shape, mla_sequences sequences, Segment* plan, ShortPlan other) {
+    make_plan(PlanShape shape, Masking masking, mla_sequences sequences, Segment* plan, ShortPlan other) {
   using Scan = cub::BlockScan<int64_t, kThreads, cub::BLOCK_SCAN_WARP_SCANS>;
   __shared__ Scan::TempStorage scan_memory;
   const auto scan = [&](int64_t cost, int64_t& sum) {
@@ -33,9 +48,10 @@ __global__ void __launch_bounds__(kThreads)
     __syncthreads();
     return before;
   };
-  const auto sequence_at = [&](int index) {
+  const auto whole_sequence_at = [&](int index) {
     return read_sequence(sequences, shape.page_size, shape.q_len, index);
   };
+  const auto sequence_at = [&](int index) { return seen_part(masking, sequences, whole_sequence_at(index)); };
   // With a chunk, a sequence takes up lanes of its own. Without one it takes up a stretch of the cost.
   const auto extent_of = [&](const Sequence& sequence, int chunk) -> int64_t {
     return chunk > 0 ? lanes_needed(shape, sequence, chunk) : sequence_cost(shape, sequence);
@@ -59,7 +75,7 @@ __global__ void __launch_bounds__(kThreads)
     }
   }
   for (int index = threadIdx.x; index < shape.batch; index += kThreads)
-    planned_sequences(plan, shape.entries())[index] = sequence_at(index);
+    planned_sequences(plan, shape.entries())[index] = whole_sequence_at(index);
   const int64_t total = total_extent(0);
   const auto write_plan = [&](const PlanShape& limits, int chunk) {
     for (int entry = threadIdx.x; entry < shape.entries(); entry += kThreads) plan[entry] = Segment{};
@@ -86,15 +102,21 @@ __global__ void __launch_bounds__(kThreads)
     }
   };
 
-  if (worth_trying_whole(shape)) {
+  const auto whole_sequences_will_do = [&] {
     write_plan(without_splits(shape), 0);
     __syncthreads();
     bool overloaded = false;
     for (int lane = threadIdx.x; lane < shape.lanes; lane += kThreads)
       overloaded |= is_overloaded(shape, total, plan, lane);
-    if (__syncthreads_or(overloaded) == 0) return;
-  }
-  write_plan(shape, own_lane_chunk(shape, total, total_extent));
+    return __syncthreads_or(overloaded) == 0;
+  };
+  if (!worth_trying_whole(shape) || !whole_sequences_will_do())
+    write_plan(shape, own_lane_chunk(shape, total, total_extent));
+
+  if (!masking.skips_tokens()) return;
+  __syncthreads();
+  for (int entry = threadIdx.x; entry < shape.entries(); entry += kThreads)
+    plan[entry] = within(whole_sequence_at(plan[entry].sequence.index), plan[entry]);
 }
 
 }  // namespace
@@ -105,15 +127,18 @@ void load_planners() {
   check_cuda(cudaFuncGetAttributes(&attributes, make_plan), "loading the planner");
 }
 
-void enqueue_plan(const EvenSplits& shape, const mla_sequences& sequences, Segment* plan, void* stream) {
+void enqueue_plan(const EvenSplits& shape, const Masking& masking, const mla_sequences& sequences,
+                  Segment* plan, void* stream) {
   const int blocks = ceil_div(shape.batch * shape.splits.value, kEvenThreads);
-  make_even_plan<<<blocks, kEvenThreads, 0, static_cast<cudaStream_t>(stream)>>>(shape, sequences, plan);
+  make_even_plan<<<blocks, kEvenThreads, 0, static_cast<cudaStream_t>(stream)>>>(shape, masking, sequences,
+                                                                                 plan);
   check_cuda(cudaGetLastError(), "launching the planner");
 }
 
-void enqueue_plan(const PlanShape& shape, const mla_sequences& sequences, Segment* plan, void* stream,
-                  const ShortPlan& other) {
-  make_plan<<<1, kThreads, 0, static_cast<cudaStream_t>(stream)>>>(shape, sequences, plan, other);
+void enqueue_plan(PlanShape shape, const Masking& masking, const mla_sequences& sequences, Segment* plan,
+                  void* stream, ShortPlan other) {
+  shape.window = other.shape.window = 0;
+  make_plan<<<1, kThreads, 0, static_cast<cudaStream_t>(stream)>>>(shape, masking, sequences, plan, other);
   check_cuda(cudaGetLastError(), "launching the planner");
 }
 

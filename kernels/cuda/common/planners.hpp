@@ -2,6 +2,7 @@
 #pragma once
 
 #include "kernels/common/work_plan.hpp"
+#include "kernels/cuda/common/masking.hpp"
 
 namespace mla::fused {
 
@@ -14,8 +15,10 @@ struct ShortPlan {
 };
 
 void load_planners();
-void enqueue_plan(const EvenSplits& shape, const mla_sequences& sequences, Segment* plan, void* stream);
-void enqueue_plan(const PlanShape& shape, const mla_sequences& sequences, Segment* plan, void* stream,
-                  const ShortPlan& other = {});
+// The masking takes the place of the shapes' window.
+void enqueue_plan(const EvenSplits& shape, const Masking& masking, const mla_sequences& sequences,
+                  Segment* plan, void* stream);
+void enqueue_plan(PlanShape shape, const Masking& masking, const mla_sequences& sequences, Segment* plan,
+                  void* stream, ShortPlan other = {});
 
 }  // namespace mla::fused

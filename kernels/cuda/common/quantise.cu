@@ -217,6 +217,46 @@ __global__ void __launch_bounds__(kThreads) append_rows(mla_append_args args) {
   }
 }
 
+// encode_packed_row() for a warp. The lanes of a group agree on its scale.
+__global__ void __launch_bounds__(kThreads) pack_rows(mla_quantise_args args, mla_slots scale_slots) {
+  ptx::follow_previous_kernel();
+  const Packing packing = packing_of(args.kv_format);
+  const PackedScales kind = packed_scales_of(args);
+  for (int64_t row = first_index() / 32; row < args.rows; row += index_step() / 32) {
+    const int64_t slot = slot_of_row(args, row);
+    if (slot < 0) continue;
+    uint8_t* codes = destination_row(args.codes, args.page_size, slot);
+    uint8_t* scales = destination_row(scale_slots, args.page_size, slot);
+    for (int first = 0; first < packing.dim; first += 32 * kChunkValues) {
+      const int column = first + static_cast<int>(threadIdx.x % 32) * kChunkValues;
+      float values[kChunkValues];
+      read_chunk(args.source_dtype, source_row(args, row) + min(column, packing.dim - kChunkValues), values);
+      uint32_t largest = 0;
+#pragma unroll
+      for (const float value : values) largest = greater(largest, finite_magnitude_bits(value));
+      for (int lanes = 1; lanes < packing.group / kChunkValues; lanes *= 2)
+        largest = greater(largest, __shfl_xor_sync(~0U, largest, lanes));
+      if (column >= packing.dim) continue;
+
+      if (const int in_tail = column - packing.scaled_values(); in_tail >= 0) {
+        const auto pair = [&](int i) {
+          return Bf16::encode(values[i]) | uint32_t{Bf16::encode(values[i + 1])} << 16;
+        };
+        *reinterpret_cast<uint4*>(codes + packing.tail_offset() + 2 * in_tail) = {pair(0), pair(2), pair(4),
+                                                                                  pair(6)};
+        if (args.kv_format == MLA_KV_FP8_DSV4 && in_tail == 0) scales[column / packing.group] = 0;
+        continue;
+      }
+      const float scale = choose_packed_scale(args.kv_format, kind, float_of(largest));
+#pragma unroll
+      for (float& value : values) value = packed_quotient(args.kv_format, value, scale);
+      store_chunk(MLA_KV_FP8, values, 1, codes + column);
+      if (column % packing.group == 0)
+        set_packed_scale(args.kv_format, scales, column / packing.group, scale);
+    }
+  }
+}
+
 bool launches_may_overlap() {
   int device = 0;
   int major = 0;
@@ -265,7 +305,7 @@ void load_kernels(Kernels... kernels) {
 void load() {
   load_kernels(find_and_encode<QueryChunks>, find_maxima<QueryChunks>, encode_by_maxima<QueryChunks>,
                find_and_encode<RowChunks>, find_maxima<RowChunks>, encode_by_maxima<RowChunks>,
-               encode_by_scale, encode_mxfp4, append_rows);
+               encode_by_scale, encode_mxfp4, append_rows, pack_rows);
 }
 
 size_t scratch_bytes() { return MLA_QUANTISE_SCRATCH_BYTES; }
@@ -281,7 +321,9 @@ void enqueue_query_to_fp8(const mla_geometry& geometry, const mla_step& step, co
 
 void enqueue_rows(const mla_quantise_args& args, void* stream) {
   const RowChunks chunks{args};
-  if (args.kv_format == MLA_KV_MXFP4) {
+  if (format_of(args.kv_format).scaling == Scaling::kPacked) {
+    launch(pack_rows, ctas_for(32 * args.rows), kThreads, stream, args, packed_scale_slots(args));
+  } else if (args.kv_format == MLA_KV_MXFP4) {
     launch(encode_mxfp4, ctas_for(args.rows * (args.dim / kBlock)), kThreads, stream, args);
   } else if (args.find_scale == 0) {
     launch(encode_by_scale, ctas_for(chunks.count()), kThreads, stream, chunks, args.scale);

@@ -16,6 +16,7 @@ inline constexpr int kUnitPackets = kPanelColumns / 8;
 struct OutputRow {
   uint4* packets;
   float* lse;
+  int head;
 
   template <typename Args>
   __device__ OutputRow(const Args& args, int q_begin, int row) {
@@ -23,6 +24,14 @@ struct OutputRow {
     const int64_t token = q_begin + place.query;
     packets = reinterpret_cast<uint4*>(row_address(args.tensors.out, token, place.head));
     lse = args.tensors.lse == nullptr ? nullptr : args.tensors.lse + token * args.heads.value + place.head;
+    head = place.head;
+  }
+
+  // What the row's sink adds to a total of weights that were taken against `reference`.
+  template <typename Args>
+  __device__ float sink_weight(const Args& args, float reference) const {
+    if (args.tensors.sinks == nullptr) return 0;
+    return ptx::fast_exp2(args.tensors.sinks[head] * kLog2e - reference);
   }
 
   __device__ void set_lse(float base_2) const {

@@ -3,7 +3,8 @@
 
 #include <vector_types.h>
 
-#include "kernels/common/segment.hpp"
+#include "kernels/cuda/common/masking.hpp"
+#include "kernels/cuda/common/parts.hpp"
 
 namespace mla::fused {
 
@@ -19,6 +20,7 @@ struct Schedule {
   int32_t entries;
   Divisor even_splits;  // its value is 0 for a work plan
   int32_t ctas;         // that have a lane
+  Parts parts;          // in place of the plan, for a kernel that reads lists
 };
 
 // A plan is followed by room for a copy (plan_check.cuh), and then by the sequences that it was made for.

@@ -1,6 +1,7 @@
 // A CTA's walk over its segments. Each role of the CTA walks on its own.
 //
-// `Args` are the MLA or the GQA kernel's arguments, each with its own row_tile_of() and query_row().
+// `Args` are the MLA or the GQA kernel's arguments, each with its own row_tile_of(), query_row(),
+// value_scale_of() and has_packet().
 #pragma once
 
 #include "kernels/common/padding.hpp"
@@ -29,6 +30,12 @@ struct RowTile {
 struct QueryRow {
   int query;
   int head;
+};
+
+// What the partial results are sums of. A kernel that serves one format names it, and gets only its code.
+struct MergedCache {
+  int format;
+  float scale;
 };
 
 // Every thread passes it before it uses an mbarrier, so it also publishes those.
@@ -66,6 +73,18 @@ __device__ __forceinline__ int for_each_segment(const Args& args, int index, Pre
     index = segment.next;
   }
 }
+
+// For a kernel that reads lists. `token` takes the place of the plan's index.
+template <typename Args, typename Body>
+__device__ __forceinline__ void for_each_listed_segment(const Args& args, Body&& body) {
+  const Parts& parts = args.schedule.parts;
+#pragma unroll 1
+  for (int token = parts.first_token(cta_lane(args)); token <= parts.last_token(cta_lane(args)); ++token)
+    body(parts.segment(cta_lane(args), token), token);
+}
+
+// With no plan to check, this is where every thread of such a kernel learns that the mbarriers are ready.
+__device__ __forceinline__ void await_barriers() { ptx::sync_threads<kPlanCheckBarrier>(blockDim.x); }
 
 // By the first `Threads` threads of every CTA.
 template <int Threads, typename Args>

@@ -23,6 +23,12 @@ struct Layout {
   MLA_PORTABLE int tile_rows() const { return 1 << (heads_log2 + tokens_log2); }
 };
 
+struct BlockArguments {
+  Divisor tokens;   // of a block
+  Divisor queries;  // of a sequence, at most
+  int64_t list_stride_bytes;
+};
+
 // The schedule's row tiles are the runs of KV heads, each with `head_tiles` tiles of a head's query rows.
 struct Arguments {
   mla_sequences sequences;
@@ -39,12 +45,17 @@ struct Arguments {
   Divisor head_tiles;
   int32_t batch;
   int32_t q_len;
-  int32_t window;
   float soft_cap;
-  int32_t q_is_bf16;
+  int32_t q_is_bf16;  // once it has been read, and so is the output
+  int32_t q_is_fp8;
   int32_t kv_format;
   int32_t stages;
   int32_t prefetch;
+  int32_t qk_dim;  // A variant also serves smaller dims than its own, with zeros in the other columns.
+  int32_t v_dim;
+  int32_t head_scales;
+  fused::Masking masking;
+  BlockArguments blocks;
 };
 
 }  // namespace mla::gqa

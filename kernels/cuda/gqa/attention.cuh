@@ -43,7 +43,9 @@ Variant variant_of() {
   return {.function = reinterpret_cast<const void*>(attend<S>),
           .path = S::kHopper ? Path::kHopper : Path::kAmpere,
           .kv_format = S::Cache::kFormat,
-          .dim = S::kDim,
+          .qk_dim = S::kQkDim,
+          .v_dim = S::kVDim,
+          .reads_blocks = S::kReadsBlocks,
           .most_warps = S::kMostWarps,
           .thread_bound = S::kThreadBound,
           .fixed_bytes = sizeof(Shared),
@@ -51,10 +53,24 @@ Variant variant_of() {
           .tile_row_bytes = S::kTileRowBytes};
 }
 
+// Smallest first, since a layer takes the first that holds its dims.
+template <Path ThePath, typename Cache>
+void add_variants(std::vector<Variant>& variants) {
+  variants.push_back(variant_of<Shape<ThePath, Cache, 64>>());
+  variants.push_back(variant_of<Shape<ThePath, Cache, 128>>());
+  if constexpr (!Cache::kTokenScales) {
+    variants.push_back(variant_of<Shape<ThePath, Cache, 128, 128, true>>());
+    if constexpr (ThePath == Path::kHopper) variants.push_back(variant_of<Shape<ThePath, Cache, 192, 128>>());
+  }
+  variants.push_back(variant_of<Shape<ThePath, Cache, 256>>());
+  variants.push_back(variant_of<Shape<ThePath, Cache, 512>>());
+}
+
 template <Path ThePath, typename... Caches>
 std::vector<Variant> variants_of() {
-  return {variant_of<Shape<ThePath, Caches, 64>>()..., variant_of<Shape<ThePath, Caches, 128>>()...,
-          variant_of<Shape<ThePath, Caches, 256>>()..., variant_of<Shape<ThePath, Caches, 512>>()...};
+  std::vector<Variant> variants;
+  (add_variants<ThePath, Caches>(variants), ...);
+  return variants;
 }
 
 }  // namespace mla::gqa

@@ -1,7 +1,8 @@
 // How each format of K and V becomes fragments. A block is what one ldmatrix reads: 32 bytes of 16 tokens.
 //
 //   Keys     kBits, and decode(): a block as kSteps fragments of 16 columns
-//            read_query(), arrange_query(): a lane's part of 32 columns of Q, in the order of those fragments
+//            read_query(), or read_codes() in fp8, and arrange_query(): a lane's part of 32 columns of Q, in
+//            the order of those fragments
 //   Values   kBits, and decode(): a transposed block as kSteps fragments of 16 output columns
 //            kRun: a lane's two of those 16 start at kRun x (lane / 4), and are adjacent (2) or eight apart
 //            (1)
@@ -29,6 +30,10 @@ struct HalfRows {
     return reinterpret_cast<const uint4*>(columns)[part];
   }
 
+  __device__ static uint2 read_codes(const uint8_t* columns, int part) {
+    return reinterpret_cast<const uint2*>(columns)[part];
+  }
+
   // Wide reads and a transposition cost less than the narrow reads that would need none.
   __device__ static void arrange_query(uint32_t (&words)[4]) {
     fused::exchange_words(words, 1, 1);
@@ -49,6 +54,11 @@ struct Fp8Keys {
   __device__ static uint4 read_query(const uint16_t* columns, int part) {
     const auto* fours = reinterpret_cast<const uint2*>(columns) + part;
     return {fours[0].x, fours[0].y, fours[4].x, fours[4].y};
+  }
+
+  __device__ static uint2 read_codes(const uint8_t* columns, int part) {
+    const auto* fours = reinterpret_cast<const uint32_t*>(columns) + part;
+    return {fours[0], fours[4]};
   }
 
   __device__ static void arrange_query(uint32_t (&/*words*/)[4]) {}
@@ -98,6 +108,10 @@ struct Int4Keys {
     return HalfRows::read_query(columns, part);
   }
 
+  __device__ static uint2 read_codes(const uint8_t* columns, int part) {
+    return HalfRows::read_codes(columns, part);
+  }
+
   // A decoded pair is columns j and j + 4 of a lane's eight.
   __device__ static void arrange_query(uint32_t (&words)[4]) {
     const uint4 was{words[0], words[1], words[2], words[3]};
@@ -125,8 +139,8 @@ using Fp8Cache = Cache<MLA_KV_FP8, Fp8Keys<Widening>, Fp8Values<Widening>>;
 template <typename Widening>
 using Int4Fp8Cache = Cache<MLA_KV_INT4_FP8, Int4Keys, Fp8Values<Widening>>;
 
-__device__ __forceinline__ float tensor_scale_of(int kv_format, const mla_pages& scale) {
-  return kv_format == MLA_KV_FP8 ? *static_cast<const float*>(scale.data) : 1;
+__device__ __forceinline__ float tensor_scale_of(int kv_format, const mla_pages& scale, int index = 0) {
+  return kv_format == MLA_KV_FP8 ? static_cast<const float*>(scale.data)[index] : 1;
 }
 
 }  // namespace mla::gqa

@@ -5,6 +5,7 @@
 #pragma once
 
 #include "kernels/cuda/common/softmax.cuh"
+#include "kernels/cuda/gqa/blocks.cuh"
 #include "kernels/cuda/gqa/query.cuh"
 #include "kernels/cuda/gqa/queue.cuh"
 #include "kernels/cuda/gqa/result_rows.cuh"
@@ -26,31 +27,37 @@ class ComputeWarp {
   __device__ void run() {
     float key_scale;
     float value_scale;
-    const int first_entry =
-        fused::check_plan(args_, threadIdx.x - kLoadThreads, blockDim.x - kLoadThreads, [&] {
-          key_scale = tensor_scale_of(Cache::kFormat, args_.tensors.k_scale);
-          value_scale = tensor_scale_of(Cache::kFormat, args_.tensors.v_scale);
-        });
+    const auto read_scales = [&] {
+      const int index = args_.head_scales ? first_kv_head(args_) + place_.head : 0;
+      key_scale = tensor_scale_of(Cache::kFormat, args_.tensors.k_scale, index);
+      value_scale = tensor_scale_of(Cache::kFormat, args_.tensors.v_scale, index);
+    };
     bool results_in_use = false;
-    for_each_queued_segment<false>(
-        args_, shared_, first_entry, [](const Segment&) {},
-        [&](const Segment& segment, RowTile rows) {
-          start_segment(segment, rows, key_scale);
-          const int tokens = 1 << args_.layout.tokens_log2;
-          const bool has_rows = place_.cta_row(args_.layout, 0) < rows.count;
-          int next_slice =
-              has_rows ? segment.token_begin + place_.teammate * kSliceTokens : segment.token_end;
+    const auto serve = [&](const Segment& segment, RowTile rows) {
+      start_segment(segment, rows, key_scale);
+      const int tokens = 1 << args_.layout.tokens_log2;
+      const bool has_rows = place_.cta_row(args_.layout, 0) < rows.count;
+      int next_slice = has_rows ? segment.token_begin + place_.teammate * kSliceTokens : segment.token_end;
 #pragma unroll 1
-          for (int begin = segment.token_begin; begin < segment.token_end; begin += tokens)
-            add_tile(begin, min(begin + tokens, segment.token_end), next_slice);
+      for (int begin = segment.token_begin; begin < segment.token_end; begin += tokens)
+        add_tile(begin, min(begin + tokens, segment.token_end), next_slice);
 
-          const TeamResults<S> results(args_, shared_, ptx::unhoisted(threadIdx.x - kLoadThreads));
-          if (results_in_use) results.meet();
-          results_in_use = true;
-          leave_result();
-          results.meet();
-          results.send(segment, rows, value_scale);
-        });
+      const TeamResults<S> results(args_, shared_, ptx::unhoisted(threadIdx.x - kLoadThreads));
+      if (results_in_use) results.meet();
+      results_in_use = true;
+      leave_result();
+      results.meet();
+      results.send(segment, rows, value_scale);
+    };
+    if constexpr (S::kReadsBlocks) {
+      read_scales();
+      for_each_block_segment(args_, serve);
+    } else {
+      const int first_entry =
+          fused::check_plan(args_, threadIdx.x - kLoadThreads, blockDim.x - kLoadThreads, read_scales);
+      for_each_queued_segment<false>(
+          args_, shared_, first_entry, [](const Segment&) {}, serve);
+    }
   }
 
  private:
@@ -64,22 +71,23 @@ class ComputeWarp {
     const QueryRow place = query_row(args_, rows.first + row);
     const bool exists = row < rows.count;
     const float scale =
-        query_.load(exists ? query_address_of(segment.sequence.q_begin, place) : nullptr, args_.q_is_bf16) *
+        query_.load(args_, query_address_of(segment.sequence.q_begin, place), exists ? args_.qk_dim : 0) *
         key_scale * (args_.tensors.sm_scale * fused::kLog2e * Keys::kDecodedScale);
-    const int position = exists ? segment.sequence.position_of(place.query) : -1;
+    const Seen seen = exists && !S::kReadsBlocks
+                          ? args_.masking.of_query(args_.sequences, segment.sequence, place.query)
+                          : Seen{};
 #pragma unroll
     for (int i = 0; i < 2; ++i) {
       const int owner = 4 * (lane_ % 4 * 2 + i);
-      const int last_seen = __shfl_sync(ptx::kAllLanes, position, owner);
       scales_[i] = __shfl_sync(ptx::kAllLanes, scale, owner);
-      first_seen_[i] = first_visible(last_seen, args_.window);
-      seen_[i] = max(min(last_seen + 1, segment.token_end) - first_seen_[i], 0);
+      first_seen_[i] = __shfl_sync(ptx::kAllLanes, seen.begin, owner);
+      seen_[i] = __shfl_sync(ptx::kAllLanes, max(min(seen.end, segment.token_end) - seen.begin, 0), owner);
       references_[i] = fused::kNoReference;
       totals_[i] = 0;
     }
     value_unit_ = FLT_MIN;
 #pragma unroll
-    for (int i = 0; i < S::kDim / 4; ++i) sums_[i / 4][i % 4] = 0;
+    for (int i = 0; i < S::kVDim / 4; ++i) sums_[i / 4][i % 4] = 0;
   }
 
   // Teammates take slices in turn, across the ends of tiles.
@@ -95,6 +103,13 @@ class ComputeWarp {
   }
 
   __device__ void add_slice(const typename S::Tile& tile, int tile_row, int first_token) {
+    bool present[2] = {};
+    if constexpr (S::kReadsBlocks) {
+#pragma unroll
+      for (int i = 0; i < 2; ++i)
+        present[i] = ptx::shared_at<int>(tile.scales + (tile_row + lane_ / 4 + 8 * i) * sizeof(float2)) != 0;
+      if (!__any_sync(ptx::kAllLanes, present[0] || present[1])) return;
+    }
     float scores[1][4];
     multiply_keys(scores[0], tile.keys.from(tile_row));
     float2 token_scales[2] = {};  // x is K's and y is V's
@@ -110,7 +125,7 @@ class ComputeWarp {
 #pragma unroll
     for (int i = 0; i < 4; ++i) {
       const uint32_t offset = first_token + lane_ / 4 + i / 2 * 8 - first_seen_[i % 2];
-      if (offset >= seen_[i % 2]) scores[0][i] = -INFINITY;
+      if (S::kReadsBlocks ? !present[i / 2] : offset >= seen_[i % 2]) scores[0][i] = -INFINITY;
     }
     keep_in_range(scores[0], fmaxf(fabsf(token_scales[0].y), fabsf(token_scales[1].y)));
 
@@ -131,7 +146,7 @@ class ComputeWarp {
   __device__ void multiply_keys(float (&scores)[4], uint32_t slice) const {
     using Rows = TileRows<S::kKeyBytes>;
     constexpr int kChains =
-        S::kDim >= 256 && Keys::kBits == 16 ? 4 : 2;  // of products that wait for one another
+        S::kQkDim >= 256 && Keys::kBits == 16 ? 4 : 2;  // of products that wait for one another
     float chains[kChains][4] = {};
     const uint32_t chunk = slice + Rows::further(Rows::offset_of(lane_ % 16), lane_ / 16 * 16);
 #pragma unroll
@@ -205,7 +220,7 @@ class ComputeWarp {
       rescales[i] *= unit_change;
     }
 #pragma unroll
-    for (int i = 0; i < S::kDim / 4; ++i) sums_[i / 4][i % 4] *= rescales[i % 2];
+    for (int i = 0; i < S::kVDim / 4; ++i) sums_[i / 4][i % 4] *= rescales[i % 2];
   }
 
   // Normalised, by rows and coded like a partial result, in shared memory.
@@ -215,7 +230,7 @@ class ComputeWarp {
     float bounds[2];
 #pragma unroll
     for (int i = 0; i < 2; ++i)
-      bounds[i] = fused::bound_of<S::kDim / 8>([&](int j) { return sums_[j / 2][j % 2 * 2 + i]; });
+      bounds[i] = fused::bound_of<S::kVDim / 8>([&](int j) { return sums_[j / 2][j % 2 * 2 + i]; });
 #pragma unroll
     for (int lanes = 4; lanes < 32; lanes *= 2) {
 #pragma unroll
@@ -252,7 +267,7 @@ class ComputeWarp {
   // A power of two above every scale of V so far. A weight carries its token's scale as a share of it, which
   // keeps it within fp16's range.
   float value_unit_;
-  float sums_[S::kDim / 16][4];
+  float sums_[S::kVDim / 16][4];
 };
 
 }  // namespace mla::gqa

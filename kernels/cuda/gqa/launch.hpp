@@ -6,13 +6,18 @@
 
 namespace mla::gqa {
 
+// What the kernels for pages and for blocks share.
+void load_variants(Path path, const mla_device_info& device, bool reading_blocks);
+Arguments arguments_for(const mla_config& config, const Pipeline& pipeline, const fused::Schedule& schedule);
+void enqueue_attention(const Variant& variant, const Pipeline& pipeline, Arguments& arguments, void* stream);
+
 // One call of the GQA kernel; see launch_shape.hpp.
 class Launch {
  public:
   using Pipeline = gqa::Pipeline;
   static constexpr uint32_t kFlags = MLA_KERNEL_CLEARS_PADDING;
   static constexpr int64_t kMostCtas = INT32_MAX;
-  static void prepare(Path path, const mla_device_info& device);
+  static void prepare(Path path, const mla_device_info& device) { load_variants(path, device, false); }
   static int lanes_per_cta(const Pipeline& pipeline) { return greater(pipeline.chunks, 1); }
 
   Launch(Path path, const mla_config& config, const Pipeline& pipeline, const LaunchShape& shape,

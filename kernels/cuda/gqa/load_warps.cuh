@@ -6,6 +6,7 @@
 #pragma once
 
 #include "kernels/cuda/common/lookahead.cuh"
+#include "kernels/cuda/gqa/blocks.cuh"
 #include "kernels/cuda/gqa/queue.cuh"
 
 namespace mla::gqa {
@@ -33,25 +34,42 @@ class LoadWarps {
   }
 
   __device__ void run() {
-    const auto preview = [&](const Segment& segment) { lookahead_.preview(unread_, args_, segment, pages_); };
+    fused::Lookahead::touch_sinks(unread_, args_);
     int jobs = 0;
     bool first = true;
     const auto load = [&](const Segment& segment, RowTile rows) {
-      if (!first) fused::Lookahead::read_query<S::kDim, S::kDim>(args_, segment.sequence.q_begin, rows);
+      if (!first) fused::Lookahead::read_query<S::kQkDim, S::kQkDim>(args_, segment.sequence.q_begin, rows);
       first = false;
-      if (segment.splits > 1 && args_.partials.meetings != nullptr) {
-        if (threadIdx.x == kSettlingThread) shared_.agenda.jobs[jobs] = fused::MergeJob(segment, rows);
-        ++jobs;
-      }
-      if (segment.token_begin < segment.token_end) load_segment(segment);
+      jobs = shared_.agenda.note(args_, segment, rows, jobs, threadIdx.x == kSettlingThread);
+      if (segment.token_begin < segment.token_end)
+        S::kReadsBlocks ? load_blocks(segment) : load_segment(segment);
     };
-    for_each_queued_segment<true>(args_, shared_, fused::cta_lane(args_), preview, load);
+    if constexpr (S::kReadsBlocks) {
+      for_each_block_segment(args_, load);
+    } else {
+      const auto preview = [&](const Segment& segment) {
+        lookahead_.preview(unread_, args_, segment, pages_);
+      };
+      for_each_queued_segment<true>(args_, shared_, fused::cta_lane(args_), preview, load);
+    }
     if (threadIdx.x == kSettlingThread) shared_.agenda.settle(args_, jobs);
     __syncwarp();
-    fused::clear_padding<kLoadThreads>(args_, S::kDim);
+    fused::clear_padding<kLoadThreads>(args_, args_.v_dim);
   }
 
  private:
+  __device__ void load_blocks(const Segment& segment) {
+    const BlockList list(args_, segment, kv_head_);
+    const int tokens = 1 << args_.layout.tokens_log2;
+    ListedToken next = list.at(segment.token_begin + token_);
+#pragma unroll 1
+    for (int begin = segment.token_begin; begin < segment.token_end; begin += tokens) {
+      const ListedToken token = next;
+      next = list.at(begin + tokens + token_);
+      load_tile(token.slot, token.present);
+    }
+  }
+
   __device__ void load_segment(const Segment& segment) {
     end_ = segment.token_end;
     const int tokens = 1 << args_.layout.tokens_log2;
@@ -88,15 +106,23 @@ class LoadWarps {
       ptx::copy_4_async(scales + sizeof(float), slot_address(args_.tensors.v_scale, slot, kv_head_),
                         present ? 4 : 0);
     }
-    copy_rows(tile.keys, key, present);
-    copy_rows(tile.values, value, present);
-    shared_.tile_full[stage_.index].arrive_after_copies();
+    copy_rows(tile.keys, key, args_.qk_dim * S::Cache::Keys::kBits / 8, present);
+    copy_rows(tile.values, value, args_.v_dim * S::Cache::Values::kBits / 8, present);
+    ptx::PhaseBarrier& full = shared_.tile_full[stage_.index];
+    if constexpr (S::kReadsBlocks) {
+      if (lane_ < warp_rows_) ptx::shared_at<int>(tile.scales + tile_row_ * sizeof(float2)) = present;
+      full.expect_copies();
+      full.arrive();
+    } else {
+      full.arrive_after_copies();
+    }
     stage_.advance(args_.stages);
   }
 
   template <int RowBytes>
-  __device__ void copy_rows(TileRows<RowBytes> rows, const uint8_t* own_source, bool present) const {
-    constexpr int kRowLanes = lesser(RowBytes / 16, 32);
+  __device__ void copy_rows(TileRows<RowBytes> rows, const uint8_t* own_source, int stored_bytes,
+                            bool present) const {
+    constexpr int kRowLanes = lesser((RowBytes & -RowBytes) / 16, 32);
     const int offset = lane_ % kRowLanes * 16;
     const uint32_t own_place = rows.start + rows.offset_of(tile_row_) + present;  // The lowest bit is spare.
 #pragma unroll 4
@@ -108,8 +134,8 @@ class LoadWarps {
       if (kRowLanes < 8 && owner >= warp_rows_) continue;
 #pragma unroll
       for (int byte = 0; byte < RowBytes; byte += 16 * kRowLanes) {
-        ptx::copy_16_async(rows.further(place & ~1U, offset) + byte, source + offset + byte, (place & 1) * 16,
-                           policy_);
+        ptx::copy_16_async(rows.further(place & ~1U, offset) + byte, source + offset + byte,
+                           (place & 1) * (offset + byte < stored_bytes ? 16 : 0), policy_);
       }
     }
   }

@@ -12,11 +12,11 @@ __global__ void __launch_bounds__(fused::kMergeThreads) merge_splits(const __gri
 
 }  // namespace
 
-const void* merge_kernel(int dim) {
-  return reinterpret_cast<const void*>(dim == 64    ? merge_splits<64>
-                                       : dim == 128 ? merge_splits<128>
-                                       : dim == 256 ? merge_splits<256>
-                                                    : merge_splits<512>);
+const void* merge_kernel(int v_dim) {
+  return reinterpret_cast<const void*>(v_dim == 64    ? merge_splits<64>
+                                       : v_dim == 128 ? merge_splits<128>
+                                       : v_dim == 256 ? merge_splits<256>
+                                                      : merge_splits<512>);
 }
 
 }  // namespace mla::gqa

@@ -90,7 +90,7 @@ class Proposer {
 
   // Four warps take as long for eight rows as memory does for two bytes a column. Eight join more results.
   int usual_warps(int heads) const {
-    const bool computing_limits = 2 * (rows_ / kWarpRows) * variant_.dim > variant_.tile_row_bytes;
+    const bool computing_limits = 2 * (rows_ / kWarpRows) * variant_.mean_dim() > variant_.tile_row_bytes;
     return computing_limits && has_work_for_eight(likeliest(heads)) ? 8 : 4;
   }
 
@@ -159,9 +159,9 @@ class Proposer {
 void check_pipeline(Path path, const mla_config& config, const Pipeline& pipeline) {
   const mla_geometry& geometry = config.geometry;
   const Variant* variant = find_variant(path, geometry);
-  require(variant != nullptr, "has no variant for dims {}/{}; it has 64, 128, 256 and 512", geometry.qk_dim,
-          geometry.v_dim);
-  require(geometry.kv_format != MLA_KV_BF16 || geometry.q_dtype == MLA_DTYPE_BF16,
+  require(variant != nullptr, "has no variant for dims {}/{}; it takes up to {}", geometry.qk_dim,
+          geometry.v_dim, geometry.index_block > 0 ? 128 : 512);
+  require(geometry.kv_format != MLA_KV_BF16 || geometry.q_dtype != MLA_DTYPE_FP16,
           "computes this format in bf16, which would round an fp16 Q");
   for (const int count : {pipeline.heads, pipeline.rows, pipeline.warps, pipeline.tokens})
     require(std::has_single_bit(static_cast<uint32_t>(count)),

@@ -2,8 +2,8 @@
 #pragma once
 
 #include <array>
-#include <tuple>
 
+#include "kernels/common/describe.hpp"
 #include "kernels/cuda/common/partial_store.hpp"
 #include "kernels/cuda/gqa/arguments.hpp"
 #include "kernels/cuda/gqa/variant.hpp"
@@ -24,25 +24,20 @@ struct Pipeline {
 
 inline constexpr int kMostStages = 6;
 
+inline constexpr std::array kLayoutParams{
+    mla_param{"heads", "KV heads of a CTA: 1, 2, 4 or 8", 1, kMostComputeWarps},
+    mla_param{"rows", "query rows (group x new tokens) of a KV head in a CTA: 8 to 64", kWarpRows,
+              kWarpRows* kMostComputeWarps},
+    mla_param{"warps", "computing warps: 4 or 8", 4, kMostComputeWarps},
+    mla_param{"tokens", "tokens of a stage: 16, 32, 64 or 128", kSliceTokens, kMostTileRows},
+    mla_param{"stages", "tiles in flight", 2, kMostStages}};
+
 // A schedule's own parameters, then the pipeline's, then any last ones.
 template <size_t Own, typename... Last>
 constexpr auto params_around_pipeline(const std::array<mla_param, Own>& own, Last... last) {
-  return std::apply(
-      [&](auto... first) {
-        return std::array{
-            first...,
-            mla_param{"heads", "KV heads of a CTA: 1, 2, 4 or 8", 1, kMostComputeWarps},
-            mla_param{"rows", "query rows (group x new tokens) of a KV head in a CTA: 8 to 64", kWarpRows,
-                      kWarpRows * kMostComputeWarps},
-            mla_param{"warps", "computing warps: 4 or 8", 4, kMostComputeWarps},
-            mla_param{"tokens", "tokens of a stage: 16, 32, 64 or 128", kSliceTokens, kMostTileRows},
-            mla_param{"stages", "tiles in flight", 2, kMostStages},
-            mla_param{"prefetch", "how many tiles further L2 is filled; 0 is off", 0, 16},
-            fused::kMergeParam,
-            fused::kLoaderParam,
-            last...};
-      },
-      own);
+  return joined(own, kLayoutParams,
+                std::array{mla_param{"prefetch", "how many tiles further L2 is filled; 0 is off", 0, 16},
+                           fused::kMergeParam, fused::kLoaderParam, last...});
 }
 
 // The CTAs among which one KV head's query rows are divided.

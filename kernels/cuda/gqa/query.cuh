@@ -8,22 +8,29 @@ namespace mla::gqa {
 template <typename S>
 class Query {
   using Keys = typename S::Cache::Keys;
-  static constexpr int kRuns = S::kDim / 32;
+  static constexpr int kRuns = S::kQkDim / 32;
 
  public:
-  // Returns the power of two that the row's scores must be multiplied by. A null row is zeros.
-  __device__ float load(const uint16_t* row, bool is_bf16) {
+  // Returns what the row's scores must be multiplied by. Past its `columns` it is zeros.
+  __device__ float load(const Arguments& args, const uint16_t* row, int columns) {
+    const float own_scale = fused::query_scale_of(args);
+    if (__builtin_expect(args.q_is_fp8, 0)) {
+      uint2 codes[kRuns] = {};
 #pragma unroll
-    for (int run = 0; run < kRuns; ++run) {
-      const uint4 part = row == nullptr ? uint4{} : Keys::read_query(row + 32 * run, threadIdx.x % 4);
-      words_[run][0] = part.x;
-      words_[run][1] = part.y;
-      words_[run][2] = part.z;
-      words_[run][3] = part.w;
+      for (int run = 0; run < kRuns; ++run) {
+        if (32 * run < columns)
+          codes[run] = Keys::read_codes(reinterpret_cast<const uint8_t*>(row) + 32 * run, threadIdx.x % 4);
+      }
+#pragma unroll
+      for (int run = 0; run < kRuns; ++run) set(run, fused::widen_query_codes(codes[run]));
+    } else {
+#pragma unroll
+      for (int run = 0; run < kRuns; ++run)
+        set(run, 32 * run < columns ? Keys::read_query(row + 32 * run, threadIdx.x % 4) : uint4{});
     }
 #pragma unroll
     for (auto& run : words_) Keys::arrange_query(run);
-    return !S::Cache::kComputesInBf16 && is_bf16 ? convert_to_fp16() : 1;
+    return !S::Cache::kComputesInBf16 && args.q_is_bf16 ? own_scale * convert_to_fp16() : own_scale;
   }
 
   // Adds the product of 16 tokens' columns from 16 x step on.
@@ -33,6 +40,13 @@ class Query {
   }
 
  private:
+  __device__ void set(int run, uint4 part) {
+    words_[run][0] = part.x;
+    words_[run][1] = part.y;
+    words_[run][2] = part.z;
+    words_[run][3] = part.w;
+  }
+
   // fp16 has little range, so the row's largest value is first put near the top of it.
   __device__ float convert_to_fp16() {
     uint32_t pair = 0;

@@ -8,13 +8,13 @@ namespace mla::gqa {
 // `factors` scale this lane's two rows.
 template <typename S>
 __device__ __forceinline__ void store_result_rows(const Shared& shared, int warp, int lane,
-                                                  const float (&sums)[S::kDim / 16][4],
+                                                  const float (&sums)[S::kVDim / 16][4],
                                                   const float (&factors)[2]) {
   constexpr int kRun = S::Cache::Values::kRun;
   if constexpr (S::kHopper && kRun == 1) {
     const uint32_t columns = S::result_address(shared, warp, lane % 8) + lane / 8 * 16;
 #pragma unroll
-    for (int step = 0; step < S::kDim / 16; step += 2) {
+    for (int step = 0; step < S::kVDim / 16; step += 2) {
       uint32_t words[4];
 #pragma unroll
       for (int i = 0; i < 4; ++i) {
@@ -28,7 +28,7 @@ __device__ __forceinline__ void store_result_rows(const Shared& shared, int warp
     for (int i = 0; i < 2; ++i) {
       const uint32_t columns = S::result_address(shared, warp, lane % 4 * 2 + i);
 #pragma unroll
-      for (int step = 0; step < S::kDim / 16; ++step) {
+      for (int step = 0; step < S::kVDim / 16; ++step) {
         const uint32_t pair =
             ptx::pack_pair(false, sums[step][i] * factors[i], sums[step][i + 2] * factors[i]);
         const uint32_t first = columns + 2 * (16 * step + lane / 4 * kRun);

@@ -8,7 +8,7 @@ namespace mla::gqa {
 
 template <typename S>
 class TeamResults {
-  static constexpr int kPackets = S::kDim / 8;
+  static constexpr int kPackets = S::kVDim / 8;
   static constexpr int kUnit = fused::kUnitPackets;
   static constexpr int kBarrier = fused::MergeAgenda::kMergeBarrier + 1;
 
@@ -36,6 +36,7 @@ class TeamResults {
       const fused::OutputRow output(args_, segment.sequence.q_begin, rows.first + row);
       to.packets = output.packets;
       to.lses = reinterpret_cast<uint32_t*>(output.lse);
+      if (args_.tensors.sinks != nullptr) to.sink = args_.tensors.sinks[output.head] * fused::kLog2e;
     } else {
       const fused::PartialResults partial(args_, segment.first_slot, segment.splits);
       to.packets = partial.packets + unit_of(segment, row, 0) * kUnit;
@@ -58,7 +59,8 @@ class TeamResults {
   struct Destination {
     bool whole;
     uint4* packets;
-    uint32_t* lses;  // may be null for the output
+    uint32_t* lses;          // may be null for the output
+    float sink = -INFINITY;  // in base 2
   };
 
   __device__ bool has_ranges() const {
@@ -110,7 +112,7 @@ class TeamResults {
     for (int mate = 0; mate < Size; ++mate) peak = fmaxf(peak, lse_of(mate));
 #pragma unroll
     for (int mate = 0; mate < Size; ++mate) total += weights[mate] = ptx::fast_exp2(lse_of(mate) - peak);
-    const float inverse = total == 0 ? 0 : __fdividef(1, total);
+    const float inverse = total == 0 ? 0 : __fdividef(1, total + ptx::fast_exp2(to.sink - peak));
     const float scale = to.whole ? inverse * cache_scale / fused::partial_gain(S::Cache::kFormat) : inverse;
 #pragma unroll
     for (int mate = 0; mate < Size; ++mate)
@@ -127,7 +129,7 @@ class TeamResults {
 #pragma unroll(Size <= 2 ? 2 : 1)
     for (int done = 0; done < kPackets; done += 4 * Size) {
       const uint32_t packet = first + done;
-      if (kPackets < 4 * Size && packet >= kPackets) break;
+      if (packet >= (to.whole ? args_.v_dim / 8 : kPackets)) break;
       float sums[8] = {};
 #pragma unroll
       for (int mate = 0; mate < Size; ++mate) {

@@ -42,22 +42,24 @@ struct alignas(128) Shared {
   }
 };
 
-template <Path ThePath, typename CacheType, int Dim>
+template <Path ThePath, typename CacheType, int QkDim, int VDim = QkDim, bool ReadsBlocks = false>
 struct Shape {
   using Cache = CacheType;
   static constexpr bool kHopper = ThePath == Path::kHopper;
-  static constexpr int kDim = Dim;
-  static constexpr int kPanels = Dim / fused::kPanelColumns;
-  static constexpr int kKeyBytes = Dim * Cache::Keys::kBits / 8;
-  static constexpr int kValueBytes = Dim * Cache::Values::kBits / 8;
+  static constexpr bool kReadsBlocks = ReadsBlocks;
+  static constexpr int kQkDim = QkDim;
+  static constexpr int kVDim = VDim;
+  static constexpr int kPanels = VDim / fused::kPanelColumns;
+  static constexpr int kKeyBytes = QkDim * Cache::Keys::kBits / 8;
+  static constexpr int kValueBytes = VDim * Cache::Values::kBits / 8;
   static constexpr int kTileRowBytes =
-      kKeyBytes + kValueBytes + (Cache::kTokenScales ? 2 * sizeof(float) : 0);
-  static constexpr int kResultStride = 2 * Dim + 16;  // padded against bank conflicts
+      kKeyBytes + kValueBytes + (Cache::kTokenScales || ReadsBlocks ? 2 * sizeof(float) : 0);
+  static constexpr int kResultStride = 2 * VDim + 16;  // padded against bank conflicts
 
   // Q and the output take 3/8 of a register for each column.
-  static constexpr int kMostWarps = Dim > 256 ? 4 : kMostComputeWarps;
+  static constexpr int kMostWarps = QkDim > 256 ? 4 : kMostComputeWarps;
   // A bound of 512 threads keeps to 128 registers, with which two CTAs of four compute warps share an SM.
-  static constexpr int kThreadBound = Dim <= 128 ? 512 : kLoadThreads + 32 * kMostWarps;
+  static constexpr int kThreadBound = QkDim <= 128 ? 512 : kLoadThreads + 32 * kMostWarps;
 
   __device__ static uint32_t result_address(const Shared& shared, int warp, int row) {
     return ptx::shared_address(&shared) + sizeof(Shared) + (warp * kWarpRows + row) * kResultStride;
@@ -65,14 +67,14 @@ struct Shape {
 
   // It lies in the row's padding.
   __device__ static fused::Range& result_range(const Shared& shared, int warp, int row) {
-    return ptx::shared_at<fused::Range>(result_address(shared, warp, row) + 2 * Dim);
+    return ptx::shared_at<fused::Range>(result_address(shared, warp, row) + 2 * VDim);
   }
 
   // Row head x tokens + token of each array belongs to that head and token.
   struct Tile {
     TileRows<kKeyBytes> keys;
     TileRows<kValueBytes> values;
-    uint32_t scales;  // K's and V's in turn
+    uint32_t scales;  // K's and V's in turn. For blocks, a word in K's place says whether the row is present.
 
     __device__ Tile(const Shared& shared, const Layout& layout, int stage)
         : keys{result_address(shared, layout.warps(), 0) + stage * layout.tile_rows() * kTileRowBytes},

@@ -11,7 +11,7 @@ namespace mla::gqa {
 
 template <int RowBytes>
 struct TileRows {
-  static constexpr uint32_t kLineBytes = lesser(RowBytes, 128);  // of one row
+  static constexpr uint32_t kLineBytes = lesser(RowBytes & -RowBytes, 128);  // of one row
 
   uint32_t start;
 

@@ -3,25 +3,31 @@
 
 #include <vector>
 
+#include "kernels/cuda/common/masking.hpp"
 #include "kernels/cuda/common/path.hpp"
 
 namespace mla::gqa {
 
 using fused::Path;
 
-inline constexpr const char* kFeatures = "gqa q_bf16 q_fp16 bf16 fp16 fp8 int4_fp8 window soft_cap";
+inline constexpr const char* kFeatures =
+    "gqa q_bf16 q_fp16 q_fp8 bf16 fp16 fp8 int4_fp8 head_scales " MLA_CUDA_MASK_FEATURES;
 
 struct Variant {
   const void* function;
   Path path;
   mla_kv_format kv_format;
-  int dim;
+  int qk_dim;
+  int v_dim;
+  bool reads_blocks;
   int most_warps;
   int thread_bound;  // an SM has the registers for this many threads
   // Shared memory: for the CTA, for each compute warp, and for each token and head of each stage.
   int fixed_bytes;
   int warp_bytes;
   int tile_row_bytes;
+
+  int mean_dim() const { return (qk_dim + v_dim) / 2; }
 };
 
 const std::vector<Variant>& all_variants();
@@ -33,6 +39,6 @@ std::vector<Variant> ampere_quantised();
 std::vector<Variant> hopper_half();
 std::vector<Variant> hopper_quantised();
 
-const void* merge_kernel(int dim);
+const void* merge_kernel(int v_dim);
 
 }  // namespace mla::gqa

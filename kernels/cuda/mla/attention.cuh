@@ -12,6 +12,7 @@
 #pragma once
 
 #include "kernels/cuda/common/ptx/wgmma.cuh"
+#include "kernels/cuda/mla/lists/load_warps.cuh"
 #include "kernels/cuda/mla/load_warps.cuh"
 #include "kernels/cuda/mla/score_warps.cuh"
 #include "kernels/cuda/mla/start.cuh"
@@ -20,8 +21,11 @@
 
 namespace mla::fused::latent {
 
+template <typename S>
+using ArgumentsOf = std::conditional_t<S::kListed, ListArguments, Arguments>;
+
 template <typename S, typename Score, typename Value>
-__device__ __forceinline__ void serve(const Arguments& args) {
+__device__ __forceinline__ void serve(const ArgumentsOf<S>& args) {
   extern __shared__ __align__(1024) uint8_t memory[];
   auto& shared = *reinterpret_cast<typename S::Shared*>(memory);
   start_cta<S>(args, shared);
@@ -31,12 +35,12 @@ __device__ __forceinline__ void serve(const Arguments& args) {
   const auto merge = [&](int thread, auto&& await) {
     constexpr int kRowsEach = S::kRows * S::kValueThreads / kMergingThreads;
     shared.agenda.template merge_all<kMergingThreads, S::kVDim / kPanelColumns, kRowsEach>(
-        args, thread, {S::Cache::kFormat, cache_scale(S::Cache::kFormat, args.tensors)}, await);
+        static_cast<const Arguments&>(args), thread, {S::Cache::kFormat, scale_of_tiles<S>(args)}, await);
   };
   // A role that does not merge returns, or the compiler would fit the merge into its registers.
   if (group == 0) {
     ptx::set_registers<S::kLoadRegisters, S::kLaunchRegisters>();
-    LoadWarps<S>(args, shared, threadIdx.x).run();
+    std::conditional_t<S::kListed, ListLoadWarps<S>, LoadWarps<S>>(args, shared, threadIdx.x).run();
     ptx::wait_for_copies();
     if constexpr (S::kMergers == Mergers::kScoreAndValueWarps) return;
   } else if (group <= S::kScoreThreads / kGroupThreads) {
@@ -66,7 +70,7 @@ __device__ __forceinline__ void serve(const Arguments& args) {
 }
 
 template <typename S, typename Score, typename Value>
-__global__ void __launch_bounds__(S::kThreads, 1) attend(const __grid_constant__ Arguments args) {
+__global__ void __launch_bounds__(S::kThreads, 1) attend(const __grid_constant__ ArgumentsOf<S> args) {
   serve<S, Score, Value>(args);
 }
 
@@ -101,9 +105,14 @@ Variant variant_of() {
           .v_dim = S::kVDim,
           .rows = S::kRows,
           .threads = S::kThreads,
-          .computes_in_bf16 = S::kBf16,
+          .computes_in_bf16 = S::kBf16 || S::kPacked,
           .fixed_bytes = sizeof(typename S::Shared),
-          .stage_bytes = S::Tile::kBytes};
+          .stage_bytes = S::Tile::kBytes,
+          .reads_lists = S::kListed,
+          .least_qk_dim = !S::kMayBeNarrower ? S::kQkDim
+                          : S::kListed       ? S::kVDim
+                                             : S::kQkDim - kBlock,
+          .converts_query = !S::kQueryInRing};
 }
 
 template <typename S, typename Score = ScoreWarps<S>, typename Value = ValueWarps<S>>
@@ -121,7 +130,7 @@ std::vector<Variant> hopper_variants() {
   using Engine = ptx::WarpgroupEngine;
   std::vector variants{
       variant_of<Shape<Engine, Cache, 576, 512, 16>>(), variant_of<Shape<Engine, Cache, 576, 512, 32>>(),
-      variant_of<Shape<Engine, Cache, 288, 256, 16>>(), variant_of<Shape<Engine, Cache, 288, 256, 32>>()};
+      variant_of<Shape<Engine, Cache, 320, 256, 16>>(), variant_of<Shape<Engine, Cache, 320, 256, 32>>()};
   if constexpr (Cache::kBits < 16) variants.push_back(variant_of<Shape<Engine, Cache, 576, 512, 64>>());
   if constexpr (Cache::kKeyType != ptx::Element::kFp8) {
     variants.push_back(either_variant_of<Shape<Engine, Cache, 576, 512, 32>>());
@@ -136,7 +145,17 @@ template <typename Cache>
 std::vector<Variant> ampere_variants() {
   using Engine = ptx::WarpEngine;
   return {variant_of<Shape<Engine, Cache, 576, 512, 16, Cache::kBits == 16 ? 32 : 64>>(),
-          variant_of<Shape<Engine, Cache, 288, 256, 16>>()};
+          variant_of<Shape<Engine, Cache, 320, 256, 16>>()};
+}
+
+template <typename Cache, int QkDim, int... Rows>
+std::vector<Variant> hopper_list_variants() {
+  return {variant_of<Shape<ptx::WarpgroupEngine, Cache, QkDim, 512, Rows, 64, true, Source::kLists>>()...};
+}
+
+template <typename Cache, int QkDim>
+Variant ampere_list_variant() {
+  return variant_of<Shape<ptx::WarpEngine, Cache, QkDim, 512, 16, 32, true, Source::kLists>>();
 }
 
 }  // namespace mla::fused::latent

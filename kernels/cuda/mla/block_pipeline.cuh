@@ -4,11 +4,16 @@
 
 namespace mla::fused::latent {
 
+struct Nothing {
+  __device__ void operator()(int /*block*/) const {}
+};
+
 // Reads, decodes and multiplies `Blocks` blocks, `Batch` at a time. While the tensor cores work on one batch,
-// the next is decoded and the one after it is read. All products are complete on return.
+// the next is decoded and the one after it is read. All products are complete on return. `before` gets the
+// first block of each batch, when that is ready to be multiplied.
 template <typename Engine, int Blocks, int Batch, int FragmentsEach, bool HasSpareRegisters, typename Read,
-          typename Multiply>
-__device__ __forceinline__ void multiply_blocks(Read&& read, Multiply&& multiply) {
+          typename Multiply, typename Before = Nothing>
+__device__ __forceinline__ void multiply_blocks(Read&& read, Multiply&& multiply, Before&& before = {}) {
   static_assert(Blocks % Batch == 0);
   decltype(read(0)) raw[Batch];
   // What needs no decoding is read straight into the fragments.
@@ -29,6 +34,7 @@ __device__ __forceinline__ void multiply_blocks(Read&& read, Multiply&& multiply
 #pragma unroll
       for (auto& fragment : block) ptx::pin(fragment);
     }
+    before(first);
     Engine::begin();
 #pragma unroll
     for (int i = 0; i < Batch; ++i) multiply(first + i, fragments[i]);

@@ -9,13 +9,14 @@ namespace mla::fused::latent {
 template <typename Tile>
 class BlockScales {
   static constexpr int kBlocks = Tile::kQkDim / kBlock;
-  static constexpr int kEach = ceil_div(kBlocks, 2);
+  static constexpr int kEach = kBlocks / 2;
 
  public:
-  // With an odd count, the lanes share the middle block.
-  __device__ void read(const uint8_t* row) {
+  // The row may lack the last block.
+  __device__ void read(const uint8_t* row, int blocks) {
 #pragma unroll
-    for (int i = 0; i < kEach; ++i) bytes_[i] = row[first_block() + i];
+    for (int i = 0; i < kEach; ++i)
+      bytes_[i] = row[i + 1 < kEach ? first_block() + i : min(first_block() + i, blocks - 1)];
   }
 
   __device__ void store(uint32_t tile, int token) const {
@@ -26,17 +27,15 @@ class BlockScales {
     const uint32_t bias = (254 - largest) * 128;
     const uint32_t address = tile + Tile::block_scale_offset(token, first_block());
 #pragma unroll
-    for (int i = 0; i < kEach; ++i) {
-      if (kBlocks % 2 == 1 && i == 0 && first_block() != 0) continue;
+    for (int i = 0; i < kEach; ++i)
       ptx::shared_at<uint16_t>(address + i * Tile::kScaleRowBytes) = bytes_[i] * 128 + bias;
-    }
     if (first_block() != 0) return;
     ptx::shared_at<uint32_t>(tile + Tile::token_scale_offset(token)) =
         largest == Mxfp4::kNanScale ? kQuietNanBits : (max(largest, 1U) - 1) << 23;
   }
 
  private:
-  __device__ static int first_block() { return threadIdx.x % 2 * (kBlocks - kEach); }
+  __device__ static int first_block() { return threadIdx.x % 2 * kEach; }
 
   uint32_t bytes_[kEach];
 };

@@ -22,8 +22,7 @@ struct Destinations {
                       float total, float decoded_scale, float cache_scale) {
     const bool whole = segment.splits == 1;
     const float lse = reference + __log2f(total);
-    factors[row] =
-        total == 0 ? 0 : __fdividef(decoded_scale * (whole ? cache_scale : partial_gain(Format)), total);
+    float with_sink = total;
     if (row == 0) {
       panel_stride = segment.splits * kUnitPackets;
       if (whole) {
@@ -38,6 +37,7 @@ struct Destinations {
       const OutputRow output(args, segment.sequence.q_begin, tile.first + row);
       rows[row] = output.packets;
       output.set_lse(lse);
+      with_sink += output.sink_weight(args, reference);
     } else {
       const PartialResults partial(args, segment.first_slot, segment.splits);
       const int unit = row * Panels * segment.splits + segment.split;
@@ -47,6 +47,8 @@ struct Destinations {
         ptx::store_coherent(partial.lses + unit + panel * segment.splits, __float_as_uint(lse));
       }
     }
+    factors[row] =
+        total == 0 ? 0 : __fdividef(decoded_scale * (whole ? cache_scale : partial_gain(Format)), with_sink);
   }
 };
 

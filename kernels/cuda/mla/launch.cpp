@@ -10,7 +10,8 @@ namespace mla::fused::latent {
 void Launch::prepare(Path path, const mla_device_info& device) {
   const CurrentGpu gpu(device.index);
   for (const Variant& variant : all_variants()) {
-    if (variant.path == path) allow_shared_memory(variant.function, shared_limit_bytes(path, device));
+    if (variant.path == path && !variant.reads_lists)
+      allow_shared_memory(variant.function, shared_limit_bytes(path, device));
   }
   for (const int v_dim : {256, 512}) allow_shared_memory(merge_kernel(v_dim), 0);
   load_planners();
@@ -42,7 +43,7 @@ Launch::Launch(Path path, const mla_config& config, const Pipeline& pipeline, co
 
 void Launch::plan(const EvenSplits& shape, const mla_sequences& sequences, void* stream) const {
   store_.vacate_mailboxes(stream);
-  enqueue_plan(shape, sequences, plan_, stream);
+  enqueue_plan(shape, Masking(config_.geometry), sequences, plan_, stream);
 }
 
 PlanShape Launch::with_costs(PlanShape shape) const {
@@ -55,7 +56,7 @@ PlanShape Launch::with_costs(PlanShape shape) const {
 void Launch::plan(const PlanShape& shape, const mla_sequences& sequences, void* stream,
                   const ShortPlan& other) const {
   store_.vacate_mailboxes(stream);
-  enqueue_plan(with_costs(shape), sequences, plan_, stream, other);
+  enqueue_plan(with_costs(shape), Masking(config_.geometry), sequences, plan_, stream, other);
 }
 
 ShortPlan Launch::stand_by(const PlanShape& shape, int most_tiles, int32_t* taken, void* stream) const {

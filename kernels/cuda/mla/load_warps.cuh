@@ -6,7 +6,7 @@
 
 #include "kernels/cuda/common/lookahead.cuh"
 #include "kernels/cuda/mla/block_scales.cuh"
-#include "kernels/cuda/mla/shape.cuh"
+#include "kernels/cuda/mla/query_tile.cuh"
 #include "kernels/cuda/mla/start.cuh"
 
 namespace mla::fused::latent {
@@ -18,6 +18,7 @@ class LoadWarps {
   static constexpr int kRowsAtOnce = kGroupThreads / kRowLanes;
   static constexpr int kRowsEach = S::kTokens / kRowsAtOnce;
   static constexpr int kSettlingThread = kGroupThreads - 1;  // in the warp with the fewest TMA boxes
+  static constexpr int kChunkColumns = 128 / Tile::kBits;
   static constexpr int kMostRowsInL1 = 16;
   static constexpr int kTableLeadTokens = 5 * S::kTokens;
 
@@ -32,10 +33,10 @@ class LoadWarps {
         box_token_((thread % 32u * 4 + thread / 32u) / Tile::kPanels * args.box_tokens) {}
 
   __device__ void run() {
-    if constexpr (S::Cache::kFormat == MLA_KV_FP8) {
-      ptx::follow_previous_kernel();
+    ptx::follow_previous_kernel();
+    if constexpr (S::Cache::kFormat == MLA_KV_FP8)
       Lookahead::touch_scale(unread(), args_.tensors.k_scale.data);  // seldom in L2
-    }
+    Lookahead::touch_sinks(unread(), args_);
     const auto preview = [&](const Segment& segment) {
       lookahead_.preview(unread(), args_, segment, pages_);
     };
@@ -45,10 +46,7 @@ class LoadWarps {
       if (S::kRows <= kMostRowsInL1 && index != cta_lane(args_))
         Lookahead::read_query<S::kQkDim, S::kVDim>(args_, segment.sequence.q_begin, rows);
       end_ = segment.token_end;
-      if (segment.splits > 1 && args_.partials.meetings != nullptr) {
-        if (thread_ == kSettlingThread) shared_.agenda.jobs[jobs] = MergeJob(segment, rows);
-        ++jobs;
-      }
+      jobs = shared_.agenda.note(args_, segment, rows, jobs, thread_ == kSettlingThread);
 #pragma unroll 1
       for (int begin = segment.token_begin; begin < end_; begin += S::kTokens) load_tile(begin);
     });
@@ -61,23 +59,7 @@ class LoadWarps {
   __device__ uint32_t unread() const { return ptx::shared_address(&shared_.unread[threadIdx.x]); }
 
   __device__ void load_query(int q_begin, RowTile rows) {
-    const int lane = thread_ % kRowLanes;
-    const uint32_t tile = await_stage();
-#pragma unroll 1
-    for (int row = thread_ / kRowLanes; row < S::kRows; row += kRowsAtOnce) {
-      const QueryRow place = query_row(args_, rows.first + min(row, rows.count - 1));
-      const auto source = [&](int column) {
-        return query_address(args_.tensors, S::kVDim, q_begin + place.query, place.head, column) + 8 * lane;
-      };
-      const uint32_t destination = tile + Tile::chunk_offset(row, lane);
-      const uint16_t* latent = source(0);
-#pragma unroll
-      for (int column = 0; column < S::kQkDim; column += kPanelColumns) {
-        ptx::copy_16_async(Tile::advance(destination, 0, column / 8),
-                           column < S::kVDim ? latent + column : source(column), row < rows.count ? 16 : 0,
-                           policy_);
-      }
-    }
+    copy_query_tile<S>(args_, await_stage(), q_begin, rows, policy_);
     shared_.tile_full[stage_.index].arrive_after_copies();
     stage_.advance(args_.stages);
   }
@@ -89,7 +71,8 @@ class LoadWarps {
                        (begin & (args_.box_tokens - 1)) == 0;
     BlockScales<Tile> scales;
     if constexpr (Tile::kScaled)
-      scales.read(slot_address(args_.tensors.k_scale, slot_of(min(begin + thread_ / 2, end_ - 1))));
+      scales.read(slot_address(args_.tensors.k_scale, slot_of(min(begin + thread_ / 2, end_ - 1))),
+                  S::kMayBeNarrower ? args_.qk_dim / kBlock : S::kQkDim / kBlock);
     if constexpr (S::Engine::kHopper) {
       if (boxed) copy_boxes(begin);
     }
@@ -145,8 +128,9 @@ class LoadWarps {
 #pragma unroll
       for (int chunk = 0; chunk < Tile::kRowChunks; chunk += kRowLanes) {
         if (chunk + kRowLanes > Tile::kRowChunks && chunk + lane >= Tile::kRowChunks) continue;
-        ptx::copy_16_async(Tile::advance(destination, i * kRowsAtOnce, chunk), source + chunk * 16,
-                           present ? 16 : 0, policy_);
+        ptx::copy_16_async(
+            Tile::advance(destination, i * kRowsAtOnce, chunk), source + chunk * 16,
+            present && has_column<S>(args_, chunk * kChunkColumns, lane * kChunkColumns) ? 16 : 0, policy_);
       }
     }
   }

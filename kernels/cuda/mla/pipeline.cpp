@@ -36,10 +36,6 @@ std::vector<int> stages_to_try(int most, bool exhaustive) {
   return stages;
 }
 
-bool takes_query(const Variant& variant, const mla_geometry& geometry) {
-  return variant.converts_query || geometry.q_dtype == format_of(geometry.kv_format).default_q_dtype;
-}
-
 int changes(const Pipeline& a, const Pipeline& b) {
   const std::array differs{a.stages != b.stages, a.merge != b.merge, a.loader != b.loader,
                            a.quantiser != b.quantiser};
@@ -50,15 +46,9 @@ int changes(const Pipeline& a, const Pipeline& b) {
 
 void check_pipeline(Path path, const mla_config& config, const Pipeline& pipeline) {
   const mla_geometry& geometry = config.geometry;
-  require(find_variant(path, geometry, 16) != nullptr,
-          "has no variant for dims {}/{}; it has 576/512 and 288/256", geometry.qk_dim, geometry.v_dim);
-  const Variant* variant = find_variant(path, geometry, pipeline.rows);
-  require(variant != nullptr, "has no variant of {} rows for these dims", pipeline.rows);
-  require(!variant->computes_in_bf16 || geometry.q_dtype == MLA_DTYPE_BF16,
-          "computes this format in bf16, which would round an fp16 Q");
-  require(takes_query(*variant, geometry), "needs Q in the cache's type at {} rows", pipeline.rows);
-  require(pipeline.stages <= most_stages(*variant, config.device), "at most {} stages fit in shared memory",
-          most_stages(*variant, config.device));
+  check_variant(path, config, pipeline.rows, pipeline.stages);
+  require(pipeline.quantiser == kInKernel || geometry.q_dtype != MLA_DTYPE_FP8,
+          "needs no quantiser for a Q in fp8");
   require(pipeline.loader != kTma || has_tma(path, geometry),
           "TMA needs Hopper and a page size that 8 divides");
 }

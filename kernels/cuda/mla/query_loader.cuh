@@ -4,7 +4,7 @@
 // near the top of it. The row's softmax scale takes that back.
 #pragma once
 
-#include "kernels/cuda/common/ptx/numbers.cuh"
+#include "kernels/cuda/common/cache_fp8.cuh"
 #include "kernels/cuda/common/results.cuh"
 #include "kernels/cuda/mla/shape.cuh"
 
@@ -31,13 +31,14 @@ class QueryLoader {
     static_assert(kPasses <= 2);
     Share share = read(segment.sequence, rows, first_row_);
     const Share next = kPasses > 1 ? read(segment.sequence, rows, first_row_ + kRowsAtOnce) : Share{};
+    const float own_scale = query_scale_of(args_);
     if (S::kHelped) S::QueryBarrier::sync();  // The other warpgroup may still be reading the last Q.
 #pragma unroll 1
     for (int pass = 0; pass < kPasses; ++pass, share = next) {
       const int row = first_row_ + pass * kRowsAtOnce;
       const int exponent = kType == ptx::Element::kBf16 ? 0 : scaling_exponent(share);
       store(share, row, power_of_two(exponent));
-      describe_row(segment, rows, row, power_of_two(-exponent));
+      describe_row(segment, rows, row, own_scale * power_of_two(-exponent));
     }
     publish();
   }
@@ -48,13 +49,14 @@ class QueryLoader {
     const int64_t first = int64_t{segment.sequence.q_begin} * args_.heads.value + rows.first;
 #pragma unroll 1
     for (int row = first_row_; row < S::kRows; row += kRowsAtOnce) {
-      const auto* chunks = reinterpret_cast<const uint2*>(args_.query_codes) + (first + row) * kRowChunks;
+      const auto* chunks =
+          reinterpret_cast<const uint2*>(args_.query_codes) + (first + row) * (args_.qk_dim / 8);
 #pragma unroll
       for (int i = 0; i < kChunksEach; ++i) {
         const int chunk = i * kRowLanes + part_;
         if (in_row(i))
           S::Cache::store_query(row_address(row), S::kQueryStride, chunk,
-                                row < rows.count ? chunks[chunk] : uint2{});
+                                row < rows.count && is_stored(i) ? chunks[chunk] : uint2{});
       }
       describe_row(segment, rows, row, *args_.query_scale);
     }
@@ -65,12 +67,9 @@ class QueryLoader {
 
   __device__ void describe_row(const Segment& segment, RowTile rows, int row, float scale) const {
     if (part_ != 0) return;
-    shared_.row_scales[row] = scale * cache_scale(S::Cache::kFormat, args_.tensors) *
-                              (args_.tensors.sm_scale * kLog2e * S::Cache::kDecodedScale);
-    const int position = segment.sequence.position_of(query_row(args_, rows.first + row).query);
-    const int first = first_visible(position, args_.window);
-    const int count = max(min(position + 1, segment.token_end) - first, 0);
-    shared_.row_spans[row] = {static_cast<uint32_t>(first), static_cast<uint32_t>(count)};
+    shared_.row_scales[row] = scale * scale_of_tiles<S>(args_) *
+                              (args_.tensors.sm_scale * kLog2e * (S::kPacked ? 1 : S::Cache::kDecodedScale));
+    if constexpr (!S::kListed) shared_.row_spans[row] = TokenSpan::of(args_, segment, rows, row);
   }
 
   __device__ static void publish() {
@@ -87,10 +86,28 @@ class QueryLoader {
     return (i + 1) * kRowLanes <= kRowChunks || i * kRowLanes + part_ < kRowChunks;
   }
 
+  __device__ bool is_stored(int i) const {
+    return in_row(i) && has_column<S>(args_, 8 * i * kRowLanes, 8 * part_);
+  }
+
+  __device__ Share read_codes(int token, int head) const {
+    uint2 codes[kChunksEach] = {};
+#pragma unroll
+    for (int i = 0; i < kChunksEach; ++i) {
+      const uint8_t* first = query_codes(args_.tensors, S::kVDim, token, head, 8 * i * kRowLanes);
+      if (is_stored(i)) codes[i] = reinterpret_cast<const uint2*>(first)[part_];
+    }
+    Share share;
+#pragma unroll
+    for (int i = 0; i < kChunksEach; ++i) share.chunks[i] = widen_query_codes(codes[i]);
+    return share;
+  }
+
   __device__ Share read(const Sequence& sequence, RowTile rows, int row) const {
     Share share{};
     if (row >= rows.count) return share;
     const QueryRow place = query_row(args_, rows.first + row);
+    if (__builtin_expect(args_.q_is_fp8, 0)) return read_codes(sequence.q_begin + place.query, place.head);
     const auto start = [&](int column) {
       return reinterpret_cast<const uint4*>(
           query_address(args_.tensors, S::kVDim, sequence.q_begin + place.query, place.head, column));
@@ -100,7 +117,7 @@ class QueryLoader {
 #pragma unroll
     for (int i = 0; i < kChunksEach; ++i) {
       const int chunk = i * kRowLanes;
-      if (in_row(i)) share.chunks[i] = chunk < S::kVDim / 8 ? latent[chunk] : rope[chunk - S::kVDim / 8];
+      if (is_stored(i)) share.chunks[i] = chunk < S::kVDim / 8 ? latent[chunk] : rope[chunk - S::kVDim / 8];
     }
     return share;
   }
@@ -121,7 +138,7 @@ class QueryLoader {
   }
 
   __device__ void store(const Share& share, int row, float scale) const {
-    if (args_.q_is_bf16 || kType == ptx::Element::kBf16) {
+    if (args_.q_is_bf16 || kType == ptx::Element::kBf16 || S::kPacked) {
       store_from<true>(share, row, scale);
     } else {
       store_from<false>(share, row, scale);
@@ -133,18 +150,28 @@ class QueryLoader {
     const uint32_t address = row_address(row);
 #pragma unroll
     for (int i = 0; i < kChunksEach; ++i) {
-      if (in_row(i))
-        S::Cache::store_query(address, S::kQueryStride, i * kRowLanes + part_,
-                              convert<Bf16>(share.chunks[i], scale));
+      if (!in_row(i)) continue;
+      const int chunk = i * kRowLanes + part_;
+      float values[8];
+      ptx::unpack_eight(Bf16, share.chunks[i], values);
+#pragma unroll
+      for (float& value : values) value *= scale;
+      if (meets_tail(i)) {
+        ptx::shared_at<uint4>(address + chunk * S::kQueryStride) = ptx::pack_eight(true, values);
+      } else {
+        S::Cache::store_query(address, S::kQueryStride, chunk, convert(share.chunks[i], values));
+      }
     }
   }
 
-  template <bool Bf16>
-  __device__ static auto convert(uint4 chunk, float scale) {
-    float values[8];
-    ptx::unpack_eight(Bf16, chunk, values);
-#pragma unroll
-    for (float& value : values) value *= scale;
+  // The tail of a packed row is multiplied in bf16.
+  __device__ bool meets_tail(int i) const {
+    constexpr int kFirstOfTail = (S::kQkDim - kPackedTail) / 8;
+    return S::kPacked && (i + 1) * kRowLanes > kFirstOfTail &&
+           (i * kRowLanes >= kFirstOfTail || i * kRowLanes + part_ >= kFirstOfTail);
+  }
+
+  __device__ static auto convert(uint4 chunk, const float (&values)[8]) {
     if constexpr (kType == ptx::Element::kBf16) {
       return chunk;
     } else if constexpr (kType == ptx::Element::kFp16) {

@@ -17,4 +17,30 @@ __device__ __forceinline__ QueryRow query_row(const Arguments& args, int row) {
   return {query, row - query * args.heads.value};
 }
 
+__device__ __forceinline__ float value_scale_of(const Arguments& /*args*/, MergedCache cache, int /*head*/) {
+  return cache.scale;
+}
+
+__device__ __forceinline__ bool has_packet(const Arguments& /*args*/, int /*packet*/) { return true; }
+
+// The tokens of a segment that a query row sees.
+struct TokenSpan {
+  uint32_t first;
+  uint32_t count;
+
+  // Padding sees what the last row does.
+  __device__ static TokenSpan of(const Arguments& args, const Segment& segment, RowTile rows, int row) {
+    const int query = query_row(args, rows.first + min(row, rows.count - 1)).query;
+    const Seen seen = args.masking.of_query(args.sequences, segment.sequence, query);
+    return {static_cast<uint32_t>(seen.begin),
+            static_cast<uint32_t>(max(min(seen.end, segment.token_end) - seen.begin, 0))};
+  }
+};
+
+// Both ends of a span rise with its row.
+template <int Rows>
+__device__ __forceinline__ Seen seen_by_all(const TokenSpan (&spans)[Rows]) {
+  return {static_cast<int>(spans[Rows - 1].first), static_cast<int>(spans[0].first + spans[0].count)};
+}
+
 }  // namespace mla::fused::latent

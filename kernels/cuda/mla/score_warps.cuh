@@ -11,19 +11,31 @@
 
 namespace mla::fused::latent {
 
+// What a score warp keeps of a packed tile's scales, to send with its weights.
+template <typename S>
+struct KeptScales {
+  static constexpr bool kShifts = false;
+};
+
+template <typename S>
+requires S::kPacked struct KeptScales<S> : S::Cache::template ValueScales<typename S::Tile> {
+  static constexpr bool kShifts = S::Cache::kShiftsWeights;
+};
+
 template <typename S>
 class ScoreWarps {
   using Engine = typename S::Engine;
   using Message = typename S::Message;
   using Scores = ptx::Accumulator<S::kRows>;
   static constexpr int kGroups = S::kRows / 8;
+  static constexpr bool kSharesScale = S::kListed && S::Cache::kFormat == MLA_KV_FP8;
 
  public:
   __device__ ScoreWarps(const Arguments& args, typename S::Shared& shared, int thread)
       : args_(args), shared_(shared), thread_(thread), warp_(thread / 32 % kScoreWarps), lane_(thread % 32) {}
 
   __device__ void run() {
-    walk_plan<S::kScoreWarpsCheckPlan, S::kScoreThreads>(
+    walk_plan<S, S::kScoreWarpsCheckPlan, S::kScoreThreads>(
         args_, thread_, [&](const Segment& segment, RowTile rows, int index) {
           if constexpr (S::kValueWarpsBringQuery) {
             S::QueryBarrier::sync();
@@ -36,21 +48,12 @@ class ScoreWarps {
             references_[i / 2][i % 2] = kNoReference;
             sums_[i / 2][i % 2] = 0;
           }
-          // Every row sees the tokens between these two.
-          const int open_begin = first_visible(segment.sequence.kv_len - 1, args_.window);
-          const int open_end = min(segment.token_end, segment.sequence.position_of(0) + 1);
-          for (int begin = segment.token_begin; begin < segment.token_end; begin += S::kTokens) {
-            Scores scores = {};
-            multiply<0, S::kOwnBlocks>(scores);
-            if constexpr (S::kHelped) add_help(scores);
-            scale(scores);
-            if (begin < open_begin || begin + S::kTokens > open_end || !has_tokens() || args_.soft_cap != 0) {
-              apply_soft_cap(scores, args_.soft_cap);
-              mask(scores, begin);
-            }
-            send_weights(scores);
+          if constexpr (S::kListed) {
+            score_listed_tiles();
+          } else {
+            score_tiles(segment);
           }
-          send_destinations(args_.schedule.plan[index]);
+          send_destinations(segment_at<S>(args_, index));
         });
   }
 
@@ -58,9 +61,67 @@ class ScoreWarps {
   __device__ bool has_tokens() const { return S::kTokens == 16 * kScoreWarps || 16 * warp_ < S::kTokens; }
   __device__ int row_of(int group) const { return 8 * group + 2 * (lane_ % 4); }
 
+  __device__ void score_tiles(const Segment& segment) {
+    const Seen open = seen_by_all(shared_.row_spans);
+    for (int begin = segment.token_begin; begin < segment.token_end; begin += S::kTokens) {
+      shared_.tile_full[stage_.index].wait(stage_.parity);
+      Scores scores = {};
+      score(scores);
+      if (begin < open.begin || begin + S::kTokens > open.end || !has_tokens() || args_.soft_cap != 0) {
+        apply_soft_cap(scores, args_.soft_cap);
+        mask(scores, begin);
+      }
+      send_weights(scores);
+    }
+  }
+
+  __device__ uint64_t await_listed() {
+    return await_listed_tile(shared_, shared_.tile_full, shared_.tile_empty, stage_, args_.stages);
+  }
+
+  __device__ void score_listed_tiles() {
+    for (uint64_t present; __any_sync(ptx::kAllLanes, (present = await_listed()) != 0);) {
+      const uint32_t absent = ~(present >> (16 * warp_ + lane_ / 4)) & 0x101;
+      Scores scores = {};
+      score(scores);
+      if (args_.soft_cap != 0) {
+        shift(scores, -1);
+        apply_soft_cap(scores, args_.soft_cap);
+        shift(scores, 1);
+      }
+      if (absent != 0) {
+#pragma unroll
+        for (int i = 0; i < 4 * kGroups; ++i) {
+          if ((absent >> i % 4 / 2 * 8 & 1) != 0) scores[i / 4][i % 4] = -INFINITY;
+        }
+      }
+      __syncwarp();
+      send_weights(scores);
+    }
+  }
+
+  __device__ void score(Scores& scores) {
+    multiply<0, S::kOwnBlocks>(scores);
+    if constexpr (S::kHelped) add_help(scores);
+    scale(scores);
+  }
+
+  // See Dsv32Cache. A shifted score gives the weight that is sent, and the total counts the true one.
+  __device__ void shift(Scores& scores, int sign) const {
+    if constexpr (KeptScales<S>::kShifts) {
+#pragma unroll
+      for (int i = 0; i < 4 * kGroups; ++i) scores[i / 4][i % 4] += sign * kept_.exponents[i % 4 / 2];
+    }
+  }
+
+  __device__ float unshifted(float weight, int half) const {
+    if constexpr (KeptScales<S>::kShifts) return weight * power_of_two(-kept_.exponents[half]);
+    return weight;
+  }
+
   // A token's own scale goes into its score, and into its weight on behalf of its value.
   __device__ float with_token_scale(float value, int half) const {
-    return S::Tile::kScaled ? value * token_scales_[half] : value;
+    return S::Tile::kScaled || kSharesScale ? value * token_scales_[half] : value;
   }
 
   template <int FirstBlock, int Blocks>
@@ -72,29 +133,36 @@ class ScoreWarps {
                            : S::kHelped && S::Tile::kScaled && Blocks % 3 == 0 ? 3
                            : Blocks % 2 == 0                                   ? 2
                                                                                : 1;
-    shared_.tile_full[stage_.index].wait(stage_.parity);
+    const uint32_t tile = shared_.tile_address(stage_.index);
+    const auto product = [&](auto type, int step, const ptx::Fragment& keys) {
+      const typename Engine::template Operand<S::kRows, ptx::Major::kDepth> operand(
+          ptx::shared_address(shared_.query), step, S::kQueryStride);
+      Engine::template multiply<decltype(type)::kType>(scores, keys, operand);
+    };
+    if constexpr (kSharesScale && FirstBlock == 0)
+      token_scales_[0] = token_scales_[1] = shared_.notes[stage_.index].share;
     if (has_tokens()) {
-      typename S::Cache::template Keys<typename S::Tile> keys(shared_.tile_address(stage_.index), 16 * warp_);
-      const uint32_t query = ptx::shared_address(shared_.query);
       if constexpr (S::Tile::kScaled && FirstBlock == 0) {
 #pragma unroll
-        for (int i = 0; i < 2; ++i) {
+        for (int i = 0; i < 2; ++i)
           token_scales_[i] =
-              ptx::shared_at<float>(shared_.tile_address(stage_.index) +
-                                    S::Tile::token_scale_offset(16 * warp_ + lane_ / 4 + 8 * i));
-        }
+              ptx::shared_at<float>(tile + S::Tile::token_scale_offset(16 * warp_ + lane_ / 4 + 8 * i));
       }
       ptx::pin(scores);
-      multiply_blocks<Engine, Blocks, kBatch, kSteps, true>(
-          [&](int block) { return keys.read(FirstBlock + block); },
-          [&](int block, const ptx::Fragment(&fragments)[kSteps]) {
+      if constexpr (S::kPacked) {
+        S::Cache::template multiply_keys<Engine, typename S::Tile, FirstBlock, Blocks, kBatch>(
+            scores, tile, 16 * warp_, product);
+        if (FirstBlock == 0) kept_.read(tile, 16 * warp_);
+      } else {
+        typename S::Cache::template Keys<typename S::Tile> keys(tile, 16 * warp_);
+        multiply_blocks<Engine, Blocks, kBatch, kSteps, true>(
+            [&](int block) { return keys.read(FirstBlock + block); },
+            [&](int block, const ptx::Fragment(&fragments)[kSteps]) {
 #pragma unroll
-            for (int i = 0; i < kSteps; ++i) {
-              const typename Engine::template Operand<S::kRows, ptx::Major::kDepth> operand(
-                  query, (FirstBlock + block) * kSteps + i, S::kQueryStride);
-              Engine::template multiply<kType>(scores, fragments[i], operand);
-            }
-          });
+              for (int i = 0; i < kSteps; ++i)
+                product(ptx::ElementOf<kType>{}, (FirstBlock + block) * kSteps + i, fragments[i]);
+            });
+      }
       ptx::pin(scores);
     }
     shared_.tile_empty[stage_.index].arrive();
@@ -104,7 +172,7 @@ class ScoreWarps {
   // The second warpgroup's part.
   __device__ void help(const Segment& segment) {
     if constexpr (S::kHelped) {
-      for (int left = segment.token_end - segment.token_begin; left > 0; left -= S::kTokens) {
+      for_each_tile<S>(args_, shared_, shared_.tile_full, stage_, segment, [&] {
         Scores scores = {};
         multiply<S::kOwnBlocks, S::kBlocks - S::kOwnBlocks>(scores);
         shared_.help_empty.wait(help_parity_ ^ 1);
@@ -114,7 +182,7 @@ class ScoreWarps {
         }
         shared_.help_full.arrive();
         help_parity_ ^= 1;
-      }
+      });
     }
   }
 
@@ -138,9 +206,15 @@ class ScoreWarps {
     for (int group = 0; group < kGroups; ++group) {
       const float2 scales = reinterpret_cast<const float2&>(shared_.row_scales[row_of(group)]);
 #pragma unroll
-      for (int i = 0; i < 4; ++i)
-        scores[group][i] =
-            __fmul_rn(with_token_scale(scores[group][i], i / 2), i % 2 == 0 ? scales.x : scales.y);
+      for (int i = 0; i < 4; ++i) {
+        float& score = scores[group][i];
+        const float factor = i % 2 == 0 ? scales.x : scales.y;
+        if constexpr (KeptScales<S>::kShifts) {
+          score = __fmaf_rn(score, factor, kept_.exponents[i / 2]);
+        } else {
+          score = __fmul_rn(with_token_scale(score, i / 2), factor);
+        }
+      }
     }
   }
 
@@ -180,8 +254,8 @@ class ScoreWarps {
       const int group = i / 2;
       const float even = ptx::fast_exp2(scores[group][i % 2 * 2] - references_[group][0]);
       const float odd = ptx::fast_exp2(scores[group][i % 2 * 2 + 1] - references_[group][1]);
-      sums_[group][0] += even;
-      sums_[group][1] += odd;
+      sums_[group][0] += unshifted(even, i % 2);
+      sums_[group][1] += unshifted(odd, i % 2);
       pairs[group][i % 2] =
           ptx::pack_pair(S::kBf16, with_token_scale(even, i % 2), with_token_scale(odd, i % 2));
     }
@@ -192,6 +266,9 @@ class ScoreWarps {
 #pragma unroll
     for (int i = 0; i < 2 * kGroups; ++i) {
       if (has_tokens()) cores[2 * warp_ + i % 2][i / 2][lane_] = pairs[i / 2][i % 2];
+    }
+    if constexpr (S::kPacked) {
+      if (has_tokens()) kept_.send(ptx::shared_address(message.value_scales), 16 * warp_);
     }
     if (thread_ == 0) message.rescaled = rescaled;
     if (S::ValueEngine::kHopper) ptx::publish_to_async_proxy();
@@ -249,7 +326,7 @@ class ScoreWarps {
       const float4 warps = reinterpret_cast<const float4&>(shared_.warp_sums[thread_]);
       message.destinations.set(args_, segment, row_tile_of(args_, segment.sequence), thread_,
                                shared_.references[thread_], (warps.x + warps.y) + (warps.z + warps.w),
-                               S::Cache::kDecodedScale, cache_scale(S::Cache::kFormat, args_.tensors));
+                               S::Cache::kDecodedScale, scale_of_tiles<S>(args_));
     }
     send_message();
   }
@@ -263,6 +340,7 @@ class ScoreWarps {
   ptx::RingCursor message_;
   uint32_t help_parity_ = 0;
   float token_scales_[2];
+  KeptScales<S> kept_{};
   float references_[kGroups][2];
   float sums_[kGroups][2];  // over this thread's tokens only
 };

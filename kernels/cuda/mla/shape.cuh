@@ -3,7 +3,7 @@
 
 #include "kernels/cuda/common/merge.cuh"
 #include "kernels/cuda/mla/destinations.cuh"
-#include "kernels/cuda/mla/tile.cuh"
+#include "kernels/cuda/mla/lists/tile.cuh"
 
 namespace mla::fused::latent {
 
@@ -14,18 +14,40 @@ inline constexpr int kScoreWarps = 4;
 // worked out before the results come. But 32 rows need twice the threads to read them in one round trip.
 enum class Mergers : uint8_t { kValueWarps, kFirstFree, kScoreAndValueWarps };
 
-// The tokens of a segment that a query row sees.
-struct TokenSpan {
-  uint32_t first;
-  uint32_t count;
+// How a layer names its tokens.
+enum class Source : uint8_t { kPages, kLists };
+
+// Whether column `first` + `more` exists. A shape with kMayBeNarrower also serves layers that lack part of
+// its last panel, and reads zeros there. `first` is known at compile time, and `more` stays in its 128 bytes.
+template <typename S>
+__device__ __forceinline__ bool has_column(const Arguments& args, int first, int more) {
+  constexpr int kMostColumns = 128 * 8 / S::Tile::kBits;
+  return !S::kMayBeNarrower || first + greater(kMostColumns, 128) <= S::kVDim || first + more < args.qk_dim;
+}
+
+// What the rows of the tiles must be multiplied by.
+template <typename S>
+__device__ __forceinline__ float scale_of_tiles(const Arguments& args) {
+  if (S::kListed && S::Cache::kFormat == MLA_KV_FP8) return larger_cache_scale(args.tensors);
+  return cache_scale(S::Cache::kFormat, args.tensors);
+}
+
+template <typename Cache, int Tokens>
+struct MessageScales {};
+
+template <typename Cache, int Tokens>
+requires(Cache::kScaleGroups > 0) struct MessageScales<Cache, Tokens> {
+  uint16_t value_scales[Cache::kScaleGroups][Tokens];
 };
 
 template <typename EngineType, typename CacheType, int QkDim, int VDim, int Rows, int Tokens = 64,
-          bool MayBeHelped = true>
+          bool MayBeHelped = true, Source From = Source::kPages>
 struct Shape {
   using Engine = EngineType;
   using Cache = CacheType;
-  using Tile = TileLayout<Cache::kBits, Tokens, QkDim>;
+  static constexpr bool kListed = From == Source::kLists;
+  using Tile = std::conditional_t<kListed, ListTile<Cache::kFormat, Tokens, QkDim>,
+                                  TileLayout<Cache::kBits, Tokens, QkDim>>;
 
   static constexpr int kQkDim = QkDim;
   static constexpr int kVDim = VDim;
@@ -34,6 +56,9 @@ struct Shape {
   static constexpr bool kBf16 = Cache::kValueType == ptx::Element::kBf16;
   static constexpr bool kFp8Query = Cache::kKeyType == ptx::Element::kFp8;
   static constexpr bool kQueryInRing = false;
+  static constexpr bool kPacked = format_of(Cache::kFormat).scaling == Scaling::kPacked;
+  static constexpr bool kMayBeNarrower = kListed ? !kPacked : QkDim == 320;
+  static constexpr bool kMayCopyInBulk = kListed && Engine::kHopper;
 
   // A warp cannot decode while its wgmma reads its registers, so where the registers allow it a second
   // warpgroup takes over some blocks of the score. It has no softmax to do, and gets more of them. An
@@ -42,7 +67,7 @@ struct Shape {
   // With two score warpgroups on wgmma, mma.sync sums the values as fast, and is done sooner.
   using ValueEngine = std::conditional_t<kHelped || Rows == 16, ptx::WarpEngine, Engine>;
   static constexpr int kBlocks = QkDim / kBlock;
-  static constexpr int kOwnBlocks = kHelped ? kBlocks * 4 / 9 : kBlocks;
+  static constexpr int kOwnBlocks = !kHelped ? kBlocks : kPacked ? 8 : kBlocks * 4 / 9;
 
   static constexpr int kScoreThreads = (kHelped ? 2 : 1) * kGroupThreads;
   static constexpr int kValueWarps = VDim / kPanelColumns;
@@ -78,9 +103,9 @@ struct Shape {
   static constexpr int kMessages = kHelped && Tile::kScaled ? 4 : 2;
 
   // From the score warps to the value warps: one for each tile, and a last one for each segment.
-  struct alignas(128) Message {
+  struct alignas(128) Message : MessageScales<Cache, Tokens> {
     union {
-      uint16_t weights[Tokens * Rows];
+      alignas(128) uint16_t weights[Tokens * Rows];
       Destinations<Rows, kValueWarps, Cache::kFormat> destinations;
     };
     float rescales[Rows];
@@ -102,6 +127,7 @@ struct Shape {
     float warp_peaks[Rows][kScoreWarps];
     float warp_sums[Rows][kScoreWarps];
     float references[Rows];
+    TileNote notes[kListed ? kMaxStages : 1];
     float4 help[kHelped ? Rows / 8 : 1][kHelped ? kGroupThreads : 1];
     Message messages[kMessages];
     alignas(1024) uint8_t query[kQueryStride * QkDim / (kFp8Query ? 16 : 8)];

@@ -26,14 +26,44 @@ __device__ __forceinline__ void start_cta(const Arguments& args, typename S::Sha
 }
 
 // The walk over the segments of the score warps or the value warps, one of which checks the plan.
-template <bool ChecksPlan, int Threads, typename Body>
+template <typename S, bool ChecksPlan, int Threads, typename Body>
 __device__ __forceinline__ void walk_plan(const Arguments& args, int thread, Body&& body) {
-  if constexpr (ChecksPlan) {
+  if constexpr (S::kListed) {
+    await_barriers();
+    for_each_listed_segment(args, [&](const Segment& segment, int token) {
+      body(segment, row_tile_of(args, segment.sequence), token);
+    });
+  } else if constexpr (ChecksPlan) {
     for_each_segment(args, check_plan(args, thread, Threads, [] {}), body);
   } else {
     for_each_segment(
         args, cta_lane(args), [](const Segment&) {}, body);
   }
+}
+
+// For a role that needs only the tiles themselves. `body` is called once `ready` has come for a tile, and
+// releases it.
+template <typename S, typename Body>
+__device__ __forceinline__ void for_each_tile(const Arguments& args, typename S::Shared& shared,
+                                              ptx::PhaseBarrier* ready, ptx::RingCursor& stage,
+                                              const Segment& segment, Body&& body) {
+  if constexpr (S::kListed) {
+    while (__any_sync(ptx::kAllLanes,
+                      await_listed_tile(shared, ready, shared.tile_empty, stage, args.stages) != 0))
+      body();
+  } else {
+    for (int left = segment.token_end - segment.token_begin; left > 0; left -= S::kTokens) {
+      ready[stage.index].wait(stage.parity);
+      body();
+    }
+  }
+}
+
+// From the index that the walk gave with it.
+template <typename S>
+__device__ __forceinline__ Segment segment_at(const Arguments& args, int index) {
+  if constexpr (S::kListed) return args.schedule.parts.segment(cta_lane(args), index);
+  return args.schedule.plan[index];
 }
 
 }  // namespace mla::fused::latent

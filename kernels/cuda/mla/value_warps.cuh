@@ -15,21 +15,20 @@ class ValueWarps {
   using RowDestinations = Destinations<S::kRows, S::kValueWarps, S::Cache::kFormat>;
   static constexpr int kGroups = S::kRows / 8;
   static constexpr int kParts = kPanelColumns / 16;
-  static constexpr int kRunLog2 = S::Cache::kValueRun / 2;
 
  public:
   __device__ ValueWarps(const Arguments& args, typename S::Shared& shared, int thread)
-      : args_(args), shared_(shared), thread_(thread), panel_(thread / 32), lane_(thread % 32) {}
+      : args_(args), shared_(shared), thread_(thread), panel_(own_panel(thread)), lane_(thread % 32) {}
 
   __device__ void run() {
-    walk_plan<!S::kScoreWarpsCheckPlan, S::kValueThreads>(
+    walk_plan<S, !S::kScoreWarpsCheckPlan, S::kValueThreads>(
         args_, thread_, [&](const Segment& segment, [[maybe_unused]] RowTile rows, int /*index*/) {
           // The score warps were done with the last Q before they sent its destinations.
           if constexpr (S::kValueWarpsBringQuery)
             QueryLoader<S>(args_, shared_, ptx::unhoisted(thread_)).load(segment, rows);
 #pragma unroll
           for (int i = 0; i < kParts * kGroups * 4; ++i) sums_[i / 4 / kGroups][i / 4 % kGroups][i % 4] = 0;
-          for (int left = segment.token_end - segment.token_begin; left > 0; left -= S::kTokens) add_tile();
+          for_each_tile<S>(args_, shared_, shared_.tile_full, stage_, segment, [&] { add_tile(); });
           const auto& destinations = await_message().destinations;
           if (partials_have_ranges(S::Cache::kFormat, true) &&
               destinations.packing == Packing::kFp16WithRange) {
@@ -44,6 +43,11 @@ class ValueWarps {
   }
 
  private:
+  // Where the panels differ in their code, the shuffle tells the compiler that a warp takes one branch.
+  __device__ static int own_panel(int thread) {
+    return S::Cache::kFormat == MLA_KV_FP8_DSV4 ? __shfl_sync(ptx::kAllLanes, thread / 32, 0) : thread / 32;
+  }
+
   __device__ int row_of(int group) const { return 8 * group + 2 * (lane_ % 4); }
 
   __device__ const Message& await_message() const {
@@ -56,10 +60,19 @@ class ValueWarps {
     message_.advance(S::kMessages);
   }
 
+  __device__ auto values_of_tile() const {
+    using Values = typename S::Cache::template Values<typename S::Tile>;
+    const uint32_t tile = shared_.tile_address(stage_.index);
+    if constexpr (S::kPacked) {
+      return Values(tile, panel_, ptx::shared_address(shared_.messages[message_.index].value_scales));
+    } else {
+      return Values(tile, panel_);
+    }
+  }
+
   __device__ void add_tile() {
     constexpr int kBatch = S::kShortOfRegisters ? 1 : 2;
-    shared_.tile_full[stage_.index].wait(stage_.parity);
-    typename S::Cache::template Values<typename S::Tile> values(shared_.tile_address(stage_.index), panel_);
+    auto values = values_of_tile();
     const Message& message = await_message();
     if (message.rescaled) rescale(message);
     const uint32_t weights = ptx::shared_address(message.weights);
@@ -143,19 +156,24 @@ class ValueWarps {
   // with the low bits of lane / 4 gives each thread eight adjacent columns: packet_in_panel().
   __device__ uint4 gather_columns(uint4 packet) const {
     uint32_t words[4] = {packet.x, packet.y, packet.z, packet.w};
-    if constexpr (kRunLog2 == 0) {
+    if (run_log2() == 0) {
       const uint32_t halves = (lane_ & 4) != 0 ? 0x3276 : 0x5410;
 #pragma unroll
       for (uint32_t& word : words) word = __byte_perm(word, __shfl_xor_sync(ptx::kAllLanes, word, 4), halves);
     }
-    if constexpr (kRunLog2 <= 1) exchange_words(words, 1, 8 >> kRunLog2);
-    exchange_words(words, 2, 16 >> kRunLog2);
+    if constexpr (S::Cache::kValueRun <= 2) exchange_words(words, 1, 8 >> run_log2());
+    exchange_words(words, 2, 16 >> run_log2());
     return {words[0], words[1], words[2], words[3]};
   }
 
   __device__ int packet_in_panel() const {
     const int g = lane_ / 4;
-    return (g >> (3 - kRunLog2) | g << kRunLog2) % 8;
+    return (g >> (3 - run_log2()) | g << run_log2()) % 8;
+  }
+
+  __device__ int run_log2() const {
+    if constexpr (S::Cache::kFormat == MLA_KV_FP8_DSV4) return panel_ == S::Cache::kTailPanel ? 0 : 1;
+    return S::Cache::kValueRun / 2;
   }
 
   const Arguments& args_;

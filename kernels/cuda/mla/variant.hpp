@@ -18,7 +18,9 @@ struct Variant {
   bool computes_in_bf16;
   int fixed_bytes;  // shared memory before the stages
   int stage_bytes;
-  bool converts_query = true;    // If not, Q must have the cache's type.
+  bool reads_lists;
+  int least_qk_dim;
+  bool converts_query;           // If not, Q must have the cache's type.
   bool has_narrow_form = false;  // If so, it takes EitherArguments.
 
   int shared_bytes(int stages) const { return fixed_bytes + stages * stage_bytes; }
@@ -27,18 +29,24 @@ struct Variant {
 const std::vector<Variant>& all_variants();
 // Null if there is none.
 const Variant* find_variant(Path path, const mla_geometry& geometry, int rows, bool has_narrow_form = false);
+// Throws unless the variant exists and can run the layer with that many stages.
+void check_variant(Path path, const mla_config& config, int rows, int stages);
+bool takes_query(const Variant& variant, const mla_geometry& geometry);
 int most_stages(const Variant& variant, const mla_device_info& device);
 
 // One for each file in instances/.
 std::vector<Variant> ampere_bf16();
 std::vector<Variant> ampere_fp16();
 std::vector<Variant> ampere_fp8();
+std::vector<Variant> ampere_lists();
 std::vector<Variant> ampere_mxfp4();
 std::vector<Variant> hopper_bf16();
 std::vector<Variant> hopper_fp16();
 std::vector<Variant> hopper_fp8();
 std::vector<Variant> hopper_fp8_fast();
+std::vector<Variant> hopper_lists();
 std::vector<Variant> hopper_mxfp4();
+std::vector<Variant> hopper_packed();
 std::vector<Variant> hopper_wide();
 
 const void* merge_kernel(int v_dim);

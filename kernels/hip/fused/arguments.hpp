@@ -1,6 +1,7 @@
 // What the host gives to the attention kernel, the merge and the planners.
 #pragma once
 
+#include "kernels/common/indexing.hpp"
 #include "kernels/common/token_lists.hpp"
 #include "kernels/common/work_plan.hpp"
 
@@ -93,12 +94,6 @@ struct PlanArguments {
   bool is_sparse;
   mla_lists lists[2];  // of which only the lengths are read
 };
-
-// An indexer's keys among a sequence's first `tokens`. Where all would be chosen, none needs a logit.
-MLA_PORTABLE int keys_to_score(const mla_geometry& geometry, int tokens) {
-  const int keys = stored_rows(geometry, tokens);
-  return keys > geometry.topk ? keys : 0;
-}
 
 // Hardware deals workgroups to the XCDs in turn. This gives each XCD, and so each L2, consecutive work.
 MLA_PORTABLE int remap_to_xcds(int group, int groups, const Divisor& xcds) {

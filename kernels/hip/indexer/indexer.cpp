@@ -46,7 +46,7 @@ struct IndexerLayout {
 
     const int rows = step.batch * step.q_len;
     const int most_keys = keys_to_score(geometry, step.kv_capacity);
-    const int most_parts = parts_for(most_keys, geometry.topk, params.parts);
+    const int most_parts = parts_for(most_keys, geometry.topk, params.parts, kLeastPartKeys);
     Arena scratch(workspace.scratch);
     const auto take_rows = [&](int length) {
       const int64_t stride = round_up(length, kLaneLogits);

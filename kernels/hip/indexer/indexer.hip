@@ -13,9 +13,9 @@ class TokenChoice {
       : args_(args), row_(row), topk_(args.geometry.topk), sequence_(row / args.q_len) {
     const Sequence now = uniform_sequence(args.sequences, args.page_size.value, args.q_len, sequence_);
     const int query = row - sequence_ * args.q_len;
-    first_place_ = int64_t{now.q_begin + query} * topk_;
+    lists_ = ChosenKeys::of(args.sequences, args.tensors, now, query, topk_);
     keys_ = stored_rows(args.geometry, greater(now.position_of(query) + 1, 0));
-    parts_ = query < now.q_len ? parts_for(keys_, topk_, args.most_parts) : 0;
+    parts_ = query < now.q_len ? parts_for(keys_, topk_, args.most_parts, kLeastPartKeys) : 0;
   }
 
   MLA_DEVICE void choose_in_part(int part) const {
@@ -24,7 +24,7 @@ class TokenChoice {
     const int part_keys = keys_ / parts_ / kLaneLogits * kLaneLogits;
     const int begin = part * part_keys;
     const uint32_t* grades = args_.keys.of(row_) + begin;
-    int32_t* chosen = parts_ == 1 ? any_list() : finalist_positions() + part * topk_;
+    int32_t* chosen = parts_ == 1 ? lists_.any_list() : finalist_positions() + part * topk_;
     RadixSelect(grades, part + 1 < parts_ ? part_keys : keys_ - begin, topk_).choose(chosen);
     if (parts_ == 1) return write_lists([&](int place) { return chosen[place]; });
     for (int place = thread_index(); place < topk_; place += kThreads) {
@@ -35,7 +35,7 @@ class TokenChoice {
 
   MLA_DEVICE void choose_among_finalists() const {
     if (parts_ <= 1) return;
-    int32_t* chosen = any_list();
+    int32_t* chosen = lists_.any_list();
     RadixSelect(args_.finalists.of(row_), parts_ * topk_, topk_).choose(chosen);
     write_lists([&](int place) { return finalist_positions()[chosen[place]]; });
   }
@@ -45,36 +45,19 @@ class TokenChoice {
     return args_.finalist_positions + row_ * args_.finalists.stride;
   }
 
-  // An output holds the chosen indices until they become positions or slots.
-  MLA_DEVICE int32_t* any_list() const {
-    return (args_.tensors.positions != nullptr ? args_.tensors.positions : args_.tensors.slots) +
-           first_place_;
-  }
-
   template <typename PositionAt>
   MLA_DEVICE void write_lists(PositionAt position_at) const {
-    const mla_tensors& tensors = args_.tensors;
-    const int64_t first_entry = first_page_entry(args_.sequences, sequence_);
     for (int place = thread_index(); place < topk_; place += kThreads) {
       const int position = position_at(place);
-      if (tensors.positions != nullptr) tensors.positions[first_place_ + place] = position;
-      if (tensors.slots != nullptr)
-        tensors.slots[first_place_ + place] = position < 0 ? -1 : slot_of(first_entry, position);
+      lists_.set(place, position, lists_.slot_of(position, args_.sequences, args_.page_size));
     }
-  }
-
-  MLA_DEVICE int32_t slot_of(int64_t first_entry, int position) const {
-    const int entry = args_.page_size.quotient(position);
-    const int64_t page =
-        read_index(args_.sequences.page_ids, args_.sequences.page_id_type, first_entry + entry);
-    return static_cast<int32_t>((page - entry) * args_.page_size.value + position);
   }
 
   const IndexerArguments& args_;
   int row_;
   int topk_;
   int sequence_;
-  int64_t first_place_ = 0;
+  ChosenKeys lists_{};
   int keys_ = 0;
   int parts_ = 0;  // 0 if the sequence has no such new token
 };

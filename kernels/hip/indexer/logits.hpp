@@ -145,13 +145,6 @@ MLA_DEVICE float logit_of(const KeyTile& keys, const HeadTile* tiles, int tile_c
   return trade_sums(even, odd, 16) * (kOcpGain * kOcpGain) * keys.scale;
 }
 
-// Negative numbers count down from the middle, and so both zeros meet there.
-MLA_DEVICE uint32_t grade_of(float logit) {
-  constexpr uint32_t kMiddle = 0x80000000;
-  const uint32_t bits = bits_of(logit);
-  return bits < kMiddle ? kMiddle + bits : kMiddle - (bits - kMiddle);
-}
-
 // A new token also gets logits for the few keys that only later ones see. The choice leaves them out.
 MLA_DEVICE void score_segment(const IndexerArguments& args, const Segment& segment, int first_query,
                               int queries) {

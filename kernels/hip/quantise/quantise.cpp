@@ -1,6 +1,5 @@
 #include <algorithm>
 
-#include "kernels/common/token_lists.hpp"
 #include "kernels/cpu/quantise/rows.hpp"
 #include "kernels/hip/card_at.hpp"
 #include "kernels/hip/families.hpp"
@@ -25,13 +24,7 @@ int32_t groups_for(int64_t blocks, int64_t most = 4096) {
 // A wave for each row.
 void enqueue_packing(Card card, const mla_quantise_args& args, void* stream) {
   if (args.rows == 0) return;
-  const mla_slots& codes = args.codes;
-  const mla_pages plane = packed_scale_pages(
-      args.kv_format, {codes.data, codes.page_stride_bytes, codes.token_stride_bytes}, args.page_size);
-  const PackArguments arguments{
-      args,
-      {const_cast<void*>(plane.data), plane.page_stride_bytes, plane.token_stride_bytes},
-      groups_for(64 * args.rows)};
+  const PackArguments arguments{args, packed_scale_slots(args), groups_for(64 * args.rows)};
   rows_module().launch(card, "quantise_pack", arguments.groups, arguments, stream);
 }
 

@@ -85,15 +85,12 @@ MLA_DEVICE void pack_row(const mla_quantise_args& job, const uint16_t* source, u
   for (const float value : values) largest = greater(largest, finite_magnitude_bits(value));
   for (int mask = 1; mask < packing.group / 8; mask *= 2)
     largest = greater(largest, bits_of(shuffle_xor(float_of(largest), mask)));
-  const PackedScales kind =
-      job.find_scale == MLA_UNROUNDED_SCALES ? PackedScales::kUnrounded : PackedScales::kPowersOfTwo;
-  const float scale = choose_packed_scale(job.kv_format, kind, float_of(largest));
-  const float inverse = scale >= __FLT_MIN__ ? 1 / scale : 0;
+  const float scale = choose_packed_scale(job.kv_format, packed_scales_of(job), float_of(largest));
 
   Words2 codes = {};
   MLA_UNROLL
   for (int i = 0; i < 8; ++i) {
-    const float scaled = job.kv_format == MLA_KV_FP8_INDEXER ? values[i] / scale : values[i] * inverse;
+    const float scaled = packed_quotient(job.kv_format, values[i], scale);
     codes[i / 4] |= uint32_t{Fp8::encode(scaled)} << i % 4 * 8;
   }
   const bool is_scaled = column < packing.scaled_values();

@@ -24,6 +24,12 @@ __device__ __forceinline__ void copy_16_async(uint32_t destination, const void* 
                : "memory");
 }
 
+__device__ __forceinline__ void copy_8_async(uint32_t destination, const void* source, int source_bytes) {
+  asm volatile("cp.async.ca.shared.global [%0], [%1], 8, %2;" ::"r"(destination), "l"(source),
+               "r"(source_bytes)
+               : "memory");
+}
+
 __device__ __forceinline__ void copy_4_async(uint32_t destination, const void* source, int source_bytes) {
   asm volatile("cp.async.ca.shared.global [%0], [%1], 4, %2;" ::"r"(destination), "l"(source),
                "r"(source_bytes)
@@ -34,9 +40,10 @@ __device__ __forceinline__ void wait_for_copies() { asm volatile("cp.async.wait_
 
 __device__ __forceinline__ void commit_copies() { asm volatile("cp.async.commit_group;" ::: "memory"); }
 
-// It does not wait for those since the last commit.
+// It does not wait for those since the last commit, nor for those of the last `Pending` commits.
+template <int Pending = 0>
 __device__ __forceinline__ void wait_for_committed_copies() {
-  asm volatile("cp.async.wait_group 0;" ::: "memory");
+  asm volatile("cp.async.wait_group %0;" ::"n"(Pending) : "memory");
 }
 
 // One TMA box of a three-dimensional tensor.
@@ -46,6 +53,16 @@ __device__ __forceinline__ void copy_box_async(uint32_t destination, const void*
       "cp.async.bulk.tensor.3d.shared::cluster.global.mbarrier::complete_tx::bytes.L2::cache_hint"
       " [%0], [%1, {%2, %3, %4}], [%5], %6;" ::"r"(destination),
       "l"(tensor_map), "r"(x), "r"(y), "r"(z), "r"(barrier), "l"(policy)
+      : "memory");
+}
+
+// A run of bytes by TMA.
+__device__ __forceinline__ void copy_bulk_async(uint32_t destination, const void* source, uint32_t bytes,
+                                                uint32_t barrier, uint64_t policy) {
+  asm volatile(
+      "cp.async.bulk.shared::cluster.global.mbarrier::complete_tx::bytes.L2::cache_hint [%0], [%1], %2, "
+      "[%3], %4;" ::"r"(destination),
+      "l"(source), "r"(bytes), "r"(barrier), "l"(policy)
       : "memory");
 }
 

@@ -12,6 +12,11 @@ namespace mla::ptx {
 
 enum class Element : uint8_t { kBf16, kFp16, kFp8 };
 
+template <Element Type>
+struct ElementOf {
+  static constexpr Element kType = Type;
+};
+
 // What a row of a core matrix runs along.
 enum class Major : uint8_t { kDepth, kColumns };
 
@@ -50,6 +55,17 @@ __device__ __forceinline__ void load_matrices(uint32_t address, uint32_t (&words
                  : "r"(address)
                  : "memory");
   }
+}
+
+// Zeros unless it is wanted. A branch could make ptxas wait for each wgmma around it.
+__device__ __forceinline__ void load_transposed_if(bool wanted, uint32_t address, uint32_t (&words)[4]) {
+  words[0] = words[1] = words[2] = words[3] = 0;
+  asm volatile(
+      "{ .reg .pred p; setp.ne.u32 p, %5, 0; @p ldmatrix.sync.aligned.m8n8.x4.trans.shared.b16 {%0, %1, %2, "
+      "%3}, [%4]; }"
+      : "+r"(words[0]), "+r"(words[1]), "+r"(words[2]), "+r"(words[3])
+      : "r"(address), "r"(static_cast<uint32_t>(wanted))
+      : "memory");
 }
 
 // Four 8 x 8 matrices. Lane i gives the address of row i % 8 of matrix i / 8. Needs sm_90.

@@ -68,6 +68,13 @@ __device__ __forceinline__ uint32_t select_bits(uint32_t mask, uint32_t chosen, 
   return bits;
 }
 
+// __byte_perm, but a selector of 8 or more gives that byte's sign in all its bits.
+__device__ __forceinline__ uint32_t permute_bytes(uint32_t low, uint32_t high, uint32_t selectors) {
+  uint32_t bytes;
+  asm("prmt.b32 %0, %1, %2, %3;" : "=r"(bytes) : "r"(low), "r"(high), "r"(selectors));
+  return bytes;
+}
+
 // One half of a pair in both halves. It costs nothing as the operand of a multiplication of pairs.
 __device__ __forceinline__ uint32_t repeat_half(uint32_t pair, int half) {
   uint32_t repeated;

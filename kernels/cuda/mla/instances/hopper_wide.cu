@@ -5,23 +5,23 @@
 namespace mla::fused::latent {
 namespace {
 
-template <mla_kv_format Format>
-void add_variants(std::vector<Variant>& variants) {
-  using S = wide::Shape<Format>;
-  for (Variant variant : {variant_of<S, wide::ScoreWarps<S>, wide::ValueWarps<S>>(),
-                          either_variant_of<S, wide::ScoreWarps<S>, wide::ValueWarps<S>>()}) {
-    variant.converts_query = false;
-    variants.push_back(variant);
-  }
+template <typename S>
+Variant alone() {
+  return variant_of<S, wide::ScoreWarps<S>, wide::ValueWarps<S>>();
+}
+
+template <typename S>
+Variant with_narrow_form() {
+  return either_variant_of<S, wide::ScoreWarps<S>, wide::ValueWarps<S>>();
 }
 
 }  // namespace
 
 std::vector<Variant> hopper_wide() {
-  std::vector<Variant> variants;
-  add_variants<MLA_KV_BF16>(variants);
-  add_variants<MLA_KV_FP16>(variants);
-  return variants;
+  using Bf16Shape = wide::Shape<MLA_KV_BF16>;
+  using Fp16Shape = wide::Shape<MLA_KV_FP16>;
+  return {alone<Bf16Shape>(), with_narrow_form<Bf16Shape>(), alone<Fp16Shape>(),
+          with_narrow_form<Fp16Shape>(), alone<wide::Shape<MLA_KV_BF16, Source::kLists>>()};
 }
 
 }  // namespace mla::fused::latent

@@ -23,27 +23,58 @@ class ScoreWarps {
 
   // The segment is read again after its tiles, which is cheaper than the registers to keep it in.
   __device__ void run() {
-    walk_plan<S::kScoreWarpsCheckPlan, S::kScoreThreads>(
-        args_, threadIdx.x % kGroupThreads, [&](const Segment& segment, RowTile /*rows*/, int index) {
-          const int end = segment.token_end;
-          const int open_begin = first_visible(segment.sequence.kv_len - 1, args_.window);
-          const int open_end = min(end, segment.sequence.position_of(0) + 1);
+    walk_plan<S, S::kScoreWarpsCheckPlan, S::kScoreThreads>(
+        args_, threadIdx.x % kGroupThreads, [&](const Segment& segment, RowTile rows, int index) {
+          if constexpr (!S::kListed) describe_rows(segment, rows);
           take_query();
           references_[0] = references_[1] = kNoReference;
           sums_[0] = sums_[1] = 0;
-          for (int begin = segment.token_begin; begin < end; begin += S::kTokens) {
-            Scores scores;
-            multiply(scores);
-            scale(scores);
-            if (begin < open_begin || begin + S::kTokens > open_end)
-              mask(scores, begin, args_.schedule.plan[index]);
-            send_weights(scores);
+          if constexpr (S::kListed) {
+            score_listed_tiles();
+          } else {
+            score_tiles(segment.token_begin, segment.token_end);
           }
-          send_destinations(args_.schedule.plan[index]);
+          send_destinations(segment_at<S>(args_, index));
         });
   }
 
  private:
+  __device__ void describe_rows(const Segment& segment, RowTile rows) {
+    S::SoftmaxBarrier::sync();  // After an empty segment, a warp may still be reading the last ones.
+    const int row = threadIdx.x % kGroupThreads;
+    if (row < S::kRows) shared_.row_spans[row] = TokenSpan::of(args_, segment, rows, row);
+    __syncwarp();
+  }
+
+  __device__ void score_tiles(int begin, int end) {
+    const Seen open = seen_by_all(shared_.row_spans);
+    for (; begin < end; begin += S::kTokens) {
+      shared_.tile_full[stage_.index].wait(stage_.parity);
+      Scores scores;
+      multiply(scores);
+      scale(scores);
+      if (begin < open.begin || begin + S::kTokens > open.end) mask(scores, begin);
+      send_weights(scores);
+    }
+  }
+
+  __device__ void score_listed_tiles() {
+    while (__any_sync(ptx::kAllLanes, await_listed_tile(shared_, shared_.tile_full, shared_.tile_scored,
+                                                        stage_, args_.stages) != 0)) {
+      Scores scores;
+      multiply(scores);
+      scale(scores);
+      if (const uint64_t absent = ~shared_.notes[stage_.index].present; absent != 0) {
+        const uint64_t own = absent >> threadIdx.x % 4 * 2;
+#pragma unroll
+        for (int i = 0; i < S::kTokens / 2; ++i) {
+          if ((own >> (i / 4 * 8 + i % 2) & 1) != 0) scores[i / 4][i % 4] = -INFINITY;
+        }
+      }
+      send_weights(scores);
+    }
+  }
+
   __device__ void pass_on() {
     ptx::publish_to_async_proxy();
     shared_.tile_scored[stage_.index].arrive();
@@ -69,7 +100,6 @@ class ScoreWarps {
 
   __device__ void multiply(Scores& scores) {
     constexpr ptx::Element kType = S::Cache::kKeyType;
-    shared_.tile_full[stage_.index].wait(stage_.parity);
     ptx::publish_to_async_proxy();  // for what cp.async wrote
     const uint64_t keys =
         ptx::matrix_descriptor(shared_.tile_address(stage_.index), 16, 1024, ptx::Swizzle::k128Bytes);
@@ -104,18 +134,14 @@ class ScoreWarps {
     apply_soft_cap(scores, args_.soft_cap);
   }
 
-  __device__ void mask(Scores& scores, int begin, const Segment& segment) const {
+  __device__ void mask(Scores& scores, int begin) const {
 #pragma unroll
     for (int half = 0; half < 2; ++half) {
-      const QueryRow row = query_row(args_, cta_row_tile(args_) * S::kRows + first_own_row() + 8 * half);
-      const int position = segment.sequence.position_of(row.query);
-      const int own_begin = begin + threadIdx.x % 4 * 2;
-      const int first = first_visible(position, args_.window) - own_begin;
-      const int last = min(position, segment.token_end - 1) - own_begin;
+      const TokenSpan span = shared_.row_spans[first_own_row() + 8 * half];
+      const uint32_t offset = begin + threadIdx.x % 4 * 2 - span.first;
 #pragma unroll
       for (int i = 0; i < S::kTokens / 4; ++i) {
-        const int token = i / 2 * 8 + i % 2;
-        if (token < first || token > last) scores[i / 2][2 * half + i % 2] = -INFINITY;
+        if (offset + i / 2 * 8 + i % 2 >= span.count) scores[i / 2][2 * half + i % 2] = -INFINITY;
       }
     }
   }

@@ -12,7 +12,7 @@
 
 namespace mla::fused::latent::wide {
 
-template <mla_kv_format Format>
+template <mla_kv_format Format, Source From = Source::kPages>
 struct Shape {
   using Engine = ptx::WarpgroupEngine;
   using Cache = HalfCache<Format>;
@@ -25,6 +25,10 @@ struct Shape {
   static constexpr int kHeldQueryColumns = 320;
   static constexpr bool kBf16 = Format == MLA_KV_BF16;
   static constexpr bool kQueryInRing = true;
+  static constexpr bool kListed = From == Source::kLists;
+  static constexpr bool kPacked = false;
+  static constexpr bool kMayBeNarrower = kListed;
+  static constexpr bool kMayCopyInBulk = false;
   static constexpr bool kScoreWarpsCheckPlan = true;
   static constexpr Mergers kMergers = Mergers::kValueWarps;
   using Tile = TileLayout<16, kTokens, kQkDim>;
@@ -50,6 +54,8 @@ struct Shape {
     MergeAgenda agenda;
     uint32_t unread[kGroupThreads];  // see lookahead.cuh
     float rescales[kStages][kRows];
+    TileNote notes[kStages];
+    TokenSpan row_spans[kRows];
     Destinations<kRows, kValuePanels, Format> destinations;
     alignas(1024) uint16_t query_rest[kRows * (kQkDim - kHeldQueryColumns)];
 

@@ -23,15 +23,14 @@ class ValueWarps {
         first_panel_(__shfl_sync(ptx::kAllLanes, thread / kGroupThreads * kPanels, 0)) {}
 
   __device__ void run() {
-    walk_plan<!S::kScoreWarpsCheckPlan, S::kValueThreads>(
+    walk_plan<S, !S::kScoreWarpsCheckPlan, S::kValueThreads>(
         args_, thread_, [&](const Segment& segment, RowTile /*rows*/, int /*index*/) {
-          int left = segment.token_end - segment.token_begin;
           shared_.tile_scored[stage_.index].wait(stage_.parity);  // Q
           release_stage();
 #pragma unroll
           for (int i = 0; i < kParts * kPartGroups * 4; ++i)
             sums_[i / 4 / kPartGroups][i / 4 % kPartGroups][i % 4] = 0;
-          for (; left > 0; left -= S::kTokens) add_tile();
+          for_each_tile<S>(args_, shared_, shared_.tile_scored, stage_, segment, [&] { add_tile(); });
           finish();
         });
   }
@@ -43,7 +42,6 @@ class ValueWarps {
   }
 
   __device__ void add_tile() {
-    shared_.tile_scored[stage_.index].wait(stage_.parity);
     const float* rescales = shared_.rescales[stage_.index] + first_own_row();
     const float factors[2] = {rescales[0], rescales[8]};
     if (__any_sync(ptx::kAllLanes, factors[0] != 1 || factors[1] != 1)) {

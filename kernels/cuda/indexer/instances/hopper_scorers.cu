@@ -1,0 +1,11 @@
+#include "kernels/cuda/common/ptx/wgmma.cuh"
+#include "kernels/cuda/indexer/scoring_kernel.cuh"
+
+namespace mla::gpu_indexer {
+
+std::vector<Scorer> hopper_scorers() {
+  return {scorer_of<ptx::WarpgroupEngine, fused::HardwareWidening, 32>(),
+          scorer_of<ptx::WarpgroupEngine, fused::HardwareWidening, 64>()};
+}
+
+}  // namespace mla::gpu_indexer
