@@ -95,7 +95,7 @@ TEST_P(SparseConformance, SinksOfDenseLayers) {
     const Problem problem{.geometry = geometry, .batch = 3, .kv_len = 300, .q_len = 2, .each = {300, 0, 2}};
     std::set<std::string> families{"persistent", "splitk"};
     if (GetParam() == MLA_BACKEND_CPU) families.insert("bmm");
-    if (GetParam() == MLA_BACKEND_CPU && geometry.op == MLA_OP_GQA) families.insert("verify");
+    if (GetParam() != MLA_BACKEND_HIP && geometry.op == MLA_OP_GQA) families.insert("verify");
     EXPECT_EQ(run_all(problem, splits_of(3)), families);
   }
 }

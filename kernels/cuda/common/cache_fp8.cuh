@@ -1,10 +1,10 @@
 // fp8 caches, widened to fp16 in registers. mla/cache_half.cuh describes the interface.
 #pragma once
 
+#include "kernels/cuda/common/extras.cuh"
 #include "kernels/cuda/common/ptx/mma.cuh"
 #include "kernels/cuda/common/ptx/numbers.cuh"
 #include "kernels/cuda/common/ptx/shared.cuh"
-#include "kernels/cuda/common/schedule.hpp"
 
 namespace mla::fused {
 
@@ -34,7 +34,7 @@ struct SoftwareWidening {
 // A Q in fp8 becomes bf16 as it is read. This is the factor that then gives its values.
 template <typename Args>
 __device__ __forceinline__ float query_scale_of(const Args& args) {
-  return args.q_is_fp8 ? SoftwareWidening::kDecodedScale * *args.tensors.q_scale : 1;
+  return has_fp8_query(args) ? SoftwareWidening::kDecodedScale * *args.tensors.q_scale : 1;
 }
 
 __device__ __forceinline__ uint4 widen_query_codes(uint2 codes) {

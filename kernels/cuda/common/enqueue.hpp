@@ -25,11 +25,10 @@ void describe_call(Args& args, const mla_config& config, const PartialStore& sto
   args.heads = Divisor::of(geometry.heads);
   args.batch = config.step.batch;
   args.q_len = config.step.q_len;
-  args.masking = Masking(geometry);
+  args.window = geometry.window;
   args.soft_cap = geometry.soft_cap;
-  args.qk_dim = geometry.qk_dim;
-  args.v_dim = geometry.v_dim;
-  args.q_is_fp8 = geometry.q_dtype == MLA_DTYPE_FP8 ? 1 : 0;
+  args.extras = {Masking(geometry), geometry.qk_dim, geometry.v_dim,
+                 geometry.q_dtype == MLA_DTYPE_FP8 ? 1 : 0, geometry.head_scales};
   args.q_is_bf16 = output_dtype(geometry) == MLA_DTYPE_BF16 ? 1 : 0;
   args.kv_format = geometry.kv_format;
   args.stages = stages;

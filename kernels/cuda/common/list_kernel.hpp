@@ -7,7 +7,7 @@
 //   for_each_form(path, config, pipeline, visit)    the pipelines among which a step chooses
 //   load(config, pipeline)                a ListLoad
 //   store(path, config, pipeline, slots, state)
-//   run(path, config, pipeline, schedule, store, sequences, tensors, stream)
+//   run(path, config, pipeline, schedule, parts, store, sequences, tensors, stream)
 //
 // All but `run` get the config by token.
 #pragma once
@@ -92,10 +92,9 @@ struct ListKernel {
     const mla_config config = Lists::by_token(given);
     const Call call = choose(config, params);
     const Schedule schedule{.row_tiles = Divisor::of(call.load.row_tiles),
-                            .ctas = call.parts.lanes() * call.load.row_tiles,
-                            .parts = call.parts};
-    Lists::run(ThePath, given, call.pipeline, schedule, store_of(config, call, workspace), sequences, tensors,
-               stream);
+                            .ctas = call.parts.lanes() * call.load.row_tiles};
+    Lists::run(ThePath, given, call.pipeline, schedule, call.parts, store_of(config, call, workspace),
+               sequences, tensors, stream);
   }
 
  private:

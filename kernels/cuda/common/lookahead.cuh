@@ -22,7 +22,7 @@ class Lookahead {
   template <typename Args>
   __device__ static void touch_sinks(uint32_t unread, const Args& args) {
     constexpr int kSectorSinks = 8;
-    if (args.tensors.sinks == nullptr) return;
+    if (sinks_of(args) == nullptr) return;
     const int head = kSectorSinks * threadIdx.x;
     touch(unread, args.tensors.sinks + head, threadIdx.x < kTableThreads && head < args.heads.value);
   }
@@ -54,17 +54,17 @@ class Lookahead {
   // The first 16 rows of Q, for a segment that is not the CTA's first. They are too many to copy, so it waits
   // for them. That costs little after a preview, whose entries the first tile must wait for anyway.
   template <int QkDim, int VDim, typename Args>
-  __device__ static void read_query(const Args& args, int q_begin, RowTile rows) {
+  __device__ static void read_query(const Args& args, int qk_dim, int q_begin, RowTile rows) {
     constexpr int kRowLanes = 8;
     constexpr int kSectorColumns = 16;
-    if (args.q_is_fp8) return;
+    if (has_fp8_query(args)) return;
     const int row = min(static_cast<int>(threadIdx.x) / kRowLanes, rows.count - 1);
     const int column = threadIdx.x % kRowLanes * kSectorColumns;
     const QueryRow place = query_row(args, rows.first + row);
     uint32_t sum = 0;
 #pragma unroll
     for (int first = 0; first < QkDim; first += kRowLanes * kSectorColumns) {
-      if (first + column < args.qk_dim)
+      if (first + column < qk_dim)
         sum += query_address(args.tensors, VDim, q_begin + place.query, place.head, first)[column];
     }
     ptx::keep(sum);

@@ -12,12 +12,17 @@ class Masking {
   Masking() = default;
   explicit Masking(const mla_geometry& geometry)
       : layer_(Mask::of(geometry, 0, 0, 0)),
-        is_plain_(layer_.causal && layer_.chunk == 0 && layer_.share.ranks == 1) {}
+        is_window_(layer_.causal && layer_.chunk == 0 && layer_.share.ranks == 1) {}
 
-  // The end may be negative. Most layers have only a window, which needs no division.
+  // The end may be negative.
+  MLA_PORTABLE static Seen in_window(const Sequence& sequence, int query, int window) {
+    return {first_visible(sequence.position_of(query), window), sequence.position_of(query) + 1};
+  }
+
+  bool is_window() const { return is_window_; }
+
   MLA_PORTABLE Seen of_query(const mla_sequences& all, const Sequence& sequence, int query) const {
-    if (__builtin_expect(is_plain_, true))
-      return {first_visible(sequence.position_of(query), layer_.window), sequence.position_of(query) + 1};
+    if (is_window_) return in_window(sequence, query, layer_.window);
     Mask mask = layer_;
     mask.kv_len = sequence.kv_len;
     mask.global_len = layer_.share.ranks > 1 ? all.global_lens[sequence.index] : sequence.kv_len;
@@ -36,7 +41,7 @@ class Masking {
 
  private:
   Mask layer_;
-  bool is_plain_;
+  bool is_window_;  // or no mask but the causal one
 };
 
 }  // namespace mla::fused

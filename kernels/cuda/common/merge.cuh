@@ -204,7 +204,8 @@ class SliceMerger {
 #pragma unroll
     for (float& value : sum.values) value *= scale;
     const int column = packet % (Panels * kUnitPackets);
-    if (has_packet(args_, column)) output.packets[column] = ptx::pack_eight(args_.q_is_bf16, sum.values);
+    if (8 * column < v_dim_of(args_, Panels * kPanelColumns))
+      output.packets[column] = ptx::pack_eight(args_.q_is_bf16, sum.values);
     if (column == 0) output.set_lse(sum.peak + __log2f(sum.total));
   }
 

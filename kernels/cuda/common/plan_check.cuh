@@ -21,7 +21,7 @@ __device__ __forceinline__ int fit_lane(const Args& args, int lane) {
     const Segment planned = schedule.plan[index];
     const Sequence now =
         read_sequence(args.sequences, args.page_size.value, args.q_len, planned.sequence.index);
-    Segment fitted = planned.fitted_from(now, args.masking.first_seen(args.sequences, now));
+    Segment fitted = planned.fitted_from(now, seen_by(args, now, 0).begin);
     if (fitted.next != 0) fitted.next += schedule.entries;
     schedule.plan[schedule.entries + index] = fitted;
     index = planned.next;
@@ -87,7 +87,7 @@ __device__ __forceinline__ int check_plan(const Args& args, int thread, int thre
   const int count = even ? 1 : args.batch;
   ptx::follow_previous_kernel();
   meanwhile();
-  bool changed = args.masking.follows_other_ranks();
+  bool changed = !kIsPlain<Args> && args.extras.masking.follows_other_ranks();
   int checked = 0;
 #pragma unroll 1
   do {

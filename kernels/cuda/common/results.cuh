@@ -30,7 +30,7 @@ struct OutputRow {
   // What the row's sink adds to a total of weights that were taken against `reference`.
   template <typename Args>
   __device__ float sink_weight(const Args& args, float reference) const {
-    if (args.tensors.sinks == nullptr) return 0;
+    if (sinks_of(args) == nullptr) return -0.0F;  // which the compiler need not add
     return ptx::fast_exp2(args.tensors.sinks[head] * kLog2e - reference);
   }
 

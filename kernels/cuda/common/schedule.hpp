@@ -20,8 +20,32 @@ struct Schedule {
   int32_t entries;
   Divisor even_splits;  // its value is 0 for a work plan
   int32_t ctas;         // that have a lane
-  Parts parts;          // in place of the plan, for a kernel that reads lists
 };
+
+// See extras.cuh.
+struct Extras {
+  Masking masking;
+  int32_t qk_dim;
+  int32_t v_dim;
+  int32_t q_is_fp8;
+  int32_t head_scales;
+  Parts parts;  // in place of the plan, for a kernel that reads lists
+
+  // Apart from its dims.
+  static bool are_needed_by(const mla_geometry& geometry) {
+    return !Masking(geometry).is_window() || geometry.sinks != 0 || geometry.head_scales != 0 ||
+           geometry.q_dtype == MLA_DTYPE_FP8;
+  }
+};
+
+// The same arguments, for a kernel that never looks at their extras.
+template <typename Args>
+struct Plain : Args {};
+
+template <typename Args>
+inline constexpr bool kIsPlain = false;
+template <typename Args>
+inline constexpr bool kIsPlain<Plain<Args>> = true;
 
 // A plan is followed by room for a copy (plan_check.cuh), and then by the sequences that it was made for.
 MLA_PORTABLE Sequence* planned_sequences(Segment* plan, int entries) {

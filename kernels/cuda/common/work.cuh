@@ -1,13 +1,13 @@
 // A CTA's walk over its segments. Each role of the CTA walks on its own.
 //
-// `Args` are the MLA or the GQA kernel's arguments, each with its own row_tile_of(), query_row(),
-// value_scale_of() and has_packet().
+// `Args` are the MLA or the GQA kernel's arguments, each with its own row_tile_of(), query_row() and
+// value_scale_of().
 #pragma once
 
 #include "kernels/common/padding.hpp"
+#include "kernels/cuda/common/extras.cuh"
 #include "kernels/cuda/common/ptx/global.cuh"
 #include "kernels/cuda/common/ptx/shared.cuh"
-#include "kernels/cuda/common/schedule.hpp"
 
 namespace mla::fused {
 
@@ -77,7 +77,7 @@ __device__ __forceinline__ int for_each_segment(const Args& args, int index, Pre
 // For a kernel that reads lists. `token` takes the place of the plan's index.
 template <typename Args, typename Body>
 __device__ __forceinline__ void for_each_listed_segment(const Args& args, Body&& body) {
-  const Parts& parts = args.schedule.parts;
+  const Parts& parts = args.extras.parts;
 #pragma unroll 1
   for (int token = parts.first_token(cta_lane(args)); token <= parts.last_token(cta_lane(args)); ++token)
     body(parts.segment(cta_lane(args), token), token);

@@ -45,16 +45,13 @@ struct Arguments {
   Divisor head_tiles;
   int32_t batch;
   int32_t q_len;
+  int32_t window;
   float soft_cap;
   int32_t q_is_bf16;  // once it has been read, and so is the output
-  int32_t q_is_fp8;
   int32_t kv_format;
   int32_t stages;
   int32_t prefetch;
-  int32_t qk_dim;  // A variant also serves smaller dims than its own, with zeros in the other columns.
-  int32_t v_dim;
-  int32_t head_scales;
-  fused::Masking masking;
+  fused::Extras extras;
   BlockArguments blocks;
 };
 

@@ -16,7 +16,7 @@
 namespace mla::gqa {
 
 template <typename S>
-__global__ void __launch_bounds__(S::kThreadBound, 1) attend(const __grid_constant__ Arguments args) {
+__global__ void __launch_bounds__(S::kThreadBound, 1) attend(const __grid_constant__ typename S::Args args) {
   extern __shared__ __align__(128) uint8_t memory[];
   auto& shared = *reinterpret_cast<Shared*>(memory);
   if (threadIdx.x == kLoadThreads) shared.init_barriers(blockDim.x - kLoadThreads);
@@ -46,6 +46,7 @@ Variant variant_of() {
           .qk_dim = S::kQkDim,
           .v_dim = S::kVDim,
           .reads_blocks = S::kReadsBlocks,
+          .has_extras = !fused::kIsPlain<typename S::Args>,
           .most_warps = S::kMostWarps,
           .thread_bound = S::kThreadBound,
           .fixed_bytes = sizeof(Shared),
@@ -53,23 +54,19 @@ Variant variant_of() {
           .tile_row_bytes = S::kTileRowBytes};
 }
 
-// Smallest first, since a layer takes the first that holds its dims.
-template <Path ThePath, typename Cache>
-void add_variants(std::vector<Variant>& variants) {
-  variants.push_back(variant_of<Shape<ThePath, Cache, 64>>());
-  variants.push_back(variant_of<Shape<ThePath, Cache, 128>>());
-  if constexpr (!Cache::kTokenScales) {
-    variants.push_back(variant_of<Shape<ThePath, Cache, 128, 128, true>>());
-    if constexpr (ThePath == Path::kHopper) variants.push_back(variant_of<Shape<ThePath, Cache, 192, 128>>());
-  }
-  variants.push_back(variant_of<Shape<ThePath, Cache, 256>>());
-  variants.push_back(variant_of<Shape<ThePath, Cache, 512>>());
-}
-
+// On Hopper these are for the usual layers, and the sm_80 path takes any.
 template <Path ThePath, typename... Caches>
 std::vector<Variant> variants_of() {
-  std::vector<Variant> variants;
-  (add_variants<ThePath, Caches>(variants), ...);
+  constexpr Layers kServed = ThePath == Path::kHopper ? Layers::kPlain : Layers::kWithExtras;
+  std::vector variants{variant_of<Shape<ThePath, Caches, kServed, 64>>()...,
+                       variant_of<Shape<ThePath, Caches, kServed, 128>>()...,
+                       variant_of<Shape<ThePath, Caches, kServed, 256>>()...,
+                       variant_of<Shape<ThePath, Caches, kServed, 512>>()...};
+  const auto add_for_blocks = [&]<typename Cache>() {
+    if constexpr (!Cache::kTokenScales)
+      variants.push_back(variant_of<Shape<ThePath, Cache, Layers::kBlocks, 128>>());
+  };
+  (add_for_blocks.template operator()<Caches>(), ...);
   return variants;
 }
 

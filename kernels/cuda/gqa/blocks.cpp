@@ -66,13 +66,15 @@ struct BlockLists {
   }
 
   static void run(Path path, const mla_config& config, const Pipeline& pipeline,
-                  const fused::Schedule& schedule, const fused::PartialStore& store,
-                  const mla_sequences& sequences, const mla_tensors& tensors, void* stream) {
+                  const fused::Schedule& schedule, const fused::Parts& parts,
+                  const fused::PartialStore& store, const mla_sequences& sequences,
+                  const mla_tensors& tensors, void* stream) {
     const mla_geometry& geometry = config.geometry;
     Arguments arguments = arguments_for(by_token(config), pipeline, schedule);
     arguments.blocks = {Divisor::of(geometry.index_block), Divisor::of(config.step.q_len),
                         geometry.index_lists > 1 ? tensors.list_stride_bytes : 0};
     fused::describe_call(arguments, config, store, pipeline.stages, sequences, tensors);
+    arguments.extras.parts = parts;
     enqueue_attention(*find_variant(path, geometry), pipeline, arguments, stream);
   }
 };

@@ -16,11 +16,10 @@ __device__ __forceinline__ void for_each_block_segment(const Arguments& args, Bo
     const int query = token - index * args.q_len;
     const Sequence whole = read_sequence(args.sequences, args.page_size.value, args.q_len, index);
     if (__any_sync(ptx::kAllLanes, query >= whole.q_len)) return;
-    segment.sequence = {index, args.masking.of_query(args.sequences, whole, query).end, whole.q_begin + query,
-                        1};
+    segment.sequence = {index, fused::seen_by(args, whole, query).end, whole.q_begin + query, 1};
     const int entries = args.tensors.lists.width * args.blocks.tokens.value;
     const auto entry_at = [&](int part) {
-      const int slice = args.schedule.parts.of_token.quotient(part * ceil_div(entries, kSliceTokens));
+      const int slice = args.extras.parts.of_token.quotient(part * ceil_div(entries, kSliceTokens));
       return min(slice * kSliceTokens, entries);
     };
     segment.token_begin = entry_at(segment.token_begin);

@@ -21,14 +21,14 @@ class ComputeWarp {
   static constexpr int kBlockBytes = 32;
 
  public:
-  __device__ ComputeWarp(const Arguments& args, Shared& shared, int thread)
+  __device__ ComputeWarp(const typename S::Args& args, Shared& shared, int thread)
       : args_(args), shared_(shared), place_(args.layout, thread), lane_(thread % 32) {}
 
   __device__ void run() {
     float key_scale;
     float value_scale;
     const auto read_scales = [&] {
-      const int index = args_.head_scales ? first_kv_head(args_) + place_.head : 0;
+      const int index = has_head_scales(args_) ? first_kv_head(args_) + place_.head : 0;
       key_scale = tensor_scale_of(Cache::kFormat, args_.tensors.k_scale, index);
       value_scale = tensor_scale_of(Cache::kFormat, args_.tensors.v_scale, index);
     };
@@ -70,12 +70,11 @@ class ComputeWarp {
     const int row = place_.cta_row(args_.layout, lane_ / 4);
     const QueryRow place = query_row(args_, rows.first + row);
     const bool exists = row < rows.count;
-    const float scale =
-        query_.load(args_, query_address_of(segment.sequence.q_begin, place), exists ? args_.qk_dim : 0) *
-        key_scale * (args_.tensors.sm_scale * fused::kLog2e * Keys::kDecodedScale);
-    const Seen seen = exists && !S::kReadsBlocks
-                          ? args_.masking.of_query(args_.sequences, segment.sequence, place.query)
-                          : Seen{};
+    const float scale = query_.load(args_, query_address_of(segment.sequence.q_begin, place),
+                                    exists ? fused::qk_dim_of(args_, S::kQkDim) : 0) *
+                        key_scale * (args_.tensors.sm_scale * fused::kLog2e * Keys::kDecodedScale);
+    const Seen seen =
+        exists && !S::kReadsBlocks ? fused::seen_by(args_, segment.sequence, place.query) : Seen{};
 #pragma unroll
     for (int i = 0; i < 2; ++i) {
       const int owner = 4 * (lane_ % 4 * 2 + i);
@@ -253,7 +252,7 @@ class ComputeWarp {
     store_result_rows<S>(shared_, place_.warp, lane_, sums_, factors);
   }
 
-  const Arguments& args_;
+  const typename S::Args& args_;
   Shared& shared_;
   const WarpPlace place_;
   int lane_;

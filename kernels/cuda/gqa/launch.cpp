@@ -20,7 +20,7 @@ Layout layout_of(const Pipeline& pipeline) {
 const std::vector<Variant>& all_variants() {
   static const std::vector<Variant> variants = [] {
     std::vector<Variant> all;
-    for (const auto& list : {hopper_half, hopper_quantised, ampere_half, ampere_quantised})
+    for (const auto& list : {hopper_half, hopper_quantised, hopper_extras, ampere_half, ampere_quantised})
       std::ranges::copy(list(), std::back_inserter(all));
     return all;
   }();
@@ -29,9 +29,11 @@ const std::vector<Variant>& all_variants() {
 
 const Variant* find_variant(Path path, const mla_geometry& geometry) {
   const auto found = std::ranges::find_if(all_variants(), [&](const Variant& variant) {
+    const bool holds = variant.qk_dim >= geometry.qk_dim && variant.v_dim >= geometry.v_dim;
+    const bool is_usual = variant.qk_dim == geometry.qk_dim && variant.v_dim == geometry.v_dim &&
+                          !fused::Extras::are_needed_by(geometry);
     return variant.path == path && variant.kv_format == geometry.kv_format &&
-           variant.qk_dim >= geometry.qk_dim && variant.v_dim >= geometry.v_dim &&
-           variant.reads_blocks == (geometry.index_block > 0);
+           variant.reads_blocks == (geometry.index_block > 0) && (variant.has_extras ? holds : is_usual);
   });
   return found == all_variants().end() ? nullptr : &*found;
 }
@@ -41,7 +43,7 @@ void load_variants(Path path, const mla_device_info& device, bool reading_blocks
   for (const Variant& variant : all_variants()) {
     if (variant.path != path || variant.reads_blocks != reading_blocks) continue;
     fused::allow_shared_memory(variant.function, fused::shared_limit_bytes(path, device));
-    if (!reading_blocks) fused::allow_shared_memory(merge_kernel(variant.v_dim), 0);
+    if (!reading_blocks) fused::allow_shared_memory(merge_kernel(variant), 0);
   }
   if (!reading_blocks) fused::load_planners();
 }
@@ -51,8 +53,7 @@ Arguments arguments_for(const mla_config& config, const Pipeline& pipeline, cons
           .layout = layout_of(pipeline),
           .group = Divisor::of(group_size(config.geometry)),
           .head_tiles = Divisor::of(head_tiles(config, pipeline)),
-          .prefetch = pipeline.prefetch,
-          .head_scales = config.geometry.head_scales};
+          .prefetch = pipeline.prefetch};
 }
 
 void enqueue_attention(const Variant& variant, const Pipeline& pipeline, Arguments& arguments, void* stream) {
@@ -118,7 +119,7 @@ void Launch::run(const mla_sequences& sequences, const mla_tensors& tensors, voi
   fused::describe_call(arguments, config_, store_, pipeline_.stages, sequences, tensors);
   enqueue_attention(variant_, pipeline_, arguments, stream);
   if (store_.needs_second_kernel())
-    fused::enqueue(merge_kernel(variant_.v_dim), shape_.lanes * row_tiles_, fused::kMergeThreads, 0,
+    fused::enqueue(merge_kernel(variant_), shape_.lanes * row_tiles_, fused::kMergeThreads, 0,
                    variant_.path != Path::kAmpere, &arguments, stream);
 }
 

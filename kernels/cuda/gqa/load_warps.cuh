@@ -18,7 +18,7 @@ class LoadWarps {
   static constexpr int kLineBytes = 128;
 
  public:
-  __device__ LoadWarps(const Arguments& args, Shared& shared, int thread)
+  __device__ LoadWarps(const typename S::Args& args, Shared& shared, int thread)
       : args_(args),
         shared_(shared),
         lane_(thread % 32),
@@ -38,7 +38,8 @@ class LoadWarps {
     int jobs = 0;
     bool first = true;
     const auto load = [&](const Segment& segment, RowTile rows) {
-      if (!first) fused::Lookahead::read_query<S::kQkDim, S::kQkDim>(args_, segment.sequence.q_begin, rows);
+      if (!first)
+        fused::Lookahead::read_query<S::kQkDim, S::kQkDim>(args_, qk_dim(), segment.sequence.q_begin, rows);
       first = false;
       jobs = shared_.agenda.note(args_, segment, rows, jobs, threadIdx.x == kSettlingThread);
       if (segment.token_begin < segment.token_end)
@@ -54,10 +55,13 @@ class LoadWarps {
     }
     if (threadIdx.x == kSettlingThread) shared_.agenda.settle(args_, jobs);
     __syncwarp();
-    fused::clear_padding<kLoadThreads>(args_, args_.v_dim);
+    fused::clear_padding<kLoadThreads>(args_, v_dim());
   }
 
  private:
+  __device__ int qk_dim() const { return fused::qk_dim_of(args_, S::kQkDim); }
+  __device__ int v_dim() const { return fused::v_dim_of(args_, S::kVDim); }
+
   __device__ void load_blocks(const Segment& segment) {
     const BlockList list(args_, segment, kv_head_);
     const int tokens = 1 << args_.layout.tokens_log2;
@@ -106,8 +110,8 @@ class LoadWarps {
       ptx::copy_4_async(scales + sizeof(float), slot_address(args_.tensors.v_scale, slot, kv_head_),
                         present ? 4 : 0);
     }
-    copy_rows(tile.keys, key, args_.qk_dim * S::Cache::Keys::kBits / 8, present);
-    copy_rows(tile.values, value, args_.v_dim * S::Cache::Values::kBits / 8, present);
+    copy_rows(tile.keys, key, qk_dim() * S::Cache::Keys::kBits / 8, present);
+    copy_rows(tile.values, value, v_dim() * S::Cache::Values::kBits / 8, present);
     ptx::PhaseBarrier& full = shared_.tile_full[stage_.index];
     if constexpr (S::kReadsBlocks) {
       if (lane_ < warp_rows_) ptx::shared_at<int>(tile.scales + tile_row_ * sizeof(float2)) = present;
@@ -135,7 +139,8 @@ class LoadWarps {
 #pragma unroll
       for (int byte = 0; byte < RowBytes; byte += 16 * kRowLanes) {
         ptx::copy_16_async(rows.further(place & ~1U, offset) + byte, source + offset + byte,
-                           (place & 1) * (offset + byte < stored_bytes ? 16 : 0), policy_);
+                           (place & 1) * (stored_bytes == RowBytes || offset + byte < stored_bytes ? 16 : 0),
+                           policy_);
       }
     }
   }
@@ -146,7 +151,7 @@ class LoadWarps {
     for (int byte = 0; byte < RowBytes; byte += kLineBytes) ptx::prefetch_to_l2(row + byte);
   }
 
-  const Arguments& args_;
+  const typename S::Args& args_;
   Shared& shared_;
   int lane_;
   int warp_rows_;

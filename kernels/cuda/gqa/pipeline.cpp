@@ -159,6 +159,8 @@ class Proposer {
 void check_pipeline(Path path, const mla_config& config, const Pipeline& pipeline) {
   const mla_geometry& geometry = config.geometry;
   const Variant* variant = find_variant(path, geometry);
+  require(variant != nullptr || find_variant(Path::kAmpere, geometry) == nullptr,
+          "leaves this layer to the sm80 kernels");
   require(variant != nullptr, "has no variant for dims {}/{}; it takes up to {}", geometry.qk_dim,
           geometry.v_dim, geometry.index_block > 0 ? 128 : 512);
   require(geometry.kv_format != MLA_KV_BF16 || geometry.q_dtype != MLA_DTYPE_FP16,

@@ -12,9 +12,9 @@ class Query {
 
  public:
   // Returns what the row's scores must be multiplied by. Past its `columns` it is zeros.
-  __device__ float load(const Arguments& args, const uint16_t* row, int columns) {
+  __device__ float load(const typename S::Args& args, const uint16_t* row, int columns) {
     const float own_scale = fused::query_scale_of(args);
-    if (__builtin_expect(args.q_is_fp8, 0)) {
+    if (fused::has_fp8_query(args)) {
       uint2 codes[kRuns] = {};
 #pragma unroll
       for (int run = 0; run < kRuns; ++run) {

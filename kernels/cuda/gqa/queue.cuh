@@ -9,9 +9,9 @@
 namespace mla::gqa {
 
 // By all threads. Thread 0 takes the lanes, since as a loader it is ahead of the compute warps.
-template <bool Loaders, typename Preview, typename Body>
-__device__ __forceinline__ void for_each_queued_segment(const Arguments& args, Shared& shared,
-                                                        int first_entry, Preview&& preview, Body&& body) {
+template <bool Loaders, typename Args, typename Preview, typename Body>
+__device__ __forceinline__ void for_each_queued_segment(const Args& args, Shared& shared, int first_entry,
+                                                        Preview&& preview, Body&& body) {
   ptx::RingCursor cursor;
   do {
     const auto visit = [&](const Segment& segment, RowTile rows, int /*index*/) { body(segment, rows); };

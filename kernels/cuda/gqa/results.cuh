@@ -13,7 +13,7 @@ class TeamResults {
   static constexpr int kBarrier = fused::MergeAgenda::kMergeBarrier + 1;
 
  public:
-  __device__ TeamResults(const Arguments& args, const Shared& shared, int thread)
+  __device__ TeamResults(const typename S::Args& args, const Shared& shared, int thread)
       : args_(args),
         shared_(shared),
         place_(args.layout, thread),
@@ -36,7 +36,7 @@ class TeamResults {
       const fused::OutputRow output(args_, segment.sequence.q_begin, rows.first + row);
       to.packets = output.packets;
       to.lses = reinterpret_cast<uint32_t*>(output.lse);
-      if (args_.tensors.sinks != nullptr) to.sink = args_.tensors.sinks[output.head] * fused::kLog2e;
+      if (fused::sinks_of(args_) != nullptr) to.sink = args_.tensors.sinks[output.head] * fused::kLog2e;
     } else {
       const fused::PartialResults partial(args_, segment.first_slot, segment.splits);
       to.packets = partial.packets + unit_of(segment, row, 0) * kUnit;
@@ -112,7 +112,10 @@ class TeamResults {
     for (int mate = 0; mate < Size; ++mate) peak = fmaxf(peak, lse_of(mate));
 #pragma unroll
     for (int mate = 0; mate < Size; ++mate) total += weights[mate] = ptx::fast_exp2(lse_of(mate) - peak);
-    const float inverse = total == 0 ? 0 : __fdividef(1, total + ptx::fast_exp2(to.sink - peak));
+    const float inverse = total == 0 ? 0
+                                     : __fdividef(1, fused::sinks_of(args_) == nullptr
+                                                         ? total
+                                                         : total + ptx::fast_exp2(to.sink - peak));
     const float scale = to.whole ? inverse * cache_scale / fused::partial_gain(S::Cache::kFormat) : inverse;
 #pragma unroll
     for (int mate = 0; mate < Size; ++mate)
@@ -129,7 +132,8 @@ class TeamResults {
 #pragma unroll(Size <= 2 ? 2 : 1)
     for (int done = 0; done < kPackets; done += 4 * Size) {
       const uint32_t packet = first + done;
-      if (packet >= (to.whole ? args_.v_dim / 8 : kPackets)) break;
+      if (kPackets < 4 * Size && packet >= kPackets) break;
+      if (!fused::kIsPlain<typename S::Args> && to.whole && 8 * packet >= args_.extras.v_dim) break;
       float sums[8] = {};
 #pragma unroll
       for (int mate = 0; mate < Size; ++mate) {
@@ -144,7 +148,7 @@ class TeamResults {
     }
   }
 
-  const Arguments& args_;
+  const typename S::Args& args_;
   const Shared& shared_;
   const WarpPlace place_;
   int size_;

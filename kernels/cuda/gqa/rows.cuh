@@ -33,13 +33,15 @@ __device__ __forceinline__ QueryRow query_row(const Arguments& args, int row) {
   return {query, (kv_head - query) * args.group.value + of_head};
 }
 
-__device__ __forceinline__ float value_scale_of(const Arguments& args, fused::MergedCache cache, int head) {
-  if (cache.format != MLA_KV_FP8 || !args.head_scales) return cache.scale;
-  return static_cast<const float*>(args.tensors.v_scale.data)[args.group.quotient(head)];
+template <typename Args>
+__device__ __forceinline__ bool has_head_scales(const Args& args) {
+  return !fused::kIsPlain<Args> && args.extras.head_scales;
 }
 
-__device__ __forceinline__ bool has_packet(const Arguments& args, int packet) {
-  return 8 * packet < args.v_dim;
+template <typename Args>
+__device__ __forceinline__ float value_scale_of(const Args& args, fused::MergedCache cache, int head) {
+  if (cache.format != MLA_KV_FP8 || !has_head_scales(args)) return cache.scale;
+  return static_cast<const float*>(args.tensors.v_scale.data)[args.group.quotient(head)];
 }
 
 struct WarpPlace {

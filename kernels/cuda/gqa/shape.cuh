@@ -42,18 +42,23 @@ struct alignas(128) Shared {
   }
 };
 
-template <Path ThePath, typename CacheType, int QkDim, int VDim = QkDim, bool ReadsBlocks = false>
+// The layers that a kernel serves: paged ones, without or with extras (extras.cuh), or those with lists of
+// blocks.
+enum class Layers : uint8_t { kPlain, kWithExtras, kBlocks };
+
+template <Path ThePath, typename CacheType, Layers Served, int QkDim, int VDim = QkDim>
 struct Shape {
   using Cache = CacheType;
   static constexpr bool kHopper = ThePath == Path::kHopper;
-  static constexpr bool kReadsBlocks = ReadsBlocks;
+  using Args = std::conditional_t<Served == Layers::kPlain, fused::Plain<Arguments>, Arguments>;
+  static constexpr bool kReadsBlocks = Served == Layers::kBlocks;
   static constexpr int kQkDim = QkDim;
   static constexpr int kVDim = VDim;
   static constexpr int kPanels = VDim / fused::kPanelColumns;
   static constexpr int kKeyBytes = QkDim * Cache::Keys::kBits / 8;
   static constexpr int kValueBytes = VDim * Cache::Values::kBits / 8;
   static constexpr int kTileRowBytes =
-      kKeyBytes + kValueBytes + (Cache::kTokenScales || ReadsBlocks ? 2 * sizeof(float) : 0);
+      kKeyBytes + kValueBytes + (Cache::kTokenScales || kReadsBlocks ? 2 * sizeof(float) : 0);
   static constexpr int kResultStride = 2 * VDim + 16;  // padded against bank conflicts
 
   // Q and the output take 3/8 of a register for each column.

@@ -20,6 +20,7 @@ struct Variant {
   int qk_dim;
   int v_dim;
   bool reads_blocks;
+  bool has_extras;  // If so, it also serves smaller dims, with zeros in the other columns.
   int most_warps;
   int thread_bound;  // an SM has the registers for this many threads
   // Shared memory: for the CTA, for each compute warp, and for each token and head of each stage.
@@ -30,15 +31,16 @@ struct Variant {
   int mean_dim() const { return (qk_dim + v_dim) / 2; }
 };
 
-const std::vector<Variant>& all_variants();
+const std::vector<Variant>& all_variants();  // A layer takes the first that serves it.
 const Variant* find_variant(Path path, const mla_geometry& geometry);  // null if there is none
 
 // One for each file in instances/.
 std::vector<Variant> ampere_half();
 std::vector<Variant> ampere_quantised();
+std::vector<Variant> hopper_extras();
 std::vector<Variant> hopper_half();
 std::vector<Variant> hopper_quantised();
 
-const void* merge_kernel(int v_dim);
+const void* merge_kernel(const Variant& variant);
 
 }  // namespace mla::gqa

@@ -12,7 +12,7 @@ template <typename Engine, typename Widening, int Heads>
 class Logits {
   using Cache = fused::Fp8Cache<Widening>;
   static constexpr int kSteps = kKeyBytes / 16;
-  static constexpr int kQueryStride = 16 * Heads + 16;  // from one chunk of a row to the next, padded
+  static constexpr int kQueryStride = 16 * Heads;  // from one chunk of a row to the next
 
  public:
   // One new token's tile of heads.

@@ -11,7 +11,7 @@ struct SelectMemory {
   static constexpr int kDigitBits = 11;
   static constexpr int kMostChosen = 4096;  // A longer list goes through global memory.
 
-  int counts[1 << kDigitBits];
+  int counts[(1 << kDigitBits) + 1];  // The last takes what is out of the running, which saves a branch.
   int32_t chosen[kMostChosen];
   WarpSums sums[2];
   uint32_t digit;
@@ -45,9 +45,9 @@ class RadixSelect {
         return own == grade.least ? ~static_cast<uint32_t>(index) : 0;
       });
     }
-    const uint64_t least = uint64_t{grade.least} << 32 | turn.least;
     int listed = 0;
-    for_each_chunk([&](int first) { listed += list(first, least, chosen + listed); });
+    for_each_chunk(
+        [&](int first) { listed += list(first, marks_of(first, grade.least, turn.least), chosen + listed); });
     __syncthreads();
   }
 
@@ -102,7 +102,7 @@ class RadixSelect {
 #pragma unroll
         for (int i = 0; i < kThreadGrades; ++i) {
           const uint32_t digit = (value_of(own_[i], index_of(first, i)) ^ bound.least) >> shift;
-          if (digit < bins) atomicAdd(&memory_.counts[digit], 1);
+          atomicAdd(&memory_.counts[digit < bins ? digit : kBins], 1);
         }
       });
       __syncthreads();
@@ -134,14 +134,22 @@ class RadixSelect {
     __syncthreads();
   }
 
-  // Returns how many it listed. A byte of the counts belongs to each of a lane's vectors.
-  __device__ int list(int first, uint64_t least, int32_t* chosen) {
+  // A bit for each of this thread's grades that is chosen.
+  __device__ uint32_t marks_of(int first, uint32_t least, uint32_t least_turn) const {
     uint32_t marks = 0;
+    if (!warp_has_grades(first)) return 0;
+#pragma unroll
+    for (int i = 0; i < kThreadGrades; ++i) marks |= own_[i] >= least ? 1 << i : 0;
+    if (__builtin_expect(least_turn == 0, 1)) return marks;
 #pragma unroll
     for (int i = 0; i < kThreadGrades; ++i) {
-      const uint64_t rank = uint64_t{own_[i]} << 32 | ~static_cast<uint32_t>(index_of(first, i));
-      marks |= rank >= least ? 1 << i : 0;
+      if (own_[i] == least && ~static_cast<uint32_t>(index_of(first, i)) < least_turn) marks ^= 1 << i;
     }
+    return marks;
+  }
+
+  // Returns how many it listed. A byte of the counts belongs to each of a lane's vectors.
+  __device__ int list(int first, uint32_t marks, int32_t* chosen) {
     uint32_t counts = 0;
 #pragma unroll
     for (int i = 0; i < kVectors; ++i) counts |= __popc(marks >> kVectorGrades * i & 15) << 8 * i;
@@ -149,16 +157,15 @@ class RadixSelect {
     const uint32_t in_warp = __shfl_sync(ptx::kAllLanes, up_to_lane, 31);
     const WarpSums::Result sums =
         memory_.sums[first / kChunk % 2].template add<Threads>(__dp4a(in_warp, 0x01010101U, 0U));
-    int vector_start = sums.before;
-#pragma unroll
-    for (int i = 0; i < kVectors; ++i) {
-      int place = vector_start + ((up_to_lane - counts) >> 8 * i & 0xFF);
-#pragma unroll
-      for (int j = kVectorGrades * i; j < kVectorGrades * (i + 1); ++j) {
-        if ((marks >> j & 1) != 0) chosen[place++] = index_of(first, j);
-      }
-      vector_start += in_warp >> 8 * i & 0xFF;
+    const uint32_t before_lane = up_to_lane - counts;
+    for (uint32_t left = marks; left != 0; left &= left - 1) {
+      const int mark = __ffs(left) - 1;
+      const int vector = mark / kVectorGrades;
+      const int before_vector = __dp4a(in_warp, 0x00010101U >> (24 - 8 * vector), sums.before + 0U);
+      const int in_vector = __popc((marks ^ left) >> kVectorGrades * vector);
+      chosen[before_vector + (before_lane >> 8 * vector & 0xFF) + in_vector] = index_of(first, mark);
     }
+    __syncwarp();
     return sums.all;
   }
 

@@ -19,21 +19,19 @@ struct Arguments {
   Divisor heads;
   int32_t batch;
   int32_t q_len;
+  int32_t window;
   float soft_cap;
   int32_t q_is_bf16;  // once it has been read, and so is the output
-  int32_t q_is_fp8;
   int32_t kv_format;
   int32_t stages;
   int32_t box_tokens;  // of a TMA copy; 0 loads with cp.async
-  int32_t qk_dim;
-  int32_t v_dim;
-  Masking masking;
+  Extras extras;
 };
 
 // For the kernel that has both 16 rows and more.
 struct EitherArguments {
-  Arguments narrow;
-  Arguments wide;
+  Plain<Arguments> narrow;
+  Plain<Arguments> wide;
   const int32_t* takes_narrow;
 };
 

@@ -22,7 +22,7 @@
 namespace mla::fused::latent {
 
 template <typename S>
-using ArgumentsOf = std::conditional_t<S::kListed, ListArguments, Arguments>;
+using ArgumentsOf = std::conditional_t<S::kListed, ListArguments, typename S::Args>;
 
 template <typename S, typename Score, typename Value>
 __device__ __forceinline__ void serve(const ArgumentsOf<S>& args) {
@@ -35,7 +35,8 @@ __device__ __forceinline__ void serve(const ArgumentsOf<S>& args) {
   const auto merge = [&](int thread, auto&& await) {
     constexpr int kRowsEach = S::kRows * S::kValueThreads / kMergingThreads;
     shared.agenda.template merge_all<kMergingThreads, S::kVDim / kPanelColumns, kRowsEach>(
-        static_cast<const Arguments&>(args), thread, {S::Cache::kFormat, scale_of_tiles<S>(args)}, await);
+        static_cast<const typename S::Args&>(args), thread, {S::Cache::kFormat, scale_of_tiles<S>(args)},
+        await);
   };
   // A role that does not merge returns, or the compiler would fit the merge into its registers.
   if (group == 0) {
@@ -109,6 +110,7 @@ Variant variant_of() {
           .fixed_bytes = sizeof(typename S::Shared),
           .stage_bytes = S::Tile::kBytes,
           .reads_lists = S::kListed,
+          .has_extras = !kIsPlain<typename S::Args>,
           .least_qk_dim = !S::kMayBeNarrower ? S::kQkDim
                           : S::kListed       ? S::kVDim
                                              : S::kQkDim - kBlock,
@@ -144,18 +146,20 @@ std::vector<Variant> hopper_variants() {
 template <typename Cache>
 std::vector<Variant> ampere_variants() {
   using Engine = ptx::WarpEngine;
-  return {variant_of<Shape<Engine, Cache, 576, 512, 16, Cache::kBits == 16 ? 32 : 64>>(),
-          variant_of<Shape<Engine, Cache, 320, 256, 16>>()};
+  return {variant_of<
+              Shape<Engine, Cache, 576, 512, 16, Cache::kBits == 16 ? 32 : 64, true, Layers::kWithExtras>>(),
+          variant_of<Shape<Engine, Cache, 320, 256, 16, 64, true, Layers::kWithExtras>>()};
 }
 
-template <typename Cache, int QkDim, int... Rows>
-std::vector<Variant> hopper_list_variants() {
-  return {variant_of<Shape<ptx::WarpgroupEngine, Cache, QkDim, 512, Rows, 64, true, Source::kLists>>()...};
+template <Layers Served, typename Cache, int QkDim, int... Rows>
+void add_hopper_variants(std::vector<Variant>& variants) {
+  (variants.push_back(variant_of<Shape<ptx::WarpgroupEngine, Cache, QkDim, 512, Rows, 64, true, Served>>()),
+   ...);
 }
 
 template <typename Cache, int QkDim>
 Variant ampere_list_variant() {
-  return variant_of<Shape<ptx::WarpEngine, Cache, QkDim, 512, 16, 32, true, Source::kLists>>();
+  return variant_of<Shape<ptx::WarpEngine, Cache, QkDim, 512, 16, 32, true, Layers::kSparse>>();
 }
 
 }  // namespace mla::fused::latent

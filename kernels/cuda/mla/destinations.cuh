@@ -18,7 +18,8 @@ struct Destinations {
 
   // Also writes the row's log-sum-exp. A partial result leaves the cache's scale to the merge, so that it
   // fits its 16-bit type.
-  __device__ void set(const Arguments& args, const Segment& segment, RowTile tile, int row, float reference,
+  template <typename Args>
+  __device__ void set(const Args& args, const Segment& segment, RowTile tile, int row, float reference,
                       float total, float decoded_scale, float cache_scale) {
     const bool whole = segment.splits == 1;
     const float lse = reference + __log2f(total);

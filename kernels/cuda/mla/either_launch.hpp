@@ -40,8 +40,8 @@ class EitherLaunch {
   }
 
   void run(const mla_sequences& sequences, const mla_tensors& tensors, void* stream) const {
-    EitherArguments arguments{narrow_.arguments(sequences, tensors), wide_.arguments(sequences, tensors),
-                              takes_narrow_};
+    EitherArguments arguments{
+        {narrow_.arguments(sequences, tensors)}, {wide_.arguments(sequences, tensors)}, takes_narrow_};
     const Variant& variant = *variant_for(config_, params_);
     enqueue(variant.function, std::max(arguments.narrow.schedule.ctas, arguments.wide.schedule.ctas),
             variant.threads, variant.shared_bytes(params_.pipeline.stages), false, &arguments, stream);

@@ -10,10 +10,10 @@ namespace mla::fused::latent {
 void Launch::prepare(Path path, const mla_device_info& device) {
   const CurrentGpu gpu(device.index);
   for (const Variant& variant : all_variants()) {
-    if (variant.path == path && !variant.reads_lists)
-      allow_shared_memory(variant.function, shared_limit_bytes(path, device));
+    if (variant.path != path || variant.reads_lists) continue;
+    allow_shared_memory(variant.function, shared_limit_bytes(path, device));
+    allow_shared_memory(merge_kernel(variant), 0);
   }
-  for (const int v_dim : {256, 512}) allow_shared_memory(merge_kernel(v_dim), 0);
   load_planners();
   if (path != Path::kAmpere) load_tensor_map_encoder();
   if (path == Path::kHopperFast) gpu_quantise::load();
@@ -88,7 +88,7 @@ void Launch::run(const mla_sequences& sequences, const mla_tensors& tensors, voi
   enqueue(variant_.function, ctas, variant_.threads, variant_.shared_bytes(pipeline_.stages),
           pipeline_.quantiser != kInKernel, &arguments, stream);
   if (store_.needs_second_kernel()) {
-    enqueue(merge_kernel(variant_.v_dim), ctas, kMergeThreads, 0, variant_.path != Path::kAmpere, &arguments,
+    enqueue(merge_kernel(variant_), ctas, kMergeThreads, 0, variant_.path != Path::kAmpere, &arguments,
             stream);
   }
 }

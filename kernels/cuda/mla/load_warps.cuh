@@ -24,7 +24,7 @@ class LoadWarps {
 
  public:
   // Boxes go to the warps in turn, since a warp issues its lanes' copies one after another.
-  __device__ LoadWarps(const Arguments& args, typename S::Shared& shared, int thread)
+  __device__ LoadWarps(const typename S::Args& args, typename S::Shared& shared, int thread)
       : args_(args),
         shared_(shared),
         thread_(thread),
@@ -33,7 +33,7 @@ class LoadWarps {
         box_token_((thread % 32u * 4 + thread / 32u) / Tile::kPanels * args.box_tokens) {}
 
   __device__ void run() {
-    ptx::follow_previous_kernel();
+    if (S::Cache::kFormat == MLA_KV_FP8 || sinks_of(args_) != nullptr) ptx::follow_previous_kernel();
     if constexpr (S::Cache::kFormat == MLA_KV_FP8)
       Lookahead::touch_scale(unread(), args_.tensors.k_scale.data);  // seldom in L2
     Lookahead::touch_sinks(unread(), args_);
@@ -44,7 +44,8 @@ class LoadWarps {
     for_each_segment(args_, cta_lane(args_), preview, [&](const Segment& segment, RowTile rows, int index) {
       if constexpr (S::kQueryInRing) load_query(segment.sequence.q_begin, rows);
       if (S::kRows <= kMostRowsInL1 && index != cta_lane(args_))
-        Lookahead::read_query<S::kQkDim, S::kVDim>(args_, segment.sequence.q_begin, rows);
+        Lookahead::read_query<S::kQkDim, S::kVDim>(args_, stored_columns<S>(args_), segment.sequence.q_begin,
+                                                   rows);
       end_ = segment.token_end;
       jobs = shared_.agenda.note(args_, segment, rows, jobs, thread_ == kSettlingThread);
 #pragma unroll 1
@@ -72,7 +73,7 @@ class LoadWarps {
     BlockScales<Tile> scales;
     if constexpr (Tile::kScaled)
       scales.read(slot_address(args_.tensors.k_scale, slot_of(min(begin + thread_ / 2, end_ - 1))),
-                  S::kMayBeNarrower ? args_.qk_dim / kBlock : S::kQkDim / kBlock);
+                  stored_columns<S>(args_) / kBlock);
     if constexpr (S::Engine::kHopper) {
       if (boxed) copy_boxes(begin);
     }
@@ -135,7 +136,7 @@ class LoadWarps {
     }
   }
 
-  const Arguments& args_;
+  const typename S::Args& args_;
   typename S::Shared& shared_;
   int thread_;
   uint64_t policy_;

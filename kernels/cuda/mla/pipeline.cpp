@@ -47,8 +47,6 @@ int changes(const Pipeline& a, const Pipeline& b) {
 void check_pipeline(Path path, const mla_config& config, const Pipeline& pipeline) {
   const mla_geometry& geometry = config.geometry;
   check_variant(path, config, pipeline.rows, pipeline.stages);
-  require(pipeline.quantiser == kInKernel || geometry.q_dtype != MLA_DTYPE_FP8,
-          "needs no quantiser for a Q in fp8");
   require(pipeline.loader != kTma || has_tma(path, geometry),
           "TMA needs Hopper and a page size that 8 divides");
 }

@@ -20,7 +20,7 @@ class QueryLoader {
   static constexpr int kChunksEach = ceil_div(kRowChunks, kRowLanes);
 
  public:
-  __device__ QueryLoader(const Arguments& args, typename S::Shared& shared, int thread)
+  __device__ QueryLoader(const typename S::Args& args, typename S::Shared& shared, int thread)
       : args_(args), shared_(shared), first_row_(thread / kRowLanes), part_(thread % kRowLanes) {}
 
   __device__ void load(const Segment& segment, RowTile rows) const {
@@ -50,7 +50,7 @@ class QueryLoader {
 #pragma unroll 1
     for (int row = first_row_; row < S::kRows; row += kRowsAtOnce) {
       const auto* chunks =
-          reinterpret_cast<const uint2*>(args_.query_codes) + (first + row) * (args_.qk_dim / 8);
+          reinterpret_cast<const uint2*>(args_.query_codes) + (first + row) * (stored_columns<S>(args_) / 8);
 #pragma unroll
       for (int i = 0; i < kChunksEach; ++i) {
         const int chunk = i * kRowLanes + part_;
@@ -107,7 +107,7 @@ class QueryLoader {
     Share share{};
     if (row >= rows.count) return share;
     const QueryRow place = query_row(args_, rows.first + row);
-    if (__builtin_expect(args_.q_is_fp8, 0)) return read_codes(sequence.q_begin + place.query, place.head);
+    if (has_fp8_query(args_)) return read_codes(sequence.q_begin + place.query, place.head);
     const auto start = [&](int column) {
       return reinterpret_cast<const uint4*>(
           query_address(args_.tensors, S::kVDim, sequence.q_begin + place.query, place.head, column));
@@ -182,7 +182,7 @@ class QueryLoader {
     }
   }
 
-  const Arguments& args_;
+  const typename S::Args& args_;
   typename S::Shared& shared_;
   int first_row_;
   int part_;

@@ -7,7 +7,7 @@ namespace mla::fused::latent {
 
 // By the load warps, into a stage that is free.
 template <typename S>
-__device__ __forceinline__ void copy_query_tile(const Arguments& args, uint32_t tile, int q_begin,
+__device__ __forceinline__ void copy_query_tile(const typename S::Args& args, uint32_t tile, int q_begin,
                                                 RowTile rows, uint64_t policy) {
   using Tile = typename S::Tile;
   constexpr int kRowLanes = 8;

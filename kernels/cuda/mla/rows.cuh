@@ -21,17 +21,16 @@ __device__ __forceinline__ float value_scale_of(const Arguments& /*args*/, Merge
   return cache.scale;
 }
 
-__device__ __forceinline__ bool has_packet(const Arguments& /*args*/, int /*packet*/) { return true; }
-
 // The tokens of a segment that a query row sees.
 struct TokenSpan {
   uint32_t first;
   uint32_t count;
 
   // Padding sees what the last row does.
-  __device__ static TokenSpan of(const Arguments& args, const Segment& segment, RowTile rows, int row) {
+  template <typename Args>
+  __device__ static TokenSpan of(const Args& args, const Segment& segment, RowTile rows, int row) {
     const int query = query_row(args, rows.first + min(row, rows.count - 1)).query;
-    const Seen seen = args.masking.of_query(args.sequences, segment.sequence, query);
+    const Seen seen = seen_by(args, segment.sequence, query);
     return {static_cast<uint32_t>(seen.begin),
             static_cast<uint32_t>(max(min(seen.end, segment.token_end) - seen.begin, 0))};
   }

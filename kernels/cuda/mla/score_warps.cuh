@@ -31,7 +31,7 @@ class ScoreWarps {
   static constexpr bool kSharesScale = S::kListed && S::Cache::kFormat == MLA_KV_FP8;
 
  public:
-  __device__ ScoreWarps(const Arguments& args, typename S::Shared& shared, int thread)
+  __device__ ScoreWarps(const typename S::Args& args, typename S::Shared& shared, int thread)
       : args_(args), shared_(shared), thread_(thread), warp_(thread / 32 % kScoreWarps), lane_(thread % 32) {}
 
   __device__ void run() {
@@ -331,7 +331,7 @@ class ScoreWarps {
     send_message();
   }
 
-  const Arguments& args_;
+  const typename S::Args& args_;
   typename S::Shared& shared_;
   int thread_;
   int warp_;

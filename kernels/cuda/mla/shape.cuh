@@ -14,15 +14,24 @@ inline constexpr int kScoreWarps = 4;
 // worked out before the results come. But 32 rows need twice the threads to read them in one round trip.
 enum class Mergers : uint8_t { kValueWarps, kFirstFree, kScoreAndValueWarps };
 
-// How a layer names its tokens.
-enum class Source : uint8_t { kPages, kLists };
+// The layers that a kernel serves: paged ones, without or with extras (extras.cuh), or sparse ones.
+enum class Layers : uint8_t { kPlain, kWithExtras, kSparse };
+
+template <Layers Served>
+using ArgumentsFor = std::conditional_t<Served == Layers::kPlain, Plain<Arguments>, Arguments>;
 
 // Whether column `first` + `more` exists. A shape with kMayBeNarrower also serves layers that lack part of
 // its last panel, and reads zeros there. `first` is known at compile time, and `more` stays in its 128 bytes.
 template <typename S>
 __device__ __forceinline__ bool has_column(const Arguments& args, int first, int more) {
   constexpr int kMostColumns = 128 * 8 / S::Tile::kBits;
-  return !S::kMayBeNarrower || first + greater(kMostColumns, 128) <= S::kVDim || first + more < args.qk_dim;
+  return !S::kMayBeNarrower || first + greater(kMostColumns, 128) <= S::kVDim ||
+         first + more < args.extras.qk_dim;
+}
+
+template <typename S>
+__device__ __forceinline__ int stored_columns(const Arguments& args) {
+  return S::kMayBeNarrower ? args.extras.qk_dim : S::kQkDim;
 }
 
 // What the rows of the tiles must be multiplied by.
@@ -41,11 +50,12 @@ requires(Cache::kScaleGroups > 0) struct MessageScales<Cache, Tokens> {
 };
 
 template <typename EngineType, typename CacheType, int QkDim, int VDim, int Rows, int Tokens = 64,
-          bool MayBeHelped = true, Source From = Source::kPages>
+          bool MayBeHelped = true, Layers Served = Layers::kPlain>
 struct Shape {
   using Engine = EngineType;
   using Cache = CacheType;
-  static constexpr bool kListed = From == Source::kLists;
+  using Args = ArgumentsFor<Served>;
+  static constexpr bool kListed = Served == Layers::kSparse;
   using Tile = std::conditional_t<kListed, ListTile<Cache::kFormat, Tokens, QkDim>,
                                   TileLayout<Cache::kBits, Tokens, QkDim>>;
 

@@ -12,7 +12,7 @@ __device__ __forceinline__ int own_warpgroup() {
 }
 
 template <typename S>
-__device__ __forceinline__ void start_cta(const Arguments& args, typename S::Shared& shared) {
+__device__ __forceinline__ void start_cta(const typename S::Args& args, typename S::Shared& shared) {
   // Of the role that neither loads nor checks the plan.
   constexpr int kIdleThread = kGroupThreads + (S::kScoreWarpsCheckPlan ? S::kScoreThreads : 0);
   if (threadIdx.x == kIdleThread) {
@@ -27,7 +27,7 @@ __device__ __forceinline__ void start_cta(const Arguments& args, typename S::Sha
 
 // The walk over the segments of the score warps or the value warps, one of which checks the plan.
 template <typename S, bool ChecksPlan, int Threads, typename Body>
-__device__ __forceinline__ void walk_plan(const Arguments& args, int thread, Body&& body) {
+__device__ __forceinline__ void walk_plan(const typename S::Args& args, int thread, Body&& body) {
   if constexpr (S::kListed) {
     await_barriers();
     for_each_listed_segment(args, [&](const Segment& segment, int token) {
@@ -44,7 +44,7 @@ __device__ __forceinline__ void walk_plan(const Arguments& args, int thread, Bod
 // For a role that needs only the tiles themselves. `body` is called once `ready` has come for a tile, and
 // releases it.
 template <typename S, typename Body>
-__device__ __forceinline__ void for_each_tile(const Arguments& args, typename S::Shared& shared,
+__device__ __forceinline__ void for_each_tile(const typename S::Args& args, typename S::Shared& shared,
                                               ptx::PhaseBarrier* ready, ptx::RingCursor& stage,
                                               const Segment& segment, Body&& body) {
   if constexpr (S::kListed) {
@@ -61,8 +61,8 @@ __device__ __forceinline__ void for_each_tile(const Arguments& args, typename S:
 
 // From the index that the walk gave with it.
 template <typename S>
-__device__ __forceinline__ Segment segment_at(const Arguments& args, int index) {
-  if constexpr (S::kListed) return args.schedule.parts.segment(cta_lane(args), index);
+__device__ __forceinline__ Segment segment_at(const typename S::Args& args, int index) {
+  if constexpr (S::kListed) return args.extras.parts.segment(cta_lane(args), index);
   return args.schedule.plan[index];
 }
 

@@ -17,7 +17,7 @@ class ValueWarps {
   static constexpr int kParts = kPanelColumns / 16;
 
  public:
-  __device__ ValueWarps(const Arguments& args, typename S::Shared& shared, int thread)
+  __device__ ValueWarps(const typename S::Args& args, typename S::Shared& shared, int thread)
       : args_(args), shared_(shared), thread_(thread), panel_(own_panel(thread)), lane_(thread % 32) {}
 
   __device__ void run() {
@@ -176,7 +176,7 @@ class ValueWarps {
     return S::Cache::kValueRun / 2;
   }
 
-  const Arguments& args_;
+  const typename S::Args& args_;
   typename S::Shared& shared_;
   int thread_;
   int panel_;

@@ -13,9 +13,10 @@ const std::vector<Variant>& all_variants() {
     std::vector<Variant> all;
     for (const auto& list :
          {hopper_fp8, hopper_bf16, hopper_wide, hopper_mxfp4, hopper_fp8_fast, hopper_fp16, ampere_fp8,
-          ampere_bf16, ampere_mxfp4, ampere_fp16, hopper_packed, hopper_lists, ampere_lists}) {
+          ampere_bf16, ampere_mxfp4, ampere_fp16, hopper_extras, hopper_packed, hopper_lists, ampere_lists}) {
       std::ranges::copy(list(), std::back_inserter(all));
     }
+    std::ranges::stable_sort(all, {}, &Variant::has_extras);
     return all;
   }();
   return variants;
@@ -26,13 +27,16 @@ const Variant* find_variant(Path path, const mla_geometry& geometry, int rows, b
     return variant.path == path && variant.kv_format == geometry.kv_format && variant.rows == rows &&
            variant.reads_lists == is_sparse(geometry) && variant.least_qk_dim <= geometry.qk_dim &&
            geometry.qk_dim <= variant.qk_dim && variant.v_dim == geometry.v_dim &&
-           variant.has_narrow_form == has_narrow_form;
+           variant.has_narrow_form == has_narrow_form &&
+           (variant.has_extras || !Extras::are_needed_by(geometry));
   });
   return found == all_variants().end() ? nullptr : &*found;
 }
 
 void check_variant(Path path, const mla_config& config, int rows, int stages) {
   const mla_geometry& geometry = config.geometry;
+  require(find_variant(path, geometry, 16) != nullptr || find_variant(Path::kAmpere, geometry, 16) == nullptr,
+          "leaves this layer to the sm80 kernels");
   require(find_variant(path, geometry, 16) != nullptr, "has no variant for dims {}/{}; it has {}",
           geometry.qk_dim, geometry.v_dim,
           is_sparse(geometry) ? "576/512 and 512/512" : "576/512, 320/256 and 288/256");

@@ -19,6 +19,7 @@ struct Variant {
   int fixed_bytes;  // shared memory before the stages
   int stage_bytes;
   bool reads_lists;
+  bool has_extras;
   int least_qk_dim;
   bool converts_query;           // If not, Q must have the cache's type.
   bool has_narrow_form = false;  // If so, it takes EitherArguments.
@@ -26,7 +27,7 @@ struct Variant {
   int shared_bytes(int stages) const { return fixed_bytes + stages * stage_bytes; }
 };
 
-const std::vector<Variant>& all_variants();
+const std::vector<Variant>& all_variants();  // those without extras first
 // Null if there is none.
 const Variant* find_variant(Path path, const mla_geometry& geometry, int rows, bool has_narrow_form = false);
 // Throws unless the variant exists and can run the layer with that many stages.
@@ -41,6 +42,7 @@ std::vector<Variant> ampere_fp8();
 std::vector<Variant> ampere_lists();
 std::vector<Variant> ampere_mxfp4();
 std::vector<Variant> hopper_bf16();
+std::vector<Variant> hopper_extras();
 std::vector<Variant> hopper_fp16();
 std::vector<Variant> hopper_fp8();
 std::vector<Variant> hopper_fp8_fast();
@@ -49,6 +51,6 @@ std::vector<Variant> hopper_mxfp4();
 std::vector<Variant> hopper_packed();
 std::vector<Variant> hopper_wide();
 
-const void* merge_kernel(int v_dim);
+const void* merge_kernel(const Variant& variant);
 
 }  // namespace mla::fused::latent

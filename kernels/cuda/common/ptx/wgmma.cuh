@@ -24,9 +24,8 @@ namespace mla::ptx {
 enum class Swizzle : uint8_t { kNone = 0, k128Bytes = 1 };
 
 __device__ __forceinline__ uint64_t matrix_descriptor(uint32_t address, uint32_t leading_bytes,
-                                                      uint32_t stride_bytes, Swizzle swizzle,
-                                                      uint32_t further_bytes = 0) {
-  const uint32_t low = (address >> 4) + (leading_bytes << 12) + (further_bytes >> 4);
+                                                      uint32_t stride_bytes, Swizzle swizzle) {
+  const uint32_t low = (address >> 4) + (leading_bytes << 12);
   const uint32_t high = (stride_bytes >> 4) | (static_cast<uint32_t>(swizzle) << 30);
   return (static_cast<uint64_t>(high) << 32) | low;
 }
@@ -40,7 +39,7 @@ struct WarpgroupEngine {
 
     __device__ explicit Operand(uint64_t any_layout) : descriptor(any_layout) {}
     __device__ Operand(uint32_t matrix, int step, int stride = 16 * Columns)
-        : descriptor(matrix_descriptor(matrix, stride, 128, Swizzle::kNone, 2 * step * stride)) {}
+        : descriptor(matrix_descriptor(matrix, stride, 128, Swizzle::kNone) + 2 * step * stride / 16) {}
   };
 
   template <Element Type, int Columns, Major Layout>

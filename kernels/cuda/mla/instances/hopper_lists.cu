@@ -5,9 +5,9 @@
 namespace mla::fused::latent {
 
 std::vector<Variant> hopper_lists() {
-  std::vector variants = hopper_list_variants<Fp8Cache<HardwareWidening>, 576, 16, 32, 64>();
-  for (const Variant& variant : hopper_list_variants<HalfCache<MLA_KV_BF16>, 576, 16, 32>())
-    variants.push_back(variant);
+  std::vector<Variant> variants;
+  add_hopper_variants<Layers::kSparse, Fp8Cache<HardwareWidening>, 576, 16, 32, 64>(variants);
+  add_hopper_variants<Layers::kSparse, HalfCache<MLA_KV_BF16>, 576, 16, 32>(variants);
   return variants;
 }
 

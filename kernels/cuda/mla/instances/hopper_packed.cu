@@ -4,9 +4,9 @@
 namespace mla::fused::latent {
 
 std::vector<Variant> hopper_packed() {
-  std::vector variants = hopper_list_variants<Dsv32Cache<HardwareWidening>, 576, 16, 32, 64>();
-  for (const Variant& variant : hopper_list_variants<Dsv4Cache<HardwareWidening>, 512, 16, 32, 64>())
-    variants.push_back(variant);
+  std::vector<Variant> variants;
+  add_hopper_variants<Layers::kSparse, Dsv32Cache<HardwareWidening>, 576, 16, 32, 64>(variants);
+  add_hopper_variants<Layers::kSparse, Dsv4Cache<HardwareWidening>, 512, 16, 32, 64>(variants);
   return variants;
 }
 

@@ -20,8 +20,12 @@ Variant with_narrow_form() {
 std::vector<Variant> hopper_wide() {
   using Bf16Shape = wide::Shape<MLA_KV_BF16>;
   using Fp16Shape = wide::Shape<MLA_KV_FP16>;
-  return {alone<Bf16Shape>(), with_narrow_form<Bf16Shape>(), alone<Fp16Shape>(),
-          with_narrow_form<Fp16Shape>(), alone<wide::Shape<MLA_KV_BF16, Source::kLists>>()};
+  return {alone<Bf16Shape>(),
+          with_narrow_form<Bf16Shape>(),
+          alone<Fp16Shape>(),
+          with_narrow_form<Fp16Shape>(),
+          alone<wide::Shape<MLA_KV_BF16, Layers::kWithExtras>>(),
+          alone<wide::Shape<MLA_KV_BF16, Layers::kSparse>>()};
 }
 
 }  // namespace mla::fused::latent

@@ -87,9 +87,9 @@ struct TokenLists {
   }
 
   static ListLoad load(const mla_config& config, const Pipeline& pipeline) {
-    const ListCosts costs = pipeline.rows == 16   ? ListCosts{4.5F, 0.8F, 1.0F, 1.5F}
-                            : pipeline.rows == 32 ? ListCosts{5.0F, 1.3F, 2.0F, 2.5F}
-                                                  : ListCosts{6.0F, 2.2F, 4.0F, 4.0F};
+    const ListCosts costs = pipeline.rows == 16   ? ListCosts{5.7F, 1.6F, 2.0F, 1.5F}
+                            : pipeline.rows == 32 ? ListCosts{6.2F, 1.85F, 3.5F, 2.3F}
+                                                  : ListCosts{6.8F, 2.6F, 6.0F, 7.5F};
     return ListLoad::of(config, ceil_div(config.geometry.heads, std::max(pipeline.rows, 1)), costs);
   }
 
@@ -99,19 +99,20 @@ struct TokenLists {
   }
 
   static void run(Path path, const mla_config& config, const Pipeline& pipeline, const Schedule& schedule,
-                  const PartialStore& store, const mla_sequences& /*sequences*/, const mla_tensors& tensors,
-                  void* stream) {
+                  const Parts& parts, const PartialStore& store, const mla_sequences& /*sequences*/,
+                  const mla_tensors& tensors, void* stream) {
     const mla_geometry& geometry = config.geometry;
     const Variant& variant = *find_variant(path, geometry, pipeline.rows);
     const int stages = std::min(pipeline.stages, most_stages(variant, config.device));
     // The second cache's tiles go on where a full window's end.
-    const int second_part = ceil_div(geometry.window, 64) % schedule.parts.of_token.value;
+    const int second_part = ceil_div(geometry.window, 64) % parts.of_token.value;
     ListArguments arguments{
         {.schedule = schedule},
         {source_of(geometry, tensors, 0, 0), source_of(geometry, tensors, 1, second_part)},
         pipeline.loader == kTma && has_bulk_copies(path, geometry, variant) ? 1 : 0,
         schedule.row_tiles.value == 1 && config.step.q_len == 1 ? 1 : 0};
     describe_call(arguments, by_token(config), store, stages, {}, tensors);
+    arguments.extras.parts = parts;
     enqueue(variant.function, schedule.ctas, variant.threads, variant.shared_bytes(stages), false, &arguments,
             stream);
   }

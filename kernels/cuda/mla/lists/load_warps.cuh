@@ -36,11 +36,11 @@ class ListLoadWarps {
       for (Listed& tile : now) tile = walk.next(walk.widths());
 #pragma unroll
       for (Listed& tile : later) tile = walk.next(walk.widths());
-      if (token == args_.schedule.parts.first_token(cta_lane(args_))) {
+      if (token == args_.extras.parts.first_token(cta_lane(args_))) {
         Lookahead::touch_sinks(ptx::shared_address(&shared_.unread[threadIdx.x]), args_);
         await_barriers();
       } else if (S::kRows <= kMostRowsInL1) {
-        Lookahead::read_query<S::kQkDim, S::kVDim>(args_, token, rows);
+        Lookahead::read_query<S::kQkDim, S::kVDim>(args_, stored_columns<S>(args_), token, rows);
       }
       if constexpr (S::kQueryInRing) {
         copy_query_tile<S>(args_, await_stage(), token, rows, policy());

@@ -76,7 +76,7 @@ class ListWalk {
     ++tile_;
     if (++part_ < end_) return;
     part_ = begin_;
-    tile_ += args_.schedule.parts.of_token.value - (end_ - begin_);
+    tile_ += args_.extras.parts.of_token.value - (end_ - begin_);
   }
 
   const ListArguments& args_;

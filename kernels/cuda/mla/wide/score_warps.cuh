@@ -18,7 +18,7 @@ class ScoreWarps {
   static constexpr int kLastPanel = S::kValuePanels * Tile::kPanelBytes;
 
  public:
-  __device__ ScoreWarps(const Arguments& args, typename S::Shared& shared, int /*thread*/)
+  __device__ ScoreWarps(const typename S::Args& args, typename S::Shared& shared, int /*thread*/)
       : args_(args), shared_(shared) {}
 
   // The segment is read again after its tiles, which is cheaper than the registers to keep it in.
@@ -199,7 +199,7 @@ class ScoreWarps {
     segment_parity_ ^= 1;
   }
 
-  const Arguments& args_;
+  const typename S::Args& args_;
   typename S::Shared& shared_;
   ptx::RingCursor stage_;
   uint32_t segment_parity_ = 0;

@@ -12,10 +12,11 @@
 
 namespace mla::fused::latent::wide {
 
-template <mla_kv_format Format, Source From = Source::kPages>
+template <mla_kv_format Format, Layers Served = Layers::kPlain>
 struct Shape {
   using Engine = ptx::WarpgroupEngine;
   using Cache = HalfCache<Format>;
+  using Args = ArgumentsFor<Served>;
 
   static constexpr int kQkDim = 576;
   static constexpr int kVDim = 512;
@@ -25,7 +26,7 @@ struct Shape {
   static constexpr int kHeldQueryColumns = 320;
   static constexpr bool kBf16 = Format == MLA_KV_BF16;
   static constexpr bool kQueryInRing = true;
-  static constexpr bool kListed = From == Source::kLists;
+  static constexpr bool kListed = Served == Layers::kSparse;
   static constexpr bool kPacked = false;
   static constexpr bool kMayBeNarrower = kListed;
   static constexpr bool kMayCopyInBulk = false;

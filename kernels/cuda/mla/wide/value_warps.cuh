@@ -16,7 +16,7 @@ class ValueWarps {
   static constexpr int kPartGroups = kPartColumns / 8;
 
  public:
-  __device__ ValueWarps(const Arguments& args, typename S::Shared& shared, int thread)
+  __device__ ValueWarps(const typename S::Args& args, typename S::Shared& shared, int thread)
       : args_(args),
         shared_(shared),
         thread_(thread),
@@ -125,7 +125,7 @@ class ValueWarps {
     }
   }
 
-  const Arguments& args_;
+  const typename S::Args& args_;
   typename S::Shared& shared_;
   int thread_;
   int first_panel_;
