@@ -82,11 +82,11 @@ mla_geometry random_geometry(Random& random) {
 // Token lists, lists of blocks or an indexer.
 mla_geometry random_sparse_geometry(Random& random) {
   const std::string heads = fmt::format(" heads={}", one_of(random, {4, 20, 64, 128}));
-  const char* fields = one_of(
-      random, {"kv_format=fp8_dsv32 topk=2048", "kv_format=bf16 qk_dim=512 topk=100", "kv_format=fp8 topk=8000",
-               "kv_format=fp8_dsv4 qk_dim=512 window=128 compress=128",
-               "op=gqa kv_heads=4 qk_dim=128 v_dim=128 index_block=128 topk=2048",
-               "op=indexer kv_format=fp8_indexer q_dtype=fp8 qk_dim=128 v_dim=128 topk=512"});
+  const char* fields =
+      one_of(random, {"kv_format=fp8_dsv32 topk=2048", "kv_format=bf16 qk_dim=512 topk=100",
+                      "kv_format=fp8 topk=8000", "kv_format=fp8_dsv4 qk_dim=512 window=128 compress=128",
+                      "op=gqa kv_heads=4 qk_dim=128 v_dim=128 index_block=128 topk=2048",
+                      "op=indexer kv_format=fp8_indexer q_dtype=fp8 qk_dim=128 v_dim=128 topk=512"});
   return problem_of(fields + heads, {1}).geometry;
 }
 
@@ -119,7 +119,8 @@ TEST_P(CudaLimits, EveryProposalLaunchesWithinThem) {
   std::set<const Kernel*> launched;
   Random random(GetParam().sms);
   for (int problem = 0; problem < 300; ++problem) {
-    mla_config config{GetParam().info(), problem % 3 == 0 ? random_sparse_geometry(random) : random_geometry(random),
+    mla_config config{GetParam().info(),
+                      problem % 3 == 0 ? random_sparse_geometry(random) : random_geometry(random),
                       random_step(random)};
     bool is_served = false;
     for (const Kernel* kernel : kernels) {

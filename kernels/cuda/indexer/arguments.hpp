@@ -12,10 +12,15 @@ inline constexpr int kKeyBytes = 128;
 inline constexpr int kScoringThreads = 256;
 inline constexpr int kChoosingThreads = 1024;
 inline constexpr int kThreadGrades = 16;
-inline constexpr int kLeastPartKeys = kChoosingThreads * kThreadGrades;  // what a CTA holds in registers
 
 // Grades are read four at once, so rows and their parts begin at multiples of that.
 inline constexpr int kVectorGrades = 4;
+
+// A part has at least what a CTA holds in registers. The last round takes longer than that much more.
+MLA_PORTABLE int choosers_for(int keys, int topk, int most_parts) {
+  constexpr int kLeastPartKeys = kChoosingThreads * kThreadGrades;
+  return keys < 3 * kLeastPartKeys ? 1 : parts_for(keys, topk, most_parts, kLeastPartKeys);
+}
 
 struct Arguments {
   mla_geometry geometry;

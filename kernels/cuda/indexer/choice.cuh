@@ -30,7 +30,7 @@ class TokenChoice {
         row_(sequence.index * args.q_len + query),
         topk_(args.geometry.topk),
         keys_(stored_rows(args.geometry, max(sequence.position_of(query) + 1, 0))),
-        parts_(parts_for(keys_, topk_, args.most_parts, kLeastPartKeys)),
+        parts_(choosers_for(keys_, topk_, args.most_parts)),
         lists_(ChosenKeys::of(args.sequences, args.tensors, sequence, query, topk_)) {}
 
   __device__ int parts() const { return parts_; }

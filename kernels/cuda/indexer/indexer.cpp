@@ -54,8 +54,8 @@ struct Call {
     const int most_keys = keys_to_score(geometry, step.kv_capacity);
     // A part that finds nothing to do still holds an SM while it reads its length, so there is one wave at
     // most.
-    const int parts = parts_for(most_keys, geometry.topk, std::min(params.parts, config.device.units / rows),
-                                kLeastPartKeys);
+    const int parts =
+        choosers_for(most_keys, geometry.topk, std::min(params.parts, config.device.units / rows));
     Arena state(workspace.state);
     Arena scratch(workspace.scratch);
     const auto take_rows = [&](int length) {

@@ -36,10 +36,11 @@ struct TokenSpan {
   }
 };
 
-// Both ends of a span rise with its row.
+// Both ends of a span rise with its row. The shuffles tell the compiler that a warp branches on them as one.
 template <int Rows>
 __device__ __forceinline__ Seen seen_by_all(const TokenSpan (&spans)[Rows]) {
-  return {static_cast<int>(spans[Rows - 1].first), static_cast<int>(spans[0].first + spans[0].count)};
+  return {__shfl_sync(ptx::kAllLanes, static_cast<int>(spans[Rows - 1].first), 0),
+          __shfl_sync(ptx::kAllLanes, static_cast<int>(spans[0].first + spans[0].count), 0)};
 }
 
 }  // namespace mla::fused::latent

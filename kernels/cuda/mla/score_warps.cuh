@@ -89,13 +89,12 @@ class ScoreWarps {
         apply_soft_cap(scores, args_.soft_cap);
         shift(scores, 1);
       }
-      if (absent != 0) {
+      if (__any_sync(ptx::kAllLanes, absent != 0)) {
 #pragma unroll
         for (int i = 0; i < 4 * kGroups; ++i) {
           if ((absent >> i % 4 / 2 * 8 & 1) != 0) scores[i / 4][i % 4] = -INFINITY;
         }
       }
-      __syncwarp();
       send_weights(scores);
     }
   }
