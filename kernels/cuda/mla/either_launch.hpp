@@ -40,8 +40,10 @@ class EitherLaunch {
   }
 
   void run(const mla_sequences& sequences, const mla_tensors& tensors, void* stream) const {
-    EitherArguments arguments{
-        {narrow_.arguments(sequences, tensors)}, {wide_.arguments(sequences, tensors)}, takes_narrow_};
+    // Named, since GCC 12 misaligns a result that initialises a base, and with it the tensor map.
+    const Arguments narrow = narrow_.arguments(sequences, tensors);
+    const Arguments wide = wide_.arguments(sequences, tensors);
+    EitherArguments arguments{{narrow}, {wide}, takes_narrow_};
     const Variant& variant = *variant_for(config_, params_);
     enqueue(variant.function, std::max(arguments.narrow.schedule.ctas, arguments.wide.schedule.ctas),
             variant.threads, variant.shared_bytes(params_.pipeline.stages), false, &arguments, stream);
