@@ -23,13 +23,15 @@ def options_of(kind):
     return {option for option in OPTIONS if kind[option]}
 
 
+def needs_lists_on_cuda(kind):
+    """Only the sparse kernels have 512/512 with sinks, and a packed format makes a dense layer sparse."""
+    return kind["op"] == "mla" and kind["qk_dim"] == 512 and options_of(kind) == {"window", "sinks"}
+
+
 def layers_that_run(kinds, device):
     kernels = [features for where, features in documented_kernels().values() if device in where]
-    running = [kind for kind in kinds if any({kind["op"], *options_of(kind)} <= one for one in kernels)]
-    if running in (kinds, []):
-        return "All" if running else "None"
-    assert running == [kind for kind in kinds if not options_of(kind)]
-    return "Full layers"
+    assert all(any({kind["op"], *options_of(kind)} <= one for one in kernels) for kind in kinds)
+    return "All with `fp8_dsv4`" if device == "Hopper" and any(map(needs_lists_on_cuda, kinds)) else "All"
 
 
 def test_the_page_has_every_kind_of_model():
