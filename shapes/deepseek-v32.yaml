@@ -1,4 +1,4 @@
-# DeepSeek V3.2's sparse attention at tensor parallelism 16, 8, 2 and 1, and its indexer. CUDA has no kernels for them.
+# DeepSeek V3.2's sparse attention at tensor parallelism 16, 8, 2 and 1, and its indexer.
 #
 # Past 2048 tokens a longer sequence only spreads the same number of entries further.
 name: deepseek-v32

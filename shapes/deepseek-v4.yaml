@@ -1,5 +1,4 @@
 # DeepSeek V4's three kinds of layer: Flash at tensor parallelism 4 and 1, then Pro, then their indexers.
-# CUDA has no kernels for them.
 #
 # Every layer reads its latest 128 tokens. Most also read a compressed cache: the entries that the indexer
 # chooses, or all.
