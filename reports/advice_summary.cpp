@@ -95,24 +95,23 @@ class AdviceReport {
       headings.push_back((band.most == 1 ? ">1" : fmt::format(">{}-{}", band.least, band.most)) +
                          (q_len > 1 ? fmt::format(" q{}", q_len) : ""));
     }
-    headings.insert(headings.end(), {">geomean", ">vs default", ""});
+    headings.insert(headings.end(), {">geomean", ">vs default"});
     TextTable rows(headings, 3);
+    bool has_rounded_q = false;
     for (const EngineSetup& setup : advice_.setups) {
       if (!setup.untimed.empty()) continue;
-      std::vector<std::string> cells{name_of(setup), kKvFormats.of(setup.layout.kv_format),
+      has_rounded_q |= setup.rounds_q;
+      std::vector<std::string> cells{fmt::format("{}{}", name_of(setup), setup.rounds_q ? "*" : ""),
+                                     kKvFormats.of(setup.layout.kv_format),
                                      std::to_string(setup.layout.page_size)};
       for (const double time_us : std::span(setup.step_us).first(columns))
         cells.push_back(fmt::format("{:.1f}", time_us));
       const std::optional<double> speed = speed_of(setup);
-      std::vector<std::string> remarks;
-      if (setup.is_default) remarks.emplace_back("the default");
-      if (setup.rounds_q) remarks.emplace_back("rounds Q to fp8");
       cells.insert(cells.end(),
-                   {fmt::format("{:.1f}", setup.geomean_us()), speed ? fmt::format("{:.2f}x", *speed) : "-",
-                    fmt::format("{}", fmt::join(remarks, ", "))});
-      rows.add(cells, {{cells.size() - 2, gain_style(speed.value_or(1))}});
+                   {fmt::format("{:.1f}", setup.geomean_us()), speed ? fmt::format("{:.2f}x", *speed) : "-"});
+      rows.add(cells, {{cells.size() - 1, gain_style(speed.value_or(1))}});
     }
-    return rows.text();
+    return rows.text() + (has_rounded_q ? "* rounds Q to fp8\n" : "");
   }
 
   std::string untimed_text() const {

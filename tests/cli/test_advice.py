@@ -113,6 +113,8 @@ def test_it_says_when_the_answer_is_not_us(tool, peers):
     assert shlex.split(command) == SERVE + options
     assert "Fastest in its own type: MLA_TUNE, bf16" in own_type
     assert "Backends of vLLM for 61 x mla 4 heads 576/512\n" in text
+    assert re.findall(r"^(\w+)\* +(\w+) +(\d+) .*x$", text, re.MULTILINE) == [("FLASHMLA", "fp8", "64")]
+    assert "x\n* rounds Q to fp8\n" in text
     assert text.endswith(last_command(text) + "\n")
     assert "--attention-backend MLA_TUNE" in unwrapped(last_command(text))
     assert "vLLM's default: FLASH_ATTN_MLA, bf16, pages of 64" in text

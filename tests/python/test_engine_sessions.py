@@ -109,6 +109,17 @@ def test_a_recording_is_bounded(tmp_path: Path) -> None:
     assert len(workloads(recording.path)) == recorder.MOST_WORKLOADS
 
 
+def test_a_recording_of_large_batches_keeps_the_newest_steps_and_can_be_read(tmp_path: Path) -> None:
+    recording = Recorder(tmp_path / "steps.json")
+    for heads in range(1, 41):
+        recording.add(MLA | {"heads": heads}, 1, 2**24, [10_000_000] * 4000)
+    recording.save()
+    assert [workload["heads"] for workload in workloads(recording.path)] == list(range(21, 41))
+    command = [sys.executable, "-m", "mla_tune", "shapes", recording.path]
+    listed = subprocess.run(command, capture_output=True, text=True, check=True)
+    assert "20 problems" in listed.stderr
+
+
 @pytest.mark.parametrize("text", ["batch: 4\nkv_len: 1k\n", '{"name": "mine", "workloads": []}', "[1]"])
 def test_another_file_is_never_overwritten(tmp_path: Path, text: str) -> None:
     (path := tmp_path / "mine.yaml").write_text(text)

@@ -6,6 +6,7 @@ small, and covers the rare loads as well as the common ones.
 
 import dataclasses
 import fcntl
+import itertools
 import json
 import os
 import random
@@ -20,6 +21,7 @@ from mla_tune.routes import Geometry
 
 NAME = "recorded"
 MOST_WORKLOADS = 256
+MOST_LENGTHS = 80_000  # With the workloads' fields, that stays within a shape file's 1 MiB.
 
 Workload = dict[str, Any]
 
@@ -38,6 +40,12 @@ def fields_of(geometry: Geometry) -> Workload:
     return {
         name: value for name, value in fields if name in _ALWAYS_NAMED or value != _abi.FIELDS[name].default
     }
+
+
+def _newest_that_fit(workloads: list[Workload]) -> list[Workload]:
+    newest = workloads[-MOST_WORKLOADS:]
+    totals = itertools.accumulate(len(workload["lengths"]["each"]) for workload in reversed(newest))
+    return newest[sum(total > MOST_LENGTHS for total in totals) :]
 
 
 class Recorder:
@@ -73,7 +81,7 @@ class Recorder:
             for band in list(self._unsaved):
                 kept.pop(band, None)  # The oldest come first, and go first.
                 kept[band] = self._unsaved.pop(band)
-            rows = ",\n".join(json.dumps(workload) for workload in list(kept.values())[-MOST_WORKLOADS:])
+            rows = ",\n".join(json.dumps(workload) for workload in _newest_that_fit(list(kept.values())))
             partial = self.path.with_name(f".{self.path.name}.partial")
             partial.write_text(f'{{"name": "{NAME}", "workloads": [\n{rows}\n]}}\n')
             partial.replace(self.path)
