@@ -116,6 +116,10 @@ def main(program):
         )
         measure(program, f"{count * 1000} problems: shapes", "shapes", "input")
 
+    steps = [{"heads": heads, "lengths": {"each": [100_000] * 312}} for heads in range(1, 257)]
+    write_file("input", json.dumps({"name": "recorded", "workloads": steps}))
+    measure(program, "a full recording: shapes", "shapes", "input")
+
     write_file("input", "batch: 1\nkv_len: 64\nkernels: splitk")
     for name, shapes, candidates in [
         ("10,000 trials", [(batch, 256 * step) for batch in range(1, 26) for step in range(1, 11)], 10),
