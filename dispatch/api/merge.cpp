@@ -52,7 +52,7 @@ void merge_row(const mla_merge_args& args, int64_t row) {
   if (args.lse != nullptr) args.lse[row] = peak + std::log(total);
 }
 
-void enqueue(const mla_merge_args& args, void* stream) {
+void enqueue_merge(const mla_merge_args& args, void* stream) {
   if (args.backend == MLA_BACKEND_HIP) return hip::enqueue_merge(args, stream);
 #ifdef MLA_WITH_CUDA
   if (args.backend == MLA_BACKEND_CUDA) return gpu_ranks::enqueue_merge(args, stream);
@@ -68,6 +68,6 @@ mla_status mla_merge(const mla_merge_args* args, void* stream) {
   return guarded([&] {
     const auto job = read_versioned(args, "args", offsetof(mla_merge_args, lse) + sizeof(float*));
     check_merge(job);
-    on_device(job.backend, job.device_index, [&] { enqueue(job, stream); });
+    on_device(job.backend, job.device_index, [&] { enqueue_merge(job, stream); });
   });
 }
