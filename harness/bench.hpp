@@ -1,5 +1,7 @@
 #pragma once
 
+#include <functional>
+
 #include "harness/timing/timer.hpp"
 #include "harness/trial.hpp"
 
@@ -21,7 +23,9 @@ class Bench {
 };
 
 // Fails a timed trial whose samples cannot be true, and otherwise gives them to it. `wall_us` is how long the
-// measuring took by a clock outside the worker.
-void accept_samples(Trial& trial, const Timing& timing, double wall_us);
+// measuring took by a clock outside the worker. Another program may have slowed the trial's floor, so samples
+// that beat it are held against `retimed_floor_us()` too.
+void accept_samples(Trial& trial, const Timing& timing, double wall_us,
+                    const std::function<double()>& retimed_floor_us);
 
 }  // namespace mla

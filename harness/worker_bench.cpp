@@ -98,6 +98,12 @@ double WorkerBench::floor_us(bool new_data) {
   return floor_us_.value();
 }
 
+double WorkerBench::retimed_floor_us(bool new_data) {
+  const double last_us = floor_us(new_data);
+  floor_us_.reset();
+  return floor_us_.emplace(std::min(last_us, floor_us(new_data)));
+}
+
 const Expected& WorkerBench::expected(bool new_data, QueryKind kind) {
   const auto [entry, is_new] = expected_.try_emplace({new_data, kind});
   if (is_new) {
@@ -176,7 +182,8 @@ void WorkerBench::run(Trial& trial, const Effort& effort) {
   const Json& clocks = reply.at("clocks");
   trial.clocks = {clocks.at(0), clocks.at(1), clocks.at(2)};
   trial.plan_us = reply.at("plan_us").get<double>();
-  accept_samples(trial, {reply.at("samples_us"), reply.at("calls_per_sample")}, wall_us);
+  accept_samples(trial, {reply.at("samples_us"), reply.at("calls_per_sample")}, wall_us,
+                 [&] { return retimed_floor_us(effort.new_data); });
 }
 
 Trial WorkerBench::measure(const Candidate& candidate, const Effort& effort) {

@@ -30,6 +30,7 @@ class WorkerBench final : public Bench {
   Trial check_edges(const Candidate& candidate);
 
   double floor_us(bool new_data = false);
+  double retimed_floor_us(bool new_data = false);  // the better of the last floor and a new one
   double default_timeout_s() const;
 
  private:

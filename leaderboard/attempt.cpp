@@ -197,10 +197,10 @@ class Attempter {
       if (const auto failure = check_edges(bench, item.problem, candidate)) fail_with(*failure);
     }
     EntryChecker& checker = *item.checker;
-    const double floor_us = bench_for(checker.problem()).floor_us();
-    auto rounds_us = checker.time(pace_, floor_us);
-    return {checker.problem(), candidate,           std::move(rounds_us),
-            floor_us,          checker.rel_error(), checker.reads_several_formats()};
+    WorkerBench floor_bench = bench_for(checker.problem());
+    auto rounds_us = checker.time(pace_, floor_bench);
+    return {checker.problem(),      candidate,           std::move(rounds_us),
+            floor_bench.floor_us(), checker.rel_error(), checker.reads_several_formats()};
   }
 
   WorkerPool& pool_;

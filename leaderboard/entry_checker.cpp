@@ -191,7 +191,8 @@ std::optional<std::string> EntryChecker::objection_to(Pace pace) {
   return objection;
 }
 
-std::vector<std::vector<double>> EntryChecker::time(Pace pace, double floor_us) {
+std::vector<std::vector<double>> EntryChecker::time(Pace pace, WorkerBench& floor_bench) {
+  floor_bench.floor_us();  // Timed now, so that it does not come between the rounds.
   const bool on_cpu = pool_.device().info.backend == MLA_BACKEND_CPU;
   const size_t most_samples = on_cpu ? 3 : 5;
   constexpr double kRoundBudgetUs = 300e3;
@@ -215,8 +216,9 @@ std::vector<std::vector<double>> EntryChecker::time(Pace pace, double floor_us) 
     // Renewing and hashing the data is not the entry's time, and on a CPU it can be far longer.
     const double renewing_us =
         on_cpu ? kRenewalUsPerByte * problem_.cache_bytes() * timing.samples_us.size() : 0;
-    Trial trial{.floor_us = floor_us};
-    accept_samples(trial, timing, std::max(wall_us - renewing_us, std::min(wall_us, spent_us)));
+    Trial trial{.floor_us = floor_bench.floor_us()};
+    accept_samples(trial, timing, std::max(wall_us - renewing_us, std::min(wall_us, spent_us)),
+                   [&] { return floor_bench.retimed_floor_us(); });
     if (trial.status != Status::kOk) reject_entry(trial.status, trial.message);
     rounds.push_back(trial.samples_us);
   }

@@ -6,6 +6,7 @@
 
 #include "harness/verify/judge.hpp"
 #include "harness/worker/pool.hpp"
+#include "harness/worker_bench.hpp"
 #include "harness/wrong_cases.hpp"
 #include "leaderboard/sample_request.hpp"
 
@@ -27,7 +28,7 @@ class EntryChecker {
   std::optional<std::string> objection_to(Pace pace);
 
   // The samples of each round.
-  std::vector<std::vector<double>> time(Pace pace, double floor_us);
+  std::vector<std::vector<double>> time(Pace pace, WorkerBench& floor_bench);
 
   // With the format that it reads, or the smallest of several, and the precision that it meets.
   const Problem& problem() const { return problem_; }

@@ -49,7 +49,7 @@ TEST(Inputs, RaggedLengthsKeepToTheirRangeAndTheSampleToItsPromise) {
 TEST(Samples, ThatCannotBeTrueAreUnstable) {
   const auto status = [](std::vector<double> samples, double wall_us) {
     Trial trial{.floor_us = 100};
-    accept_samples(trial, {std::move(samples), 8}, wall_us);
+    accept_samples(trial, {std::move(samples), 8}, wall_us, [] { return 100.0; });
     EXPECT_EQ(trial.median_us().has_value(), trial.status == Status::kOk);
     return trial.status;
   };
@@ -58,6 +58,17 @@ TEST(Samples, ThatCannotBeTrueAreUnstable) {
   EXPECT_EQ(status({79}, 5000), Status::kUnstable);
   EXPECT_EQ(status({1000}, 5000), Status::kUnstable);
   EXPECT_EQ(status({100}, 60e6), Status::kUnstable);
+}
+
+TEST(Samples, ThatBeatTheFloorAreHeldAgainstANewOne) {
+  const auto judged = [](double time_us) {
+    Trial trial{.floor_us = 100};
+    accept_samples(trial, {{time_us}, 8}, 5000, [] { return 50.0; });
+    return std::pair(trial.status, trial.floor_us.value());
+  };
+  EXPECT_EQ(judged(81), std::pair(Status::kOk, 100.0));
+  EXPECT_EQ(judged(41), std::pair(Status::kOk, 50.0));
+  EXPECT_EQ(judged(39), std::pair(Status::kUnstable, 50.0));
 }
 
 TEST(Timing, CopiesOutgrowTheCache) {
