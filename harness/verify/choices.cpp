@@ -39,7 +39,7 @@ std::string fault_of_form(int page_size, std::span<const int32_t> positions, std
 }
 
 std::string fault_of_order(const std::vector<double>& logits, const std::vector<bool>& chosen,
-                           Verdict& verdict) {
+                           const Gate& gate, Verdict& verdict) {
   std::optional<size_t> worst_taken;
   std::optional<size_t> best_left;
   for (size_t key = 0; key < logits.size(); ++key) {
@@ -51,7 +51,7 @@ std::string fault_of_order(const std::vector<double>& logits, const std::vector<
   const double error =
       (logits[*best_left] - logits[*worst_taken]) / std::sqrt(squares / static_cast<double>(logits.size()));
   verdict.rel_error = std::max(verdict.rel_error, error);
-  if (error <= kTieShare) return {};
+  if (error <= gate.tie_share) return {};
   return fmt::format("left out key {} of {}, whose logit is {:.6g}, for key {} with {:.6g}", *best_left,
                      logits.size(), logits[*best_left], *worst_taken, logits[*worst_taken]);
 }
@@ -79,7 +79,7 @@ void rank_in_fp64(const mla_geometry& geometry, const ReferenceSequence& sequenc
 }
 
 Verdict judge_choices(const mla_geometry& geometry, const Observed& observed,
-                      const std::vector<Ranking>& rankings) {
+                      const std::vector<Ranking>& rankings, const Gate& gate) {
   const size_t topk = geometry.topk;
   if (observed.positions.size() != rankings.size() * topk ||
       observed.slots.size() != observed.positions.size())
@@ -90,7 +90,7 @@ Verdict judge_choices(const mla_geometry& geometry, const Observed& observed,
     std::string fault =
         fault_of_form(geometry.page_size, std::span(observed.positions).subspan(token * topk, topk),
                       std::span(observed.slots).subspan(token * topk, topk), rankings[token], chosen);
-    if (fault.empty()) fault = fault_of_order(rankings[token].logits, chosen, verdict);
+    if (fault.empty()) fault = fault_of_order(rankings[token].logits, chosen, gate, verdict);
     if (!fault.empty() && verdict.passed()) verdict.fault = fmt::format("checked token {} {}", token, fault);
   }
   return verdict;

@@ -11,6 +11,6 @@ void rank_in_fp64(const mla_geometry& geometry, const ReferenceSequence& sequenc
 // Each choice is a set. The verdict's error is the most by which a key that was left out lies above a chosen
 // one, as a share of the root mean square logit.
 Verdict judge_choices(const mla_geometry& geometry, const Observed& observed,
-                      const std::vector<Ranking>& rankings);
+                      const std::vector<Ranking>& rankings, const Gate& gate);
 
 }  // namespace mla

@@ -63,7 +63,7 @@ Verdict judge_rows(const mla_geometry& geometry, const Observed& observed, const
 
 Verdict judge(const mla_geometry& geometry, const Observed& observed, const Expected& expected,
               const Gate& gate) {
-  Verdict verdict = geometry.op == MLA_OP_INDEXER ? judge_choices(geometry, observed, expected.rankings)
+  Verdict verdict = geometry.op == MLA_OP_INDEXER ? judge_choices(geometry, observed, expected.rankings, gate)
                                                   : judge_rows(geometry, observed, expected, gate);
   if (observed.not_finite != 0)
     verdict.fault = fmt::format("{} outputs are unwritten or not finite", observed.not_finite);

@@ -34,16 +34,15 @@ struct Gate {
   double rel_error;     // L2
   double lse_absolute;  // the log-sum-exp may be off by this plus `lse_relative` x its size
   double lse_relative;
+  // An indexer may leave out a key for one whose logit is lower by this share of the token's root mean square
+  // logit.
+  double tie_share;
 };
 
-inline constexpr Gate kExactGate{0.01, 0.005, 0.0001};
+inline constexpr Gate kExactGate{0.01, 0.005, 0.0001, 0.001};
 // Precision `fast` must pass both: one with a Q that fp8 holds exactly, and one with a normal Q.
-inline constexpr Gate kFastCoarseGate{0.06, 0.06, 0.0001};
-inline constexpr Gate kFastNormalGate{0.3, 0.3, 0.03};
-
-// An indexer may leave out a key for one whose logit is lower by this share of the token's root mean square
-// logit.
-inline constexpr double kTieShare = 0.001;
+inline constexpr Gate kFastCoarseGate{0.06, 0.06, 0.0001, 0.01};
+inline constexpr Gate kFastNormalGate{0.3, 0.3, 0.03, 0.01};
 
 enum class QueryKind : uint8_t { kNormal, kCoarse };
 

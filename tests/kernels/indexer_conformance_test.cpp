@@ -34,6 +34,12 @@ TEST_P(IndexerConformance, AnyHeadsAndPages) {
   expect_right("heads=17 topk=1 page_size=24 q_len=16", {300, 16});
 }
 
+TEST_P(IndexerConformance, KernelsThatSumInFp8) {
+  if (!is_real_gpu()) GTEST_SKIP() << "only there are such kernels";
+  expect_right("heads=64 topk=2048 q_len=2 precision=fast", {9000, 2048, 0, 2});
+  expect_right("heads=70 topk=7 page_size=24 q_len=3 precision=fast", {700, 3});
+}
+
 TEST_P(IndexerConformance, OneKeyForSeveralTokens) {
   expect_right("heads=4 topk=16 compress=4 q_len=6", {1001, 6, 66, 0});
 }
@@ -42,6 +48,7 @@ TEST_P(IndexerConformance, RowsInPartsAndManySequences) {
   if (emulated()) GTEST_SKIP() << "it is sized for a card";
   expect_right("heads=4 topk=2048 q_len=2", {70001, 5, 33000});
   expect_right("heads=2 topk=5000", {50000});
+  expect_right("heads=4 topk=8 page_size=48", {20000}, {{"min_chunk", 100}});
   std::vector<int32_t> lengths(600);
   std::iota(lengths.begin(), lengths.end(), 0);
   expect_right("heads=100 topk=150", lengths);

@@ -44,6 +44,12 @@ TEST_P(VariantConformance, DimsThatDifferOrFillNoPanel) {
   expect_right(kSmallMla + "qk_dim=320 v_dim=256 sinks=true kv_format=mxfp4", {130, 0});
 }
 
+TEST_P(VariantConformance, MasksAtDimsThatOnlyBmmMayTake) {
+  if (emulated()) GTEST_SKIP() << "bmm_rocblas has no masks";
+  EXPECT_TRUE(run_all(problem_of("heads=4 qk_dim=512 v_dim=512 sinks=true chunk=50 q_len=3", {152, 0, 3}))
+                  .contains("bmm"));
+}
+
 TEST_P(VariantConformance, MasksOfManyRows) {
   if (!is_real_gpu()) GTEST_SKIP() << "only there are the kernels for many rows others";
   for (const char* format : {"kv_format=bf16 ", "kv_format=fp8 "}) {

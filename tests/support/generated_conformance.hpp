@@ -29,7 +29,8 @@ class OnGeneratedData : public OnEveryBackend {
         if (is_sparse(problem.geometry)) operands.present(form, problem.step());
         execution.poison();
         execution.run(1);
-        EXPECT_EQ(judge(problem.geometry, execution.observe(), expected, kExactGate).fault, "")
+        const Gate& gate = gate_for(offer.kernel.precision() == MLA_PRECISION_FAST, QueryKind::kNormal);
+        EXPECT_EQ(judge(problem.geometry, execution.observe(), expected, gate).fault, "")
             << problem.text() << ": " << offer.candidate.text() << " on " << kIndexForms.of(form);
       }
     }

@@ -39,7 +39,8 @@ struct Bmm : BmmSchedule<Stages> {
 
 std::vector<mla_kernel> bmm_kernels() {
   return {Described<Bmm>::as("bmm_cublas", kCudaBmmHash, MLA_BACKEND_CUDA,
-                             "mla gqa q_bf16 q_fp16 bf16 fp16 fp8 mxfp4 window soft_cap",
+                             "mla gqa q_bf16 q_fp16 bf16 fp16 fp8 mxfp4 window soft_cap sinks chunk "
+                             "non_causal cp_size cp_rank cp_interleave q_len_16 head_scales",
                              MLA_KERNEL_SIZED_BY_CAPACITY)};
 }
 

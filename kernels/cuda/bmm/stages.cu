@@ -43,7 +43,7 @@ __global__ void gather_rows(const Pass pass) {
     const int matrix = static_cast<int>(key / pass.tokens);
     const Sequence sequence = pass.sequence_of(matrix);
     const int token = static_cast<int>(key % pass.tokens);
-    const bool seen = pass.is_seen(sequence, token);
+    const bool seen = mask_of(geometry, pass.sequences, sequence).of_any().holds(token);
     const Slot slot = seen ? find_slot(pass.sequences, geometry.page_size, sequence.index, token) : Slot{};
     const auto copy = [&](const CacheSide& side, uint16_t* rows) {
       for (int column = threadIdx.x % 32 * 8; column < side.format.dim; column += 256) {
@@ -56,15 +56,20 @@ __global__ void gather_rows(const Pass pass) {
   }
 }
 
+__device__ int scale_index(const Pass& pass, const PassRow& row) {
+  return pass.geometry.head_scales != 0 ? row.head / group_size(pass.geometry) : 0;
+}
+
 // A block takes one row of scores.
 __global__ void softmax_rows(const Pass pass) {
   using Reduce = cub::BlockReduce<float, kThreads>;
   __shared__ Reduce::TempStorage reduce_memory;
   __shared__ float row_peak;
   const PassRow row(pass, blockIdx.x);
-  const int position = row.exists() ? row.sequence.position_of(row.query) : -1;
-  const int begin = first_visible(position, pass.geometry.window);
-  const float scale = pass.tensors.sm_scale * cache_scale(pass.geometry.kv_format, pass.tensors);
+  const Seen seen =
+      row.exists() ? mask_of(pass.geometry, pass.sequences, row.sequence).of_query(row.query) : Seen{};
+  const float scale =
+      pass.tensors.sm_scale * cache_scale(pass.geometry.kv_format, pass.tensors, scale_index(pass, row));
   const float cap = pass.geometry.soft_cap;
   const int64_t offset = int64_t{blockIdx.x} * pass.tokens;
   const auto score = [&](int token) {
@@ -74,7 +79,7 @@ __global__ void softmax_rows(const Pass pass) {
 
   float peak = -FLT_MAX;
 #pragma unroll 4
-  for (int token = begin + threadIdx.x; token <= position; token += kThreads)
+  for (int token = seen.begin + threadIdx.x; token < seen.end; token += kThreads)
     peak = fmaxf(peak, score(token));
   peak = Reduce(reduce_memory).Reduce(peak, [](float a, float b) { return fmaxf(a, b); });
   if (threadIdx.x == 0) row_peak = peak;
@@ -83,14 +88,16 @@ __global__ void softmax_rows(const Pass pass) {
   float total = 0;
 #pragma unroll 4
   for (int token = threadIdx.x; token < pass.tokens; token += kThreads) {
-    const float weight = token >= begin && token <= position ? __expf(score(token) - row_peak) : 0;
+    const float weight = seen.holds(token) ? __expf(score(token) - row_peak) : 0;
     total += weight;
     pass.weights[offset + token] =
         ptx::pack_pair(pass.geometry.q_dtype == MLA_DTYPE_BF16, weight * kPeakWeight, 0);
   }
   total = Reduce(reduce_memory).Sum(total);
   if (threadIdx.x != 0) return;
-  pass.norms[blockIdx.x] = total * kPeakWeight;
+  const float sink =
+      pass.geometry.sinks != 0 && total > 0 ? __expf(pass.tensors.sinks[row.head] - row_peak) : 0;
+  pass.norms[blockIdx.x] = (total + sink) * kPeakWeight;
   if (row.exists() && pass.tensors.lse != nullptr) {
     pass.tensors.lse[row.token() * pass.geometry.heads + row.head] = row_peak + logf(total);
   }
@@ -100,7 +107,8 @@ __global__ void scatter_rows(const Pass pass) {
   const PassRow row(pass, blockIdx.x);
   if (!row.exists()) return;
   const float total = pass.norms[blockIdx.x];
-  const float scale = total == 0 ? 0 : value_scale(pass.geometry, pass.tensors) / total;
+  const float scale =
+      total == 0 ? 0 : value_scale(pass.geometry, pass.tensors, scale_index(pass, row)) / total;
   const float* sums = pass.sums + int64_t{blockIdx.x} * pass.geometry.v_dim;
   uint16_t* out = row_address(pass.tensors.out, row.token(), row.head);
   for (int column = threadIdx.x; column < pass.geometry.v_dim; column += kThreads) {

@@ -26,7 +26,7 @@ struct Arguments {
   mla_geometry geometry;
   mla_sequences sequences;
   mla_tensors tensors;
-  int64_t scales_offset;  // in a page
+  int32_t scales_offset;  // in a page
   Divisor page_size;
   int32_t batch;
   int32_t q_len;
@@ -50,9 +50,10 @@ struct Scorer {
   int product_bytes;
 };
 
-// One for each file in instances/, with the fewest heads first.
+// Each has the fewest heads first.
 std::vector<Scorer> ampere_scorers();
 std::vector<Scorer> hopper_scorers();
+std::vector<Scorer> hopper_fast_scorers();
 
 const void* choosing_kernel();
 

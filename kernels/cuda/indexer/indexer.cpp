@@ -22,9 +22,8 @@ struct IndexerParams {
 };
 
 const std::vector<Scorer>& scorers_of(Path path) {
-  static const std::vector<Scorer> hopper = hopper_scorers();
-  static const std::vector<Scorer> ampere = ampere_scorers();
-  return path == Path::kHopper ? hopper : ampere;
+  static const std::array by_path{ampere_scorers(), hopper_scorers(), hopper_fast_scorers()};
+  return by_path.at(static_cast<size_t>(path));
 }
 
 const Scorer& scorer_for(Path path, int heads) {
@@ -62,20 +61,21 @@ struct Call {
       const int64_t stride = round_up(length, 32);  // whole lines, of which L1 then holds no stale part
       return GradeRows{scratch.take<uint32_t>(rows * stride), stride};
     };
-    arguments = {.geometry = geometry,
-                 .scales_offset = packed_scales_offset(geometry.kv_format, geometry.page_size),
-                 .page_size = Divisor::of(geometry.page_size),
-                 .batch = step.batch,
-                 .q_len = step.q_len,
-                 .head_tiles = head_tiles,
-                 .task_queries = ceil_div(step.q_len, tasks),
-                 .tasks = Divisor::of(tasks),
-                 .lanes = std::max(params.ctas_per_sm * config.device.units / tasks, 1),
-                 .min_chunk = params.min_chunk,
-                 .most_parts = params.parts == kFused ? 0 : parts,
-                 .arrivals = state.take<int32_t>(rows),
-                 .keys = take_rows(most_keys),
-                 .finalists = take_rows(parts > 1 ? parts * geometry.topk : 0)};
+    arguments = {
+        .geometry = geometry,
+        .scales_offset = static_cast<int32_t>(packed_scales_offset(geometry.kv_format, geometry.page_size)),
+        .page_size = Divisor::of(geometry.page_size),
+        .batch = step.batch,
+        .q_len = step.q_len,
+        .head_tiles = head_tiles,
+        .task_queries = ceil_div(step.q_len, tasks),
+        .tasks = Divisor::of(tasks),
+        .lanes = std::max(params.ctas_per_sm * config.device.units / tasks, 1),
+        .min_chunk = params.min_chunk,
+        .most_parts = params.parts == kFused ? 0 : parts,
+        .arrivals = state.take<int32_t>(rows),
+        .keys = take_rows(most_keys),
+        .finalists = take_rows(parts > 1 ? parts * geometry.topk : 0)};
     arguments.finalist_positions = scratch.take<int32_t>(rows * arguments.finalists.stride);
     size = {state.used_bytes(), scratch.used_bytes()};
   }
@@ -136,7 +136,7 @@ struct Indexer {
                    call.scorer.fixed_bytes + products * call.scorer.product_bytes, false, &arguments, stream);
     if (arguments.most_parts == 0) return;
     fused::enqueue(choosing_kernel(), arguments.batch * arguments.q_len * arguments.most_parts,
-                   kChoosingThreads, 0, ThePath == Path::kHopper, &arguments, stream);
+                   kChoosingThreads, 0, ThePath != Path::kAmpere, &arguments, stream);
   }
 };
 
@@ -146,6 +146,8 @@ std::vector<mla_kernel> kernels() {
   constexpr const char* kFeatures = "indexer fp8_indexer q_fp8 topk compress q_len_16";
   return {Described<Indexer<Path::kHopper>>::as("persistent_indexer_sm90", kCudaIndexerHash, MLA_BACKEND_CUDA,
                                                 kFeatures),
+          Described<Indexer<Path::kHopperFast>>::as("persistent_indexer_sm90_fast", kCudaIndexerHash,
+                                                    MLA_BACKEND_CUDA, kFeatures, 0, MLA_PRECISION_FAST),
           Described<Indexer<Path::kAmpere>>::as("persistent_indexer_sm80", kCudaIndexerHash, MLA_BACKEND_CUDA,
                                                 kFeatures)};
 }

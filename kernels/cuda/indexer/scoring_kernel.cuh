@@ -13,7 +13,7 @@ struct ScoringMemory {
     KeyStages stages[kScoringThreads / 32];
     SelectMemory select;
   };
-  int64_t warp_costs[kScoringThreads / 32];
+  WarpSums costs;
   // What a walk needs between its segments, whose loops have no register to spare.
   int64_t begin;
   int64_t end;
@@ -83,17 +83,12 @@ class Stretch {
     const int tiles = tiles_of(sequence);
     const int cost = tiles > 0 ? tiles + kSegmentTiles : 0;
     const int in_warp = sum_up_to_lane(cost);
-    if (threadIdx.x % 32 == 31) memory_.warp_costs[threadIdx.x / 32] = in_warp;
-    __syncthreads();
-    int64_t own_start = start + in_warp - cost;
-#pragma unroll
-    for (int warp = 0; warp < kScoringThreads / 32; ++warp) {
-      own_start += warp < threadIdx.x / 32 ? memory_.warp_costs[warp] : 0;
-      start += memory_.warp_costs[warp];
-    }
+    const WarpSums::Result round = memory_.costs.add<kScoringThreads>(in_warp);
     memory_.sequences[threadIdx.x] = sequence;
     __syncthreads();
-    return {own_start, start, tiles};
+    // A round's costs may pass 2^31, but not 2^32.
+    return {start + static_cast<uint32_t>(round.before) + in_warp - cost,
+            start + static_cast<uint32_t>(round.all), tiles};
   }
 
   const Arguments& args_;
@@ -131,9 +126,9 @@ __global__ void __launch_bounds__(kScoringThreads, 2) score_keys(const __grid_co
   });
 }
 
-template <typename Engine, typename Widening, int Heads>
+template <typename Engine, typename Operands, int Heads>
 Scorer scorer_of() {
-  using Scores = Logits<Engine, Widening, Heads>;
+  using Scores = Logits<Engine, Operands, Heads>;
   return {reinterpret_cast<const void*>(score_keys<Scores>),
           Engine::kHopper ? fused::Path::kHopper : fused::Path::kAmpere, Heads, sizeof(ScoringMemory),
           sizeof(typename Scores::Product)};

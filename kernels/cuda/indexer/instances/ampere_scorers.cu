@@ -2,6 +2,8 @@
 
 namespace mla::gpu_indexer {
 
-std::vector<Scorer> ampere_scorers() { return {scorer_of<ptx::WarpEngine, fused::SoftwareWidening, 32>()}; }
+std::vector<Scorer> ampere_scorers() {
+  return {scorer_of<ptx::WarpEngine, WidenedOperands<fused::SoftwareWidening>, 32>()};
+}
 
 }  // namespace mla::gpu_indexer
