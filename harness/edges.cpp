@@ -32,7 +32,7 @@ std::vector<int32_t> odd_lengths(const mla_geometry& geometry) {
 
 // A sequence that is not empty holds its new tokens.
 EdgeCall call_on(Problem problem, std::vector<int32_t> lengths, int32_t q_len, IndexForm form) {
-  if (has_lists(problem.geometry)) problem.lists = kIrregularLists;
+  if (has_lists(problem.geometry) || problem.geometry.sinks != 0) problem.lists = kIrregularLists;
   if (is_sparse(problem.geometry))
     form = form == IndexForm::kBlockTable ? IndexForm::kPaddedLists : IndexForm::kCutLists;
   const int32_t unit = form == IndexForm::kWholePages ? problem.geometry.page_size : 1;

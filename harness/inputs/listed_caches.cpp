@@ -31,7 +31,7 @@ ListedCaches::ListedCaches(Device& device, const Case& data) : device_(device), 
 ListedCaches::ListedCaches(Device& device, const Problem& problem)
     : device_(device), geometry_(problem.geometry) {
   for (int index = 0; index < cache_count(geometry_); ++index) add_drawn_cache(problem, index);
-  end_lists(geometry_.window > 0);  // as engines give them for DeepSeek V4, and not for V3.2
+  end_lists(geometry_.window > 0, false);  // as engines give them for DeepSeek V4, and not for V3.2
 }
 
 void ListedCaches::place(Cache& cache, int64_t pages, float scale) {
@@ -80,13 +80,13 @@ void ListedCaches::add_drawn_cache(const Problem& problem, int index) {
   if (!distinct.empty()) cache.distinct_slots = Buffer(device_, distinct);
 }
 
-void ListedCaches::end_lists(bool with_lengths) {
+void ListedCaches::end_lists(bool with_lengths, bool odd_width) {
   constexpr int32_t kMostPadded = 4096;
   for (int index = 0; Cache & cache : caches_) {
     // An engine's lists have the model's width, however short the sequences are.
     size_t width = std::min(CacheUse::of(geometry_, index++).list_length(MLA_MAX_KV_LEN), kMostPadded);
     for (const EntryList& list : cache.slots) width = std::max(width, list.size());
-    if (with_lengths) width |= 1;
+    if (odd_width) width |= 1;
     std::vector<int32_t> indices;
     std::vector<int32_t> lens;
     for (const EntryList& list : cache.slots) {

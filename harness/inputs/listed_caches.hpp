@@ -23,8 +23,8 @@ class ListedCaches {
   void generate(const Problem& problem, uint64_t seed, std::byte* memory, const Buffer& queries,
                 const Buffer& coarse_queries) const;
 
-  // Of a problem: how its lists end. After a length come slots that hold NaN, and the width is odd.
-  void end_lists(bool with_lengths);
+  // Of a problem: how its lists end. After a length come slots that hold NaN.
+  void end_lists(bool with_lengths, bool odd_width);
 
   void describe(const std::byte* memory, mla_tensors& tensors) const;
 

@@ -157,7 +157,7 @@ void Operands::allocate_outputs() {
 void Operands::present(IndexForm form, const mla_step& step) {
   config_.step = step;
   if (form == IndexForm::kBlockTable) return;
-  if (listed_) return listed_->end_lists(form == IndexForm::kCutLists);
+  if (listed_) return listed_->end_lists(form == IndexForm::kCutLists, form == IndexForm::kCutLists);
   std::vector<int32_t> table(step.batch * sequences_.table_width);
   device_.copy(table.data(), sequences_.page_ids, table.size() * sizeof(int32_t));
   std::vector<int64_t> indptr{0};

@@ -73,7 +73,10 @@ std::vector<float> sink_logits(const Problem& problem) {
     const double typical = std::min(log_count + deviation * deviation / 2,
                                     std::max(log_count, deviation * std::sqrt(2 * log_count)));
     const double logit = std::min(typical, headroom - 5 * deviation) + 2 * random.unit() - 1;
-    logits.push_back(head == kHeadWithout ? -INFINITY : static_cast<float>(logit));
+    // Models store them in bf16, and some kernels take no others. The edge calls have all of fp32's bits.
+    const auto value = static_cast<float>(logit);
+    const float stored = problem.lists == kIrregularLists ? value : Bf16::decode(Bf16::encode(value));
+    logits.push_back(head == kHeadWithout ? -INFINITY : stored);
   }
   return logits;
 }

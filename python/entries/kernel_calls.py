@@ -11,7 +11,7 @@ from torch import Tensor
 
 from mla_tune import paged
 from mla_tune._batch import Batch
-from mla_tune._layouts import BLOCK, HALF_DTYPES, Cache
+from mla_tune._layouts import BLOCK, Cache
 from mla_tune._plugins import PythonKernel
 from mla_tune.routes import Geometry, Step
 
@@ -30,9 +30,8 @@ class Call(abc.ABC):
     ) -> None:
         self.kernel, self.arguments, self.geometry, self.step = kernel, arguments, geometry, step
         self.is_checked = is_checked
-        self.q_dtype = HALF_DTYPES[geometry._struct().q_dtype]
-        self.sequences = batch.as_sequences(step, geometry.page_size)
-        self.pages = max(int(self.sequences.block_table.max()) + 1, 1)
+        self.sequences = batch.as_sequences(step, geometry)
+        self.pages = 0 if geometry.is_sparse else max(int(self.sequences.block_table.max()) + 1, 1)
         self.device = batch.page_ids.device
         self._start()
 
@@ -40,7 +39,7 @@ class Call(abc.ABC):
     def _start(self) -> None: ...
 
     @abc.abstractmethod
-    def operands(self, q: Tensor, cache: Cache, sm_scale: float) -> Any: ...
+    def operands(self, layer: paged.Layer) -> Any: ...
 
     @abc.abstractmethod
     def run(self, operands: Any) -> Any: ...
@@ -76,16 +75,16 @@ class PagedCall(Call):
         if hasattr(self.instance, "plan"):
             self.instance.plan(self.sequences)
 
-    def operands(self, q: Tensor, cache: Cache, sm_scale: float) -> paged.Layer:
-        if self.assumes_padding:
-            cache = Cache._make(without_nan(part, "scale" in name) for name, part in cache._asdict().items())
-        return paged.Layer(q, *cache, sm_scale, self.wants_lse)
+    def operands(self, layer: paged.Layer) -> paged.Layer:
+        stored = (*Cache._fields, "cache2") if self.assumes_padding else ()
+        padded = {name: without_nan(getattr(layer, name), "scale" in name) for name in stored}
+        return layer._replace(wants_lse=self.wants_lse, **padded)
 
     def run(self, operands: paged.Layer) -> Any:
         return self.instance.run(self.sequences, operands)
 
     def excuse(self, out: Tensor, lse: Tensor) -> None:
-        if self.assumes_padding:
+        if self.assumes_padding and not self.geometry.is_sparse:
             empty = (self.sequences.kv_lens == 0).repeat_interleave(self.step.q_len)
             out[empty], lse[empty] = 0, -torch.inf
 
@@ -146,19 +145,19 @@ class ContestCall(Call):
         self.stand_ins: dict[str, Any] = {}
         self.format_is_known = False
 
-    def operands(self, q: Tensor, cache: Cache, sm_scale: float) -> Any:
+    def operands(self, layer: paged.Layer) -> Any:
         def end_to_end(stored: Tensor, dtype: torch.dtype) -> Tensor:
             return stored.flatten(0, 1).view(torch.uint8).index_select(0, self.slots).view(dtype)
 
         name = self.geometry.kv_format.removesuffix("_fnuz")
-        dtype = dtype_named("float4_e2m1fn_x2") if name == "mxfp4" else cache.cache.dtype
-        codes, scale = end_to_end(cache.cache, dtype)[:, None], cache.cache_scale
+        dtype = dtype_named("float4_e2m1fn_x2") if name == "mxfp4" else layer.cache.dtype
+        codes, scale = end_to_end(layer.cache, dtype)[:, None], layer.cache_scale
         if scale is not None and name == "mxfp4":
             scale = end_to_end(scale, dtype_named("float8_e8m0fnu"))
         sizes = {"batch": self.step.batch, "q_len": self.step.q_len, "kv_len": self.longest}
-        config = contest_config(vars(self.geometry) | sizes | {"sm_scale": sm_scale})
+        config = contest_config(vars(self.geometry) | sizes | {"sm_scale": layer.sm_scale})
         caches = ContestCaches(name, codes if scale is None else (codes, scale), self.stand_ins)
-        data = (q, caches, self.qo_indptr, self.kv_indptr, config)
+        data = (layer.q, caches, self.qo_indptr, self.kv_indptr, config)
         if not self.format_is_known:
             self._check_format(data)
             self.format_is_known = True

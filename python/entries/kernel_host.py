@@ -11,11 +11,12 @@ from typing import Any
 import torch
 from host import FoulError, Host
 from kernel_calls import Call, ContestCall, PagedCall
-from torch import Tensor
+from kernel_operands import Operands
 
 from mla_tune import _abi, _plugins, providers
 from mla_tune._batch import Batch
-from mla_tune._layouts import CACHE_DTYPES, INDEX_DTYPES, Cache, in_usual_form, row_width
+from mla_tune._layouts import output_dtype
+from mla_tune._lists import slots_of
 from mla_tune._plugins import PythonKernel
 from mla_tune.errors import InvalidArgumentError
 from mla_tune.routes import Geometry, Step
@@ -49,7 +50,10 @@ class KernelHost(Host):
         self.ready: dict[int, Any] = {}  # a call's operands, by the address of their copy of the cache
         self.is_capturing = False
         self.is_spoilt = False  # by a capture that has not ended well
-        self.outputs = (0, 0)  # the harness's addresses for the output and the log-sum-exp
+        self.outputs = (
+            0,
+            0,
+        )  # the harness's addresses for the output and the log-sum-exp, or positions and slots
         self.returned: Any = None
 
     def list_kernels(self, _number: int, _text: bytes) -> int:
@@ -93,8 +97,10 @@ class KernelHost(Host):
         call: Any = self.call
         tensors = _abi.mla_tensors.from_address(address)
         if tensors.k.data not in self.ready:
-            self.ready[tensors.k.data] = call.operands(*self._inputs(call, tensors), tensors.sm_scale)
-            self.outputs = (tensors.out.data, tensors.lse)
+            self.ready[tensors.k.data] = call.operands(self.operands.layer(tensors, call.pages))
+            self.outputs = (
+                (tensors.positions, tensors.slots) if tensors.positions else (tensors.out.data, tensors.lse)
+            )
         self.returned = call.run(self.ready[tensors.k.data])
 
     def begin_capture(self, number: int, text: bytes) -> None:
@@ -116,8 +122,11 @@ class KernelHost(Host):
         """Copies the latest result to where the harness reads it. Says whether it has a log-sum-exp."""
         call: Any = self.call
         name, geometry = self.request["kernel"], call.geometry
+        if geometry.op == "indexer":
+            self._deliver_choice(name, call)
+            return 0
         rows = (call.step.batch * call.step.q_len, geometry.heads)
-        out = self._view(self.outputs[0], call.q_dtype, *rows, geometry.v_dim)
+        out = self._view(self.outputs[0], output_dtype(geometry), *rows, geometry.v_dim)
         lse = self._view(self.outputs[1], torch.float32, *rows)
         output, given = self.returned if isinstance(self.returned, tuple) else (self.returned, None)
         self._check_result(name, output, out.dtype, out.shape)
@@ -130,53 +139,25 @@ class KernelHost(Host):
         call.excuse(out, lse)
         return int(call.wants_lse)
 
+    def _deliver_choice(self, name: str, call: Call) -> None:
+        shape = (call.step.batch * call.step.q_len, call.geometry.topk)
+        positions, slots = (self._view(address, torch.int32, *shape) for address in self.outputs)
+        self._check_result(name, self.returned, torch.int32, shape)
+        positions.copy_(self.returned)
+        slots.copy_(slots_of(positions, call.sequences.block_table, call.geometry.page_size))
+
     def _make_call(self, geometry_struct: Any, step_struct: Any, sequences: Any) -> Call:
         geometry = Geometry._of_struct(geometry_struct)
-        if geometry.is_sparse or geometry.sinks:
-            raise NotImplementedError("a Python kernel is given neither token lists nor sinks")
         step = Step(*(getattr(step_struct, name) for name in Step._fields))
         kernel = self.kernels[self.request["kernel"]]
         arguments = kernel.arguments(self.request["params"])
-        batch = self._batch(step, sequences)
+        self.operands = Operands(self._view, geometry, step)
+        batch = Batch.of_lists(self.device) if geometry.is_sparse else self.operands.batch(sequences)
         if batch.qo_indptr is not None and bool((batch.qo_indptr.diff() != step.q_len).any()):
             raise NotImplementedError("needs as many new tokens in every sequence")
         is_checked = self.request["do"] in ("check", "edge")
         kind = PagedCall if kernel.is_paged else ContestCall
         return kind(kernel, arguments, geometry, step, batch, is_checked)
-
-    def _batch(self, step: Step, sequences: Any) -> Batch:
-        def optional(address: int | None, count: int, dtype: torch.dtype = torch.int32) -> Tensor | None:
-            return self._view(address, dtype, count) if address else None
-
-        kv_indptr = optional(sequences.kv_indptr, step.batch + 1, INDEX_DTYPES[sequences.kv_indptr_type])
-        shape = (step.batch, sequences.table_width) if kv_indptr is None else (int(kv_indptr[-1]),)
-        pages = self._view(sequences.page_ids, INDEX_DTYPES[sequences.page_id_type], *shape)
-        return Batch(
-            pages,
-            optional(sequences.kv_lens, step.batch),
-            kv_indptr,
-            optional(sequences.qo_indptr, step.batch + 1),
-        )
-
-    def _inputs(self, call: Call, tensors: Any) -> tuple[Tensor, Cache]:
-        geometry, kv_format = call.geometry, _abi.FORMATS[call.geometry.kv_format]
-        rows = (call.pages, geometry.page_size, geometry.kv_heads)
-
-        def side(codes: Any, scales: Any, codec: str, dim: int) -> tuple[Tensor, Tensor | None]:
-            shape, dtype = {
-                "tensor": ((1,), torch.float32),
-                "token": (rows, torch.float32),
-                "block": ((*rows, scales.head_stride_bytes), torch.uint8),
-            }.get(kv_format.scaling, ((), torch.uint8))
-            stored = self._view(codes.data, CACHE_DTYPES[codec][0], *rows, row_width(codec, dim))
-            return stored, self._view(scales.data, dtype, *shape) if shape else None
-
-        parts = [*side(tensors.k, tensors.k_scale, geometry.kv_format, geometry.qk_dim)]
-        if geometry.op == "gqa":
-            parts += side(tensors.v, tensors.v_scale, kv_format.value_codec, geometry.v_dim)
-        tokens = call.step.batch * call.step.q_len
-        q = self._view(tensors.q.data, call.q_dtype, tokens, geometry.heads, geometry.qk_dim)
-        return q, in_usual_form(Cache._make([*parts, None, None][:4]), geometry)
 
     def _describe(self, error: BaseException) -> tuple[str | None, str]:
         # Triton raises this where a configuration is too large for the device.

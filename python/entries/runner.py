@@ -40,7 +40,12 @@ def main() -> None:
     module, name = HOSTS[kind]
     host = getattr(importlib.import_module(module), name)()
     verbs = {verb.encode(): getattr(host, verb) for verb in dir(type(host)) if not verb.startswith("_")}
-    for own in ("host", "kernel_calls", module):  # A user's file may have one of these names.
+    for own in (
+        "host",
+        "kernel_calls",
+        "kernel_operands",
+        module,
+    ):  # A user's file may have one of these names.
         sys.modules.pop(own, None)
 
     def answer(verb: bytes, number: int, text: bytes, message: int, message_size: int) -> int:

@@ -55,13 +55,16 @@ class Batch(NamedTuple):
         """Whether Python kernels can read it as it is."""
         return self.kv_indptr is None and self.page_ids.dtype == torch.int32
 
-    def as_sequences(self, step: Step, page_size: int) -> paged.Sequences:
-        table = self.page_ids
+    def as_sequences(self, step: Step, geometry: Geometry) -> paged.Sequences:
+        table, page_size = self.page_ids, geometry.page_size
+        if geometry.is_sparse:
+            return paged.Sequences(table, table, step.kv_capacity, step.max_kv_len)
         if self.kv_indptr is not None:
             pages = torch.arange(-(-step.kv_capacity // page_size), device=table.device)
             table = table if len(table) else table.new_zeros(1)
             table = table[(self.kv_indptr[:-1, None] + pages).clamp_(max=len(table) - 1)]
-        return paged.Sequences(self._lengths(page_size).int(), table.int(), step.kv_capacity, step.max_kv_len)
+        lengths = self._lengths(page_size).int()
+        return paged.Sequences(lengths, table.int(), step.kv_capacity, step.max_kv_len, self.global_lens)
 
     # The next two read the tensors, which would stall a GPU. On the CPU they turn a crash into an error.
 

@@ -77,7 +77,7 @@ class Handle:
         )
         struct = geometry._struct()
         self._dtypes = (_layouts.QUERY_DTYPES[struct.q_dtype],)
-        self.out_dtype = torch.float16 if geometry.q_dtype == "fp16" else torch.bfloat16
+        self.out_dtype = _layouts.output_dtype(geometry)
         self._pointer = ctypes.c_void_p()
         self._latest: tuple[Step, _abi.mla_step_plan] | None = None
         _abi.mla_attention_create(struct, options, self._pointer)
@@ -167,17 +167,10 @@ class Handle:
             _abi.mla_run(self.choose(step), sequences, tensors, workspace.struct(), stream)
         return out, lse
 
-    def choose_keys(
-        self,
-        step: Step,
-        batch: Batch,
-        workspace: Workspace,
-        q: Tensor,
-        cache: Tensor,
-        weights: Tensor,
-        outputs: dict[str, Tensor],
-    ) -> None:
-        """An indexer's run. `outputs` has positions, slots or both."""
+    def describe_choice(
+        self, step: Step, batch: Batch, q: Tensor, cache: Tensor, weights: Tensor, outputs: dict[str, Tensor]
+    ) -> tuple[_abi.mla_sequences, _abi.mla_tensors]:
+        """Checks an indexer's operands. `outputs` has positions, slots or both."""
         geometry = self.geometry
         sequences = self.check_batch(step, batch)
         check("q", q, self.device, self._dtypes, (_token_count(step, batch), geometry.heads, geometry.qk_dim))
@@ -198,6 +191,19 @@ class Handle:
             if not tensor.is_contiguous():
                 raise InvalidArgumentError(f"{name} has strides {tensor.stride()}; make it contiguous")
             setattr(tensors, name, tensor.data_ptr())
+        return sequences, tensors
+
+    def choose_keys(
+        self,
+        step: Step,
+        batch: Batch,
+        workspace: Workspace,
+        q: Tensor,
+        cache: Tensor,
+        weights: Tensor,
+        outputs: dict[str, Tensor],
+    ) -> None:
+        sequences, tensors = self.describe_choice(step, batch, q, cache, weights, outputs)
         if batch.qo_indptr is not None or len(cache) == 0:  # Rows past the last sequence's are not written.
             for tensor in outputs.values():
                 tensor.fill_(-1)

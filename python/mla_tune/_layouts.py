@@ -46,6 +46,10 @@ def dtype_name(dtype: torch.dtype) -> str:
     return str(_abi.FIELDS["q_dtype"].values[HALF_DTYPES.index(dtype)])
 
 
+def output_dtype(geometry: Geometry) -> torch.dtype:
+    return torch.float16 if geometry.q_dtype == "fp16" else torch.bfloat16
+
+
 def backend_of(device: torch.device) -> int:
     if device.type == "cuda" and torch.version.hip:  # PyTorch for ROCm keeps the name.
         return int(_abi.MLA_BACKEND_HIP)

@@ -30,6 +30,14 @@ class Lists(NamedTuple):
                 return cls(*tensors)
         return None
 
+    def in_usual_form(self, geometry: Geometry) -> "Lists":
+        """As a Python kernel gets them."""
+        first, second = (
+            None if lists is None else lists.flatten(1) for lists in (self.indices, self.indices2)
+        )
+        cache2 = None if self.cache2 is None else _layouts.in_usual_form(Cache(self.cache2), geometry).cache
+        return self._replace(indices=first, cache2=cache2, indices2=second)
+
     def refuse_from(self, first: str, reason: str) -> None:
         for name in self._fields[self._fields.index(first) :]:
             if getattr(self, name) is not None:
@@ -54,6 +62,14 @@ class Lists(NamedTuple):
         tensors.k2, tensors.k2_scale = second.pages, second.scale_address
         tensors.page_size2 = self.cache2.shape[1]
         tensors.lists2 = _describe_lists("2", self.indices2, self.index_lens2, tokens, second.slots, device)
+
+
+def slots_of(positions: Tensor, block_table: Tensor, page_size: int) -> Tensor:
+    """Of each new token's chosen keys. -1 stays."""
+    by_sequence = positions.reshape(len(block_table), -1)
+    entries = (by_sequence // page_size).clamp(0, block_table.shape[1] - 1)
+    slots = block_table.gather(1, entries.long()) * page_size + by_sequence % page_size
+    return torch.where(by_sequence < 0, by_sequence, slots).view(positions.shape)
 
 
 def describe_blocks(

@@ -75,7 +75,11 @@ class Planner:
         outputs: dict[str, Tensor],
     ) -> None:
         step = self._step_of(bounds)
-        workspace = self._prepared_for(step, batch, *self._take_workspace())
+        taken = self._take_workspace()
+        python = self._python if step is self.step else None
+        if python is not None and python.choose_keys(step, batch, q, cache, weights, outputs):
+            return
+        workspace = self._prepared_for(step, batch, *taken)
         self._handle.choose_keys(step, batch, workspace, q, cache, weights, outputs)
 
     def _step_of(self, bounds: Tensor) -> Step:

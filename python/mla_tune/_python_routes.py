@@ -11,6 +11,7 @@ from torch import Tensor
 from mla_tune import _layouts, _plugins, _streams, paged, providers
 from mla_tune._batch import Batch
 from mla_tune._handle import Handle, Layer
+from mla_tune._lists import slots_of
 from mla_tune._plugins import PythonKernel
 from mla_tune.errors import MlaError
 from mla_tune.routes import Route, Step
@@ -99,10 +100,38 @@ class PythonRoutes:
         self, step: Step, batch: Batch, layer: Layer, out: Tensor | None
     ) -> tuple[Tensor, Tensor | None] | None:
         """None where the step is libmla's."""
-        instance = self._instance
-        if instance is None:
+        if self._instance is None:
             return None
         self._handle.describe(step, batch, layer, out)
+        result = self._run(self._instance, step, batch, self._paged_layer(layer, out))
+        if result is None:
+            return None
+        output, lse = result if isinstance(result, tuple) else (result, None)
+        if out is not None and output.data_ptr() != out.data_ptr():
+            out.copy_(output)
+        return output if out is None else out, lse
+
+    def choose_keys(
+        self, step: Step, batch: Batch, q: Tensor, cache: Tensor, weights: Tensor, outputs: dict[str, Tensor]
+    ) -> bool:
+        """Whether a Python kernel took the step."""
+        if self._instance is None:
+            return False
+        self._handle.describe_choice(step, batch, q, cache, weights, outputs)
+        stored = _layouts.in_usual_form(_layouts.Cache(cache), self._handle.geometry)
+        positions = self._run(
+            self._instance, step, batch, paged.Layer(q, *stored, 1.0, False, weights=weights)
+        )
+        if positions is None:
+            return False
+        assert self._sequences is not None
+        table, page_size = self._sequences.block_table, self._handle.geometry.page_size
+        for name, out in outputs.items():
+            out.copy_(slots_of(positions, table, page_size) if name == "slots" else positions)
+        return True
+
+    def _run(self, instance: _Instance, step: Step, batch: Batch, layer: paged.Layer) -> Any:
+        """None if the kernel declines."""
         capture = _streams.capture_of(self._handle.device)
         instance.in_graph |= capture is not None
         # Lengths may have changed since the plan, unless the caller has promised otherwise.
@@ -110,15 +139,11 @@ class PythonRoutes:
         try:
             if not holds:
                 self._plan(instance, step, batch)
-            result = instance.kernel.run(self._sequences, self._paged_layer(layer, out))
+            return instance.kernel.run(self._sequences, layer)
         except NotImplementedError as error:
             instance.refusal = str(error) or "it declined"
             self._leave(instance.refusal)
             return None
-        output, lse = result if isinstance(result, tuple) else (result, None)
-        if out is not None and output.data_ptr() != out.data_ptr():
-            out.copy_(output)
-        return output if out is None else out, lse
 
     def _leave(self, refusal: str) -> bool:
         self._instance, self._refusal = None, refusal
@@ -145,12 +170,16 @@ class PythonRoutes:
         return _Instance(kernel.code(shape, **kernel.arguments(route.params)), assumes)
 
     def _plan(self, instance: _Instance, step: Step, batch: Batch) -> None:
-        self._sequences = batch.as_sequences(step, self._handle.geometry.page_size)
+        self._sequences = batch.as_sequences(step, self._handle.geometry)
         self._planned_in = _streams.capture_of(self._handle.device)
         if hasattr(instance.kernel, "plan"):
             instance.kernel.plan(self._sequences)
 
     def _paged_layer(self, layer: Layer, out: Tensor | None) -> paged.Layer:
         q = layer.q if layer.q_rope is None else torch.cat((layer.q, layer.q_rope), dim=-1)
-        stored = _layouts.in_usual_form(layer.cache, self._handle.geometry)
-        return paged.Layer(q, *stored, layer.sm_scale, "no_lse" not in self._promises, out)
+        geometry = self._handle.geometry
+        more = {"sinks": layer.sinks, "q_scale": layer.q_scale, "blocks": layer.blocks}
+        if layer.lists is not None:
+            more |= layer.lists.in_usual_form(geometry)._asdict()
+        stored = _layouts.in_usual_form(layer.cache, geometry)
+        return paged.Layer(q, *stored, layer.sm_scale, "no_lse" not in self._promises, out, **more)

@@ -18,6 +18,10 @@ from mla_tune._lists import Lists
 from mla_tune.errors import InvalidArgumentError, UnsupportedError
 from mla_tune.routes import Geometry, Route, Step, Table, TableSource, as_table, read_route
 
+# As in DeepSeek V4 under vLLM.
+SECOND_PAGE_TOKENS = 256
+WHOLLY_READ_RATIO = 128
+
 _table: Table | None = None
 
 
@@ -119,21 +123,10 @@ def _meta_of(given: FlashMLASchedMeta | Tensor) -> FlashMLASchedMeta:
     return given if isinstance(given, FlashMLASchedMeta) else FlashMLASchedMeta()
 
 
-@functools.cache
-def _handle_for(
-    heads: int,
-    dim: int,
-    v_dim: int,
-    dtype: torch.dtype,
-    page_size: int,
-    device: torch.device,
-    table: Table | None,
-) -> Handle:
-    geometry = Geometry(
-        heads=heads, qk_dim=dim, v_dim=v_dim, kv_format=_layouts.dtype_name(dtype), page_size=page_size
-    )
-    handle = Handle(geometry, device, table)
-    handle.warn_of_foreign_table(stacklevel=5)
+@functools.lru_cache(maxsize=256)  # Engines have several widths of list.
+def _handle_for(device: torch.device, table: Table | None, **fields: Any) -> Handle:
+    handle = Handle(Geometry(**fields), device, table)
+    handle.warn_of_foreign_table(stacklevel=4 if handle.geometry.is_sparse else 5)
     return handle
 
 
@@ -170,13 +163,6 @@ def _by_head(lse: Tensor) -> Tensor:
     """From [batch, q_len, heads], with FlashMLA's +inf for a query that sees nothing."""
     by_head = lse.new_empty(lse.mT.shape)
     return torch.nan_to_num(lse.mT, nan=math.nan, posinf=math.inf, neginf=math.inf, out=by_head)
-
-
-@functools.lru_cache(maxsize=256)  # Engines have several widths of list.
-def _sparse_handle_for(geometry: Geometry, device: torch.device, table: Table | None) -> Handle:
-    handle = Handle(geometry, device, table)
-    handle.warn_of_foreign_table(stacklevel=4)
-    return handle
 
 
 def _sparse_format(cache: Tensor, dim: int) -> str:
@@ -216,16 +202,22 @@ def _decode_sparse(
         return lists.flatten(0, 1), None if lens is None else lens.repeat_interleave(q_len)
 
     first = by_token("indices", indices, "topk_length", lengths)
-    width = max(indices.shape[2], 1)
+    width, capacity = max(indices.shape[2], 1), _abi.MLA_MAX_KV_LEN
     if cache2 is not None and indices2 is not None:
         second = by_token("extra_indices_in_kvcache", indices2, "extra_topk_length", lengths2)
-        # The call does not tell the ratio, on which no result depends.
-        lists, sparsity = Lists(*first, cache2, None, *second), (width, max(indices2.shape[2], 1), 1)
+        check("extra_k_cache", cache2, q.device, (cache.dtype,), ("pages", "page_size", 1, cache.shape[-1]))
+        # These choose the route, and no result depends on them.
+        ratio, entries = max(SECOND_PAGE_TOKENS // max(cache2.shape[1], 1), 1), max(indices2.shape[2], 1)
+        if ratio >= WHOLLY_READ_RATIO:
+            entries, capacity = 0, min(entries * ratio, capacity)
+        lists, sparsity = Lists(*first, cache2, None, *second), (width, entries, ratio)
     elif cache2 is None and indices2 is None and lengths2 is None:
         lists, sparsity = Lists(*first), (0, width, 0)
     else:
         raise InvalidArgumentError("a second cache needs both extra_k_cache and extra_indices_in_kvcache")
-    geometry = Geometry(
+    handle = _handle_for(
+        q.device,
+        _table,
         heads=heads,
         qk_dim=dim,
         v_dim=v_dim,
@@ -235,10 +227,9 @@ def _decode_sparse(
         sinks=sinks is not None,
         **dict(zip(("window", "topk", "compress"), sparsity, strict=True)),
     )
-    handle = _sparse_handle_for(geometry, q.device, _table)
     # Each query token has its own lists, so any number of them can stand as sequences.
     shape = (size, q_len) if 0 < q_len <= _abi.MLA_BASIC_Q_LEN else (size * q_len, 1)
-    step, batch = Step(*shape, _abi.MLA_MAX_KV_LEN), Batch.of_lists(q.device)
+    step, batch = Step(*shape, capacity), Batch.of_lists(q.device)
     layer = Layer(q.flatten(0, 1), None, _layouts.Cache(cache), scale, sinks, lists)
     out, lse = handle.run(step, batch, _planned_workspace(handle, step, batch, meta), layer)
     return out.view(size, q_len, heads, v_dim), _by_head(lse.view(size, q_len, heads))
@@ -258,7 +249,15 @@ def _attend(
         meta._plan = None  # These lengths are a temporary, whose address says nothing.
 
     page_size = cache.shape[1]
-    handle = _handle_for(shaped.shape[2], dim, v_dim, q.dtype, page_size, q.device, _table)
+    handle = _handle_for(
+        q.device,
+        _table,
+        heads=shaped.shape[2],
+        qk_dim=dim,
+        v_dim=v_dim,
+        kv_format=_layouts.dtype_name(q.dtype),
+        page_size=page_size,
+    )
     step = Step(shaped.shape[0], shaped.shape[1], batch.table_capacity(page_size))
     layer = Layer(shaped.flatten(0, 1), None, _layouts.Cache(cache), scale)
     out, lse = handle.run(step, batch, _planned_workspace(handle, step, batch, meta), layer)

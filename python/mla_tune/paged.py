@@ -17,7 +17,7 @@ PROMISES = {
     "padding": "unused slots and table entries hold finite numbers and real pages, and empty sequences' rows"
     " are not read",
     "replan": "plan is called after every change of the lengths or pages, also before a graph's replay",
-    "fixed_scales": "no scale changes, nor sm_scale, and a capture follows an eager call with the same ones",
+    "fixed_scales": "scales, sm_scale and sinks stay, and a capture follows an eager call with the same ones",
 }
 
 
@@ -31,12 +31,16 @@ class Shape(NamedTuple):
 
 
 class Sequences(NamedTuple):
-    """One step's sequences. A graph's replay finds new values in the same tensors."""
+    """One step's sequences. A graph's replay finds new values in the same tensors.
+
+    A sparse layer has lists instead, so there both tensors are empty.
+    """
 
     kv_lens: Tensor  # int32 [batch], new tokens included; 0 for an empty sequence
     block_table: Tensor  # int32 [batch, pages]; entries past a sequence's end may hold anything
     kv_capacity: int  # no sequence is longer
     max_kv_len: int  # a hint, or 0; it may affect only the speed
+    global_lens: Tensor | None = None  # with cp_size
 
 
 class Layer(NamedTuple):
@@ -50,6 +54,17 @@ class Layer(NamedTuple):
     sm_scale: float
     wants_lse: bool
     out: Tensor | None = None  # where the caller wants the output; any other that is returned is copied there
+    # These are set where the geometry has them, and so only for kernels with their features.
+    sinks: Tensor | None = None
+    q_scale: Tensor | None = None
+    blocks: Tensor | None = None
+    indices: Tensor | None = None  # [tokens, width]
+    index_lens: Tensor | None = None
+    cache2: Tensor | None = None
+    cache2_scale: Tensor | None = None
+    indices2: Tensor | None = None
+    index_lens2: Tensor | None = None
+    weights: Tensor | None = None  # as `Indexer.run` describes them
 
 
 class Kernel:
@@ -68,5 +83,8 @@ class Kernel:
     # its results in the same tensors each time.
 
     def run(self, sequences: Sequences, layer: Layer) -> Tensor | tuple[Tensor, Tensor]:
-        """The output [tokens, heads, v_dim] and, if wanted, the log-sum-exp [tokens, heads] in base e."""
+        """The output [tokens, heads, v_dim] and, if wanted, the log-sum-exp [tokens, heads] in base e.
+
+        An indexer returns its keys' positions: int32 [tokens, topk], in any order and then -1.
+        """
         raise NotImplementedError("it has no run")

@@ -156,6 +156,21 @@ def test_the_paged_example_is_right_in_every_format(tool):
     assert [problem["kernel"] for problem in result["problems"]] == ["gathered"] * 7
 
 
+def test_a_python_kernel_gets_token_lists_sinks_and_an_indexers_weights(tool):
+    suite = """workloads:
+      - &sparse {heads: 8, topk: 20, page_size: 16, batch: 2, kv_len: 90, q_len: 2, kernels: listed_rows}
+      - {<<: *sparse, head_dim: 512, window: 8, compress: 4, sinks: true}
+      - {<<: *sparse, op: indexer, kernels: ranked_keys}"""
+    text = (EXAMPLES / "listed.py").read_text()
+    result = sweep(tool, text, suite=suite)
+    assert [problem["kernel"] for problem in result["problems"]] == ["listed_rows"] * 2 + ["ranked_keys"]
+    for right, wrong in (("lse.logaddexp(layer.sinks)", "lse"), (".relu()", "")):
+        assert right in text
+        text = text.replace(right, wrong)
+    result = sweep(tool, text, suite=suite, code=1)
+    assert [problem.get("kernel") for problem in result["problems"]] == ["listed_rows", None, None]
+
+
 def test_the_example_runs_its_portable_path_and_peers_say_why_not(tool):
     words = ["--plugin", EXAMPLES / "paths.py", "--peers", "--python", sys.executable]
     (problem,) = tool.json(*tool.tune_words("{batch: 2, kv_len: 128}"), *words)["problems"]

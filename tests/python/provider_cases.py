@@ -31,8 +31,8 @@ class Case:
 
         dtype = DTYPES[geometry.kv_format]
 
-        def side(scale):
-            slot = (geometry.kv_heads, geometry.qk_dim) if geometry.op == "gqa" else (geometry.qk_dim,)
+        def side(scale, dim):
+            slot = (geometry.kv_heads, dim) if geometry.op == "gqa" else (dim,)
             values = torch.full((len(is_used), *slot), 0.0 if is_padded else torch.nan)
             values[is_used] = torch.randn(int(is_used.sum()), *slot)
             values = values.unflatten(0, (page_count, page_size))
@@ -44,8 +44,14 @@ class Case:
             device, len(lengths) * q_len, geometry.heads, geometry.qk_dim, dtype=DTYPES[geometry.q_dtype]
         )
         q = q.to(dtype).to(q.dtype) if self.is_fast else q
-        values = side(0.05) if geometry.op == "gqa" else (None, None)
-        self.layer = Layer(q, *side(0.03), *values, SM_SCALE, "no_lse" not in self.assumes)
+        values = side(0.05, geometry.v_dim) if geometry.op == "gqa" else (None, None)
+        sinks = (
+            torch.linspace(-1, 6, geometry.heads, device=device).bfloat16().float()
+            if geometry.sinks
+            else None
+        )
+        keys = side(0.03, geometry.qk_dim)
+        self.layer = Layer(q, *keys, *values, SM_SCALE, "no_lse" not in self.assumes, sinks=sinks)
 
     def take_values_of(self, other):
         """As an engine does between a graph's replays."""
@@ -69,7 +75,10 @@ class Case:
         if geometry.op == "mla":
             return attend(layer.q, data, q_lens, sm_scale=layer.sm_scale)
         values = decoded(layer.v_cache, layer.v_scale)
-        return attend_gqa(layer.q, data, values, q_lens, layer.sm_scale, geometry.window, geometry.soft_cap)
+        out, lse = attend_gqa(
+            layer.q, data, values, q_lens, layer.sm_scale, geometry.window, geometry.soft_cap
+        )
+        return out if layer.sinks is None else out * (lse - layer.sinks.cpu()).sigmoid()[..., None], lse
 
     def check(self, result):
         out, lse = result if isinstance(result, tuple) else (result, None)
@@ -99,7 +108,7 @@ def edge_lengths(geometry):
 
 def supports(kernel, geometry):
     needed = {geometry.op, geometry.kv_format, f"q_{geometry.q_dtype}"}
-    needed |= {option for option in ("window", "soft_cap") if getattr(geometry, option)}
+    needed |= {option for option in ("window", "soft_cap", "sinks") if getattr(geometry, option)}
     return needed <= set(kernel.features.split())
 
 

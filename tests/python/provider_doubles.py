@@ -377,13 +377,15 @@ def xqa_batch_decode_with_kv_cache(
     window_left,
     q_len_per_req,
     mask,
+    sinks,
 ):
     assert not workspace_buffer.any()
     if q_len_per_req > 1:
         assert (mask.shape, mask.dtype) == ((len(seq_lens), q_len_per_req, 2), torch.uint16)
         bits = (mask.int()[..., :1] >> torch.arange(q_len_per_req)) & 1
         assert (bits == torch.ones(q_len_per_req, q_len_per_req).tril()).all()
-    out = attention(query, *kv_cache, block_tables, seq_lens, bmm1_scale, True, window_left)[0] * bmm2_scale
+    out, lse = attention(query, *kv_cache, block_tables, seq_lens, bmm1_scale, True, window_left)
+    out *= bmm2_scale if sinks is None else bmm2_scale * (lse - sinks).sigmoid()[..., None]
     return out.unflatten(0, (len(seq_lens), -1)) if q_len_per_req > 1 else out
 
 

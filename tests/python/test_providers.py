@@ -116,6 +116,7 @@ def test_pytorch_reads_strided_views_and_fp8_as_bytes():
         (mla(8, kv_format="fp8"), 1, "flashinfer_mla flashinfer_mla_fast"),
         (gqa(window=50), 3, "flashinfer_gqa flashinfer_xqa"),
         (gqa(kv_format="fp8"), 1, "flashinfer_gqa flashinfer_xqa_fast"),
+        (gqa(sinks=True), 1, "flashinfer_xqa"),
         (gqa(soft_cap=2.0, page_size=5), 1, "flashinfer_gqa"),
     ],
 )
@@ -150,6 +151,12 @@ def test_flashmla_arguments(schedules_in_first_call, monkeypatch):
         (mla(9), 8, "fa3_mla_wide"),
         (gqa(window=50, soft_cap=2.0), 3, "fa3_gqa"),
         (gqa(kv_format="fp8", page_size=16), 1, "fa3_gqa_fast"),
+        (
+            Geometry(op="gqa", heads=4, kv_heads=2, qk_dim=192, v_dim=128, sinks=True, window=50),
+            2,
+            "fa3_sinks",
+        ),
+        (gqa(kv_format="fp8", sinks=True), 1, "fa3_sinks_fast"),
     ],
 )
 def test_fa3_arguments(geometry, q_len, names, monkeypatch):
@@ -206,6 +213,7 @@ check_edges(instances(MODULES["vllm_triton"], geometry, 2)[0], "cpu")"""
         (llama(page_size=16), 2),
         (llama(kv_format="fp8"), 1),
         (llama(window=100, soft_cap=2.0), 1),
+        (gqa(16, 2, 64, sinks=True, window=128, page_size=16), 1),
     ],
 )
 def test_installed_packages(name, geometry, q_len):

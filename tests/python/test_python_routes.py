@@ -38,16 +38,20 @@ class on_host(gathered):
 HINTS = {"max_kv_len": 200}
 
 
+def tune(folder, suite, device, plugin):
+    (folder / "suite.yaml").write_text(suite)
+    for words in (
+        ["--shapes", "suite.yaml", "--backend", device, "--plugin", plugin, "--python", sys.executable],
+        ["export", "--out", "table.json"],
+    ):
+        subprocess.run([program_path(), *words], cwd=folder, check=True)
+
+
 @pytest.fixture(scope="module")
 def tuned(device, tmp_path_factory):
     folder = tmp_path_factory.mktemp("python_routes")
     (folder / "kernels.py").write_text(f"{EXAMPLE.read_text()}{MORE}# {device}")
-    (folder / "suite.yaml").write_text(SUITE)
-    for words in (
-        ["--shapes", "suite.yaml", "--backend", device, "--plugin", "kernels.py", "--python", sys.executable],
-        ["export", "--out", "table.json"],
-    ):
-        subprocess.run([program_path(), *words], cwd=folder, check=True)
+    tune(folder, SUITE, device, "kernels.py")
     return folder
 
 
@@ -123,3 +127,33 @@ def test_a_graph_replays_on_new_lengths(device, tuned, batch, promises):
     graph.replay()
     expected = attend(q, data, [1] * batch)
     assert_matches((out, expected[1]), expected)
+
+
+def test_an_indexer_and_a_sparse_layer_run_their_python_kernels(device, tmp_path):
+    suite = """workloads:
+      - &sparse {heads: 8, topk: 20, page_size: 16, batch: 2, kv_len: 90, kernels: listed_rows}
+      - {<<: *sparse, op: indexer, kernels: ranked_keys}"""
+    plugin = EXAMPLE.with_name("listed.py")
+    tune(tmp_path, suite, device, plugin)
+    mla_tune.load_plugin(plugin)
+    keys = torch.zeros(12, 16, 132, dtype=torch.uint8, device=device)
+    mla_tune.pack_into(normal(device, 12 * 16, 128), keys, "fp8_indexer")
+    ranking = (normal(device, 2, 8, 128).to(torch.float8_e4m3fn), keys, torch.randn(2, 8, device=device))
+    q, cache = normal(device, 2, 8, 576), normal(device, 12, 16, 576)
+    pages = torch.randperm(12, dtype=torch.int32, device=device).view(2, 6)
+
+    def decode(table):
+        options = {"device": device, "max_batch": 2, "kv_capacity": 96, "table": table}
+        indexer = mla_tune.Indexer(mla_tune.Geometry.indexer(heads=8, topk=20, page_size=16), **options)
+        attention = mla_tune.Attention(mla_tune.Geometry(heads=8, topk=20, page_size=16), **options)
+        indexer.plan(kv_lens=ints(device, [90, 7]), block_table=pages, max_kv_len=90)
+        attention.plan(batch=2, max_kv_len=90)
+        slots = indexer.run(*ranking, slots=True)
+        results = attention.run(q, cache, indices=slots[:, None], sm_scale=SM_SCALE)
+        return (indexer.route.kernel, attention.route.kernel), slots.sort().values, results
+
+    kernels, slots, results = decode(tmp_path / "table.json")
+    _, native_slots, native_results = decode(None)
+    assert kernels == ("ranked_keys", "listed_rows")
+    assert torch.equal(slots, native_slots)
+    assert_matches(results, tuple(part.cpu().double() for part in native_results))

@@ -253,6 +253,21 @@ def test_flash_mla_on_two_caches(device: str, compiled: bool) -> None:
     assert_matches(run(*moved(device, operands)), expected)
 
 
+@pytest.mark.parametrize(("page_size", "topk", "compress"), [(64, 512, 4), (2, 0, 128)])
+def test_flash_mla_looks_up_deepseek_v4s_own_layers(page_size, topk, compress):
+    first, second = (stored("fp8_dsv4", 1, size, 512) for size in (64, page_size))
+    meta, _ = get_mla_metadata()
+    flash_mla_with_kvcache(
+        *(normal("cpu", 1, 1, 2, 512), first.cache[:, :, None], None, None, 512, meta),
+        is_fp8_kvcache=True,
+        indices=random_lists(first, 1, 1, 128),
+        extra_k_cache=second.cache[:, :, None],
+        extra_indices_in_kvcache=random_lists(second, 1, 1, 512),
+    )
+    fields = {"window": 128, "topk": topk, "compress": compress}
+    assert meta._plan[0].handle.geometry == Geometry(heads=2, qk_dim=512, kv_format="fp8_dsv4", **fields)
+
+
 def test_flash_mla_refuses_other_layouts_and_half_a_second_cache() -> None:
     q, cache = normal("cpu", 1, 1, 2, 512), torch.zeros(1, 2, 1, 584, dtype=torch.uint8)
     given = (None, None, 512, get_mla_metadata()[0])

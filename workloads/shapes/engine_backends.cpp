@@ -30,7 +30,7 @@ const std::vector<EngineBackend>& backend_table() {
   const auto by = [](auto... kernels) { return Path{.kernels = {kernels...}}; };
   static const Path unmeasured;
   static const Path fp8_on_fa3{
-      {"fa3_gqa_fast"},
+      {"fa3_gqa_fast", "fa3_sinks_fast"},
       {"--attention-config", R"({"flash_attn_version": 3})"},
       "The default's time is FlashAttention 3's. For an fp8 cache vLLM 0.36 mostly takes version 4, which no "
       "provider times."};
@@ -42,7 +42,7 @@ const std::vector<EngineBackend>& backend_table() {
       {kVllm,   kMla, "TRITON_MLA",     {8, 9, 10, 12}, kMultipleOf16,   true,  by("vllm_triton"), by("vllm_triton_fp8")},
 
       {kVllm,   kGqa, "FLASHINFER",     {10},           kMultipleOf16,   false, unmeasured, unmeasured},
-      {kVllm,   kGqa, "FLASH_ATTN",     {9},            kMultipleOf16,   true,  by("fa3_gqa"), fp8_on_fa3, splits_in_vllm_graphs},
+      {kVllm,   kGqa, "FLASH_ATTN",     {9},            kMultipleOf16,   true,  by("fa3_gqa", "fa3_sinks"), fp8_on_fa3, splits_in_vllm_graphs},
       {kVllm,   kGqa, "FLASH_ATTN",     {8, 10, 12},    kMultipleOf16,   true,  unmeasured, std::nullopt},
       {kVllm,   kGqa, "FLASHINFER",     {8},            kMultipleOf16,   false, by("flashinfer_gqa"), by("flashinfer_gqa"), on_tensor_cores},
       {kVllm,   kGqa, "FLASHINFER",     {9},            kMultipleOf16,   false, by("flashinfer_xqa"), by("flashinfer_xqa_fast")},
@@ -57,7 +57,7 @@ const std::vector<EngineBackend>& backend_table() {
       {kSglang, kMla, "flashmla",       {9},            kOnly64,         true,  by("flashmla_dense"), by("flashmla_fast")},
 
       {kSglang, kGqa, "trtllm_mha",     {10},           kAny,            false, unmeasured, unmeasured},
-      {kSglang, kGqa, "fa3",            {9},            kAny,            true,  by("fa3_gqa"), by("fa3_gqa_fast")},
+      {kSglang, kGqa, "fa3",            {9},            kAny,            true,  by("fa3_gqa", "fa3_sinks"), by("fa3_gqa_fast", "fa3_sinks_fast")},
       {kSglang, kGqa, "flashinfer",     {8, 9, 10, 12}, kReadAsPagesOf1, true,  by("flashinfer_gqa"), by("flashinfer_gqa"), tensor_cores_in_sglang},
       {kSglang, kGqa, "triton",         {8, 9, 10, 12}, kAny,            true,  unmeasured, unmeasured}};
   // clang-format on

@@ -4,4 +4,4 @@ Each module imports without its package, lists its kernels in `TUNE`, and has `v
 the package's version or raises NotImplementedError with the reason why it cannot run on that device.
 """
 
-NAMES = ("flashinfer", "flashmla", "fa3", "sdpa", "vllm_triton", "aiter")
+NAMES = ("flashinfer", "flashmla", "fa3", "sdpa", "vllm_triton", "deepgemm", "aiter")

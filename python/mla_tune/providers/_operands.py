@@ -1,8 +1,9 @@
 """Turns the paged form's operands into what the packages take, and their results back."""
 
 import functools
+from collections.abc import Callable
 from dataclasses import dataclass
-from typing import ClassVar, NamedTuple
+from typing import ClassVar, Generic, NamedTuple, TypeVar
 
 import torch
 from torch import Tensor
@@ -13,6 +14,7 @@ from mla_tune.providers._packages import require
 from mla_tune.routes import Geometry
 
 Result = Tensor | tuple[Tensor, Tensor]
+Derived = TypeVar("Derived")
 
 DTYPES = {
     "bf16": torch.bfloat16,
@@ -101,20 +103,43 @@ def workspace(device: torch.device, purpose: str, size_bytes: int) -> Tensor:
     return torch.zeros(size_bytes, dtype=torch.uint8, device=device)
 
 
-class HostScales:
-    """Scales for the packages that take them as numbers. A capture gets what the latest eager call read."""
+class Fixed(Generic[Derived]):
+    """Derives something from a fixed operand. A capture gets what the latest eager call found."""
+
+    def __init__(self, derive: Callable[[Tensor], Derived]) -> None:
+        self._derive = derive
+        self._by_address: dict[int, Derived] = {}
+
+    def __call__(self, operand: Tensor) -> Derived:
+        address = operand.data_ptr()
+        if not is_capturing(operand.device) or address not in self._by_address:
+            require_eager(operand.device, "read a new scale or sink")
+            found, kept = self._derive(operand), self._by_address.get(address)
+            if isinstance(found, Tensor) and isinstance(kept, Tensor):
+                kept.copy_(found)  # A graph may hold its address.
+            else:
+                self._by_address[address] = found
+        return self._by_address[address]
+
+
+class HostScales(Fixed[float]):
+    """For the packages that take scales as numbers."""
 
     def __init__(self) -> None:
-        self._by_address: dict[int, float] = {}
+        super().__init__(float)
 
-    def __call__(self, scale: Tensor | None) -> float:
-        if scale is None:
-            return 1.0
-        address = scale.data_ptr()
-        if not is_capturing(scale.device) or address not in self._by_address:
-            require_eager(scale.device, "read a new scale")
-            self._by_address[address] = float(scale)
-        return self._by_address[address]
+    def __call__(self, operand: Tensor | None) -> float:
+        return 1.0 if operand is None else super().__call__(operand)
+
+
+def fixed_width(indices: Tensor | None, lens: Tensor | None, width: int) -> Tensor:
+    """Token lists that end in -1. Those that engines give need no work."""
+    assert indices is not None
+    if lens is not None:
+        indices = torch.where(torch.arange(indices.shape[1], device=lens.device) < lens[:, None], indices, -1)
+    if indices.shape[1] < width:
+        indices = torch.nn.functional.pad(indices, (0, width - indices.shape[1]), value=-1)
+    return indices.contiguous()
 
 
 class PageLists(NamedTuple):

@@ -21,6 +21,8 @@ TUNE: dict[str, dict[str, list[int]]] = {
     "fa3_mla_wide": {"num_splits": SPLITS},
     "fa3_gqa": {"num_splits": SPLITS},
     "fa3_gqa_fast": {"num_splits": SPLITS},
+    "fa3_sinks": {"num_splits": SPLITS},
+    "fa3_sinks_fast": {"num_splits": SPLITS},
 }
 
 
@@ -84,11 +86,14 @@ class _Fa3(Kernel):
         )
         self._schedules.setdefault(longest, schedule).copy_(schedule)
 
+    def _more_options(self, _layer: Layer) -> dict[str, Any]:
+        return {}
+
     def _attend(
         self, sequences: Sequences, layer: Layer, *qkv: Tensor, q_v: Tensor | None = None, **scales: Tensor
     ) -> Result:
         longest = self._longest(sequences)
-        options = self._options | scales
+        options = self._options | scales | self._more_options(layer)
         options |= {
             "cu_seqlens_q": self._query_offsets,
             "max_seqlen_q": self.shape.q_len,
@@ -148,7 +153,10 @@ class fa3_gqa(_Fa3):
 
     def __init__(self, shape: Shape, num_splits: int = 0) -> None:
         geometry = shape.geometry
-        require(geometry.qk_dim == geometry.v_dim <= 256, "needs one head_dim of at most 256")
+        require(
+            geometry.qk_dim == geometry.v_dim <= 256 or (geometry.qk_dim, geometry.v_dim) == (192, 128),
+            "needs one head_dim of at most 256, or 192/128",
+        )
         rows = shape.q_len * geometry.heads // geometry.kv_heads
         require(
             rows <= TILE_ROWS or geometry.page_size <= 64,
@@ -176,3 +184,37 @@ class fa3_gqa_fast(fa3_gqa):
         )
         q = layer.q.to(keys.dtype)
         return self._attend(sequences, layer, q, keys, values, k_descale=key_scale, v_descale=value_scale)
+
+
+def _in_bf16(sinks: Tensor) -> Tensor | None:
+    narrow = sinks.bfloat16()
+    return narrow if torch.equal(narrow.float(), sinks) else None
+
+
+class fa3_sinks(fa3_gqa):
+    """vLLM's copy takes sinks in bf16, as models store them. For others, more kernels scale the output."""
+
+    features = f"gqa q_bf16 bf16 sinks {Scores.FEATURES}"
+    assumes = ("fixed_scales",)
+
+    def __init__(self, shape: Shape, num_splits: int = 0) -> None:
+        require(shape.geometry.sinks, "is for layers with sinks")
+        super().__init__(shape, num_splits)
+        self._narrowed = _operands.Fixed(_in_bf16)
+
+    def _more_options(self, layer: Layer) -> dict[str, Any]:
+        return {} if layer.sinks is None else {"s_aux": layer.sinks}
+
+    def run(self, sequences: Sequences, layer: Layer) -> Result:
+        assert layer.sinks is not None
+        # Given sinks, it adds them into its log-sum-exp.
+        is_offered = _packages.is_from_vllm(self._fa3) and not layer.wants_lse
+        if is_offered and (narrow := self._narrowed(layer.sinks)) is not None:
+            return super().run(sequences, layer._replace(sinks=narrow))
+        out, lse = super().run(sequences, layer._replace(sinks=None, wants_lse=True))
+        out *= (lse - layer.sinks).sigmoid_().nan_to_num_()[..., None]
+        return (out, lse) if layer.wants_lse else out
+
+
+class fa3_sinks_fast(fa3_sinks, fa3_gqa_fast):
+    features = f"gqa q_bf16 fp8 sinks {Scores.FEATURES}"

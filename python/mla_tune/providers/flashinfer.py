@@ -1,4 +1,4 @@
-"""FlashInfer's MLA wrapper, its GQA wrappers and XQA. It compiles each kernel on first use."""
+"""FlashInfer's dense and sparse MLA, its GQA wrappers and XQA. It compiles each kernel on first use."""
 
 import math
 from typing import Any, ClassVar
@@ -14,6 +14,7 @@ from mla_tune.providers._packages import require
 TUNE: dict[str, dict[str, list[int]]] = {
     "flashinfer_mla": {"fa2": [False, True]},
     "flashinfer_mla_fast": {},
+    "flashinfer_sparse": {},
     "flashinfer_gqa": {"tensor_cores": [False, True]},
     "flashinfer_xqa": {},
     "flashinfer_xqa_fast": {},
@@ -165,6 +166,40 @@ class flashinfer_mla_fast(flashinfer_mla):
         )
 
 
+class flashinfer_sparse(Kernel):
+    """It has 8 heads. Each further 8 stand as another token, with a copy of the list."""
+
+    features = "mla q_bf16 fp8_dsv32 topk"
+    assumes = ("no_lse",)
+    HEADS, WIDTH, PAGE_SIZE, MOST_TOKENS = 8, 2048, 64, 64
+
+    def __init__(self, shape: Shape) -> None:
+        super().__init__(shape)
+        geometry = shape.geometry
+        self._copies, others = divmod(geometry.heads, self.HEADS)
+        tokens = shape.batch * shape.q_len * self._copies
+        require(_packages.nvidia_generation(shape.device) == HOPPER, "needs a Hopper GPU")
+        require(geometry.page_size == self.PAGE_SIZE, f"needs pages of {self.PAGE_SIZE}")
+        require(others == 0 and tokens <= self.MOST_TOKENS, "needs at most 64 groups of 8 heads in a step")
+        self._decode = _package().mla.sparse_mla_decode_sm90
+        self._workspace = _operands.workspace(shape.device, "flashinfer", WORKSPACE_BYTES)
+        self._unread_lengths = torch.zeros(tokens, dtype=torch.int32, device=shape.device)
+
+    def run(self, _sequences: Sequences, layer: Layer) -> Result:
+        indices = _operands.fixed_width(layer.indices, layer.index_lens, self.WIDTH)
+        require(indices.shape[1] == self.WIDTH, f"needs lists of at most {self.WIDTH}")
+        out: Tensor = self._decode(
+            layer.q.reshape(-1, 1, self.HEADS, layer.q.shape[2]).contiguous(),
+            layer.cache,
+            indices[:, None].expand(-1, self._copies, -1).reshape(-1, 1, self.WIDTH).contiguous(),
+            self._unread_lengths,
+            self._workspace,
+            sm_scale=layer.sm_scale,
+            backend="specialized",
+        )
+        return out.view(*layer.q.shape[:2], -1)
+
+
 class flashinfer_gqa(_Planned):
     features = f"gqa q_bf16 q_fp16 bf16 fp16 fp8 {Scores.FEATURES}"
 
@@ -233,7 +268,7 @@ class flashinfer_gqa(_Planned):
 
 
 class flashinfer_xqa(Kernel):
-    features = "gqa q_bf16 q_fp16 bf16 fp16 fp8 window"
+    features = "gqa q_bf16 q_fp16 bf16 fp16 fp8 window sinks"
     assumes = ("no_lse", "padding", "fixed_scales")
 
     def __init__(self, shape: Shape) -> None:
@@ -272,6 +307,7 @@ class flashinfer_xqa(Kernel):
             window_left=Scores.of(self.shape.geometry).window_left,
             q_len_per_req=self.shape.q_len,
             mask=self._causal_mask,
+            sinks=layer.sinks,
         )
         return out.view(layer.q.shape)
 
@@ -279,5 +315,5 @@ class flashinfer_xqa(Kernel):
 class flashinfer_xqa_fast(flashinfer_xqa):
     """On Hopper, XQA itself rounds Q to fp8."""
 
-    features = "gqa q_bf16 q_fp16 fp8 window"
+    features = "gqa q_bf16 q_fp16 fp8 window sinks"
     precision = "fast"

@@ -1,16 +1,17 @@
-"""FlashMLA's dense decoding, from its own package or from vLLM's copy. Only the copy reads an fp8 cache."""
+"""FlashMLA's decoding, from its own package or from vLLM's copy. Only the copy reads a dense fp8 cache."""
 
 from typing import Any, ClassVar
 
 import torch
 from torch import Tensor
 
+from mla_tune import _streams
 from mla_tune.paged import Kernel, Layer, Sequences, Shape
 from mla_tune.providers import _operands, _packages
 from mla_tune.providers._operands import Result
 from mla_tune.providers._packages import require
 
-TUNE: dict[str, dict[str, list[int]]] = {"flashmla_dense": {}, "flashmla_fast": {}}
+TUNE: dict[str, dict[str, list[int]]] = {"flashmla_dense": {}, "flashmla_fast": {}, "flashmla_sparse": {}}
 
 PAGE_SIZE = 64
 VLLM_COPY = "vllm.v1.attention.ops.flashmla"
@@ -129,3 +130,77 @@ class flashmla_fast(_Scheduled):
             descale_q=self._one,
             descale_k=_operands.cache_scales(layer, self._one)[0],
         )
+
+
+class flashmla_sparse(Kernel):
+    """Each new token is a sequence to it, since its lengths of lists are by sequence."""
+
+    features = "mla q_bf16 fp8_dsv32 fp8_dsv4 topk window compress sinks q_len_16"
+    assumes = ("replan", "fixed_scales")  # A schedule follows the lists' lengths.
+    TILE = 64  # of heads, and of a list's entries
+
+    def __init__(self, shape: Shape) -> None:
+        super().__init__(shape)
+        geometry = shape.geometry
+        require(geometry.heads <= 2 * self.TILE, f"needs at most {2 * self.TILE} heads")
+        self._takes_lens = geometry.kv_format == "fp8_dsv4"
+        require(self._takes_lens or not geometry.compress, "reads a second cache only in fp8_dsv4")
+        self._flashmla = _dense_package()
+        rows = (shape.batch * shape.q_len, 1, self._whole_tiles(geometry.heads), geometry.qk_dim)
+        self._padded_q = torch.zeros(rows, dtype=torch.bfloat16, device=shape.device)
+        self._schedules: dict[object, Any] = {}
+        self._read_sinks = _operands.Fixed(self._padded_sinks)
+
+    def plan(self, _sequences: Sequences) -> None:
+        """It makes a schedule within a step's first call. A graph then holds that work too."""
+        self._schedules.clear()
+
+    def run(self, _sequences: Sequences, layer: Layer) -> Result:
+        geometry, q = self.shape.geometry, layer.q[:, None]
+        if q.shape != self._padded_q.shape:
+            self._padded_q[:, :, : geometry.heads] = q
+            q = self._padded_q
+        lists = {}
+        lists["indices"], lists["topk_length"] = self._lists(layer.indices, layer.index_lens)
+        if layer.cache2 is not None:
+            lists["extra_indices_in_kvcache"], lists["extra_topk_length"] = self._lists(
+                layer.indices2, layer.index_lens2
+            )
+        lens = (None if lens is None else lens.data_ptr() for lens in (layer.index_lens, layer.index_lens2))
+        shapes = (getattr(tensor, "shape", None) for tensor in lists.values())
+        key = (_streams.capture_of(self.shape.device), *lens, *shapes)
+        if key not in self._schedules:
+            self._schedules[key] = self._flashmla.get_mla_metadata()[0]
+        out, lse = self._flashmla.flash_mla_with_kvcache(
+            q,
+            layer.cache.unsqueeze(2),
+            None,
+            None,
+            geometry.v_dim,
+            self._schedules[key],
+            softmax_scale=layer.sm_scale,
+            is_fp8_kvcache=True,
+            attn_sink=layer.sinks
+            if layer.sinks is None or q is not self._padded_q
+            else self._read_sinks(layer.sinks),
+            extra_k_cache=None if layer.cache2 is None else layer.cache2.unsqueeze(2),
+            **lists,
+        )
+        rows: Tensor = out[:, 0, : geometry.heads]
+        if not layer.wants_lse:
+            return rows
+        return rows, lse[:, : geometry.heads, 0].nan_to_num(
+            nan=torch.nan, posinf=-torch.inf, neginf=-torch.inf
+        )
+
+    def _whole_tiles(self, count: int) -> int:
+        return max(count + -count % self.TILE, self.TILE)
+
+    def _padded_sinks(self, sinks: Tensor) -> Tensor:
+        return torch.nn.functional.pad(sinks, (0, self._padded_q.shape[2] - len(sinks)))
+
+    def _lists(self, indices: Tensor | None, lens: Tensor | None) -> tuple[Tensor, Tensor | None]:
+        assert indices is not None
+        kept = lens if self._takes_lens else None
+        width = self._whole_tiles(indices.shape[1])
+        return _operands.fixed_width(indices, lens if kept is None else None, width)[:, None], kept
