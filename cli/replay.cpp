@@ -10,7 +10,6 @@
 #include "harness/worker/interrupt.hpp"
 #include "serving/memory/estimate.hpp"
 #include "serving/replay/summary.hpp"
-#include "spec/features.hpp"
 
 namespace mla::cli {
 namespace {
@@ -151,8 +150,8 @@ Stack stack_to_replay(const ReplayArguments& arguments) {
   const Suite suite = load_layers(arguments.suite, "1", "1");  // The trace has the sizes.
   const Stack& stack = suite.stacks.front();
   for (const LayerKind& kind : stack.kinds) {
-    if (const auto refusal = Features(MLA_BASIC_FEATURES).refusal(kind.geometry))
-      reject("replay {}, so it cannot serve {}", *refusal, geometry_text(kind.geometry));
+    if (kind.geometry.cp_size > 1)
+      reject("replay runs whole sequences, so it cannot serve {}", geometry_text(kind.geometry));
   }
   if (suite.stacks.size() > 1) {
     note(fmt::format(

@@ -14,9 +14,11 @@ bool suits_contest(const mla_geometry& geometry) {
 
 Problem shape_of(Problem problem) {
   mla_geometry& geometry = problem.geometry;
+  geometry.precision = MLA_PRECISION_EXACT;
+  // A model has its one packed format, so an entry cannot choose another.
+  if (format_of(geometry.kv_format).scaling == Scaling::kPacked) return problem;
   if (geometry.q_dtype == format_of(geometry.kv_format).default_q_dtype) geometry.q_dtype = MLA_DTYPE_BF16;
   geometry.kv_format = MLA_KV_BF16;
-  geometry.precision = MLA_PRECISION_EXACT;
   return problem;
 }
 

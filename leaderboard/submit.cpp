@@ -106,17 +106,12 @@ Entry find_entry(const std::string& given) {
 }
 
 void check_suite_suits(const Entry& entry, const Suite& suite) {
-  for (const Task& task : suite.tasks) {
-    if (is_sparse(task.problem.geometry)) {
-      reject("{} has {}; the leaderboard ranks no sparse layers, so tune the kernel with --plugin",
-             suite.name, task.problem.text());
-    }
-  }
   if (entry.kind != kPythonEntry) return;
   for (const Problem& shape : shapes_of(problems_of(suite.tasks))) {
     if (!suits_contest(shape.geometry)) {
       reject(
-          "{} has {}; a Python entry computes MLA on a bf16 Q without a window or a soft cap, so choose "
+          "{} has {}; a Python entry computes dense MLA on a bf16 Q without a window or a soft cap, so "
+          "choose "
           "other shapes",
           suite.name, shape.text());
     }

@@ -20,6 +20,12 @@ std::vector<EntryList> draw_lists(const Problem& problem, int cache, int sequenc
 struct BlockLists {
   int32_t width = 0;
   std::vector<int32_t> blocks;  // [token][list][width]
+
+  // `stored` is the device's copy.
+  void describe(const int32_t* stored, int32_t lists, mla_tensors& tensors) const {
+    tensors.list_stride_bytes = int64_t{4} * width;
+    tensors.lists = {stored, nullptr, tensors.list_stride_bytes * lists, width};
+  }
 };
 BlockLists draw_blocks(const Problem& problem, int sequence, int32_t length);
 BlockLists draw_blocks(const Problem& problem);

@@ -152,6 +152,14 @@ void ListedCaches::describe(const std::byte* memory, mla_tensors& tensors) const
   tensors.page_size2 = caches_.back().page_size;
 }
 
+void ListedCaches::add_spans(std::vector<Span>& spans) const {
+  for (const Cache& cache : caches_) {
+    for (const Buffer* buffer : {&cache.scale, &cache.indices, &cache.lens}) {
+      if (buffer->bytes() > 0) spans.push_back({buffer->data(), buffer->bytes()});
+    }
+  }
+}
+
 Gathered ListedCaches::gathered(const std::byte* memory) const {
   Gathered rows{};
   for (size_t index = 0; const Cache& cache : caches_) {

@@ -27,6 +27,7 @@ class ListedCaches {
   void end_lists(bool with_lengths, bool odd_width);
 
   void describe(const std::byte* memory, mla_tensors& tensors) const;
+  void add_spans(std::vector<Span>& spans) const;  // of the lists and the scales
 
   // Of a problem: each cache with one list of all the rows that are read.
   Gathered gathered(const std::byte* memory) const;

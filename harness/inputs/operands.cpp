@@ -196,6 +196,12 @@ Fill Operands::fill_job(const Problem& problem, uint64_t seed, int copy) const {
 }
 
 void Operands::refill(Probes& probes, const Problem& problem, uint64_t seed, int copy, QueryKind kind) const {
+  if (listed_) {
+    const Buffer none;
+    const bool coarse = kind == QueryKind::kCoarse;
+    return listed_->generate(problem, seed, caches_.data() + copy * copy_bytes_, coarse ? none : queries_,
+                             coarse ? queries_ : none);
+  }
   Fill fill = fill_job(problem, seed, copy);
   fill.coarse_queries = kind == QueryKind::kCoarse ? fill.queries : nullptr;  // It is written second.
   probes.fill(fill);
@@ -260,6 +266,7 @@ std::vector<Span> Operands::input_spans(int copy) const {
                           {queries_.data(), queries_.bytes()}};
   for (const Buffer& indices : indices_) spans.push_back({indices.data(), indices.bytes()});
   side_inputs_.add_spans(spans);
+  if (listed_) listed_->add_spans(spans);
   return spans;
 }
 

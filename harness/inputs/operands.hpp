@@ -42,6 +42,7 @@ class Operands {
   const mla_sequences& sequences() const { return sequences_; }
   mla_tensors tensors(int copy = 0, QueryKind kind = QueryKind::kNormal) const;
   int copies() const { return copies_; }
+  std::byte* output() const { return out_.data(); }  // An indexer's has its positions and its slots.
   size_t out_bytes() const { return out_.bytes(); }
 
   // Reads as many bytes as a kernel must move, from where it would.

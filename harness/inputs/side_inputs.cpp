@@ -42,9 +42,7 @@ void SideInputs::describe(mla_tensors& tensors) const {
   tensors.sinks = sinks_.data<float>();
   tensors.q_scale = q_scale_.data<float>();
   tensors.weights = weights_.data<float>();
-  if (block_width_ == 0) return;
-  tensors.list_stride_bytes = int64_t{4} * block_width_;
-  tensors.lists = {blocks_.data<int32_t>(), nullptr, tensors.list_stride_bytes * block_lists_, block_width_};
+  if (block_width_ > 0) BlockLists{block_width_, {}}.describe(blocks_.data<int32_t>(), block_lists_, tensors);
 }
 
 void SideInputs::add_spans(std::vector<Span>& spans) const {

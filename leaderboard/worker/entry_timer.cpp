@@ -78,7 +78,7 @@ Json EntryTimer::run_sample(const Json& request) {
     inputs_intact = digest == inspector_->digest(entry_->input_spans(last_copy));
   }
   device_.synchronize();
-  device_.copy(entry_->operands().tensors().out.data, kept_.data(), kept_.bytes());
+  device_.copy(entry_->operands().output(), kept_.data(), kept_.bytes());
 
   const int64_t held_bytes = host_bytes_held() + entry_->device_bytes_held();
   Json reply = observed_json(entry_->observe(wanted.sampled));

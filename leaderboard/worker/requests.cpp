@@ -28,7 +28,7 @@ class PluginEntry final : public LoadedEntry {
   }
   void poison() override { execution_.poison(); }
   void call(int copy) override { execution_.run(copy); }
-  const void* result() override { return operands_.tensors().out.data; }
+  const void* result() override { return operands_.output(); }
   Observed observe(const std::vector<int32_t>& sampled) const override { return execution_.observe(sampled); }
 
  private:

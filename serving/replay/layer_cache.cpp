@@ -13,13 +13,7 @@ constexpr uint64_t kSeed = 1;
 Problem stock_problem(const LayerKind& kind) {
   Problem problem = kind.problem(1, std::min(kStockStarts + kind.geometry.page_size, MLA_MAX_KV_LEN));
   problem.geometry.page_size = problem.kv_len;
-  problem.geometry.window = 0;
-  return problem;
-}
-
-Problem rows_problem(const LayerKind& kind, int32_t max_batch) {
-  Problem problem = kind.problem(max_batch, 1);
-  problem.geometry.page_size = 1;
+  problem.geometry.window = problem.geometry.chunk = 0;
   return problem;
 }
 
@@ -27,17 +21,11 @@ Problem rows_problem(const LayerKind& kind, int32_t max_batch) {
 
 LayerCache::LayerCache(Device& device, Probes& probes, const Traffic& traffic, const LayerKind& kind,
                        const EngineOptions& limits, int copies)
-    : device_(device),
+    : LayerData(device, probes, kind, limits.max_batch, copies),
       traffic_(traffic),
       geometry_(kind.geometry),
-      copies_(copies),
-      stock_(device, stock_problem(kind), 1),
-      rows_(device, rows_problem(kind, limits.max_batch), 1),
-      queries_(int64_t{limits.max_batch} * geometry_.heads * geometry_.qk_dim),
-      reference_{.geometry = geometry_, .sm_scale = static_cast<float>(kind.sm_scale), .qo_indptr = {0, 1}} {
+      stock_(device, stock_problem(kind), 1) {
   stock_.generate(probes, stock_problem(kind), kSeed);
-  rows_.generate(probes, rows_problem(kind, limits.max_batch), kSeed);
-  device.copy(queries_.data(), rows_.tensors().q.data, queries_.size() * sizeof(uint16_t));
   reference_.geometry.page_size = 1;
   reference_.k.scale_row_bytes = row_format(geometry_, Side::kKey).scale_bytes();
   reference_.v.scale_row_bytes = row_format(geometry_, Side::kValue).scale_bytes();
@@ -53,8 +41,9 @@ void LayerCache::add_plane(mla_pages mla_tensors::*tensor, std::vector<uint8_t>&
   int32_t stock_page = 0;
   device_.copy(&stock_page, stock_.sequences().page_ids, sizeof stock_page);
   const std::byte* rows = static_cast<const std::byte*>(stock.data) + stock_page * stock.page_stride_bytes;
-  // Without a stride it is the tensor's one scale, which the cache takes from the stock.
-  on_host.resize(stock.token_stride_bytes == 0 ? sizeof(float) : stock.page_stride_bytes);
+  // Without a stride it is the tensor's scales, which the cache takes from the stock.
+  const size_t scales = geometry_.head_scales != 0 ? geometry_.kv_heads : 1;
+  on_host.resize(stock.token_stride_bytes == 0 ? scales * sizeof(float) : stock.page_stride_bytes);
   device_.copy(on_host.data(), rows, on_host.size());
   if (stock.token_stride_bytes == 0) return;
 
@@ -62,11 +51,11 @@ void LayerCache::add_plane(mla_pages mla_tensors::*tensor, std::vector<uint8_t>&
   const size_t copy_bytes =
       round_up<size_t>(int64_t{pages} * geometry_.page_size, 256) * stock.token_stride_bytes;
   planes_.push_back(
-      {tensor, rows, stock.token_stride_bytes, copy_bytes, Buffer(device_, copies_ * copy_bytes)});
+      {tensor, rows, stock.token_stride_bytes, copy_bytes, Buffer(device_, copies() * copy_bytes)});
   std::byte* memory = planes_.back().memory.data();
   device_.fill(memory, format_of(geometry_.kv_format).nan_byte, copy_bytes);
   std::byte* others = memory + copy_bytes;
-  const size_t others_bytes = (copies_ - 1) * copy_bytes;
+  const size_t others_bytes = (copies() - 1) * copy_bytes;
   device_.copy(others, rows, std::min(on_host.size(), others_bytes));
   for (size_t done = on_host.size(); done < others_bytes; done *= 2)
     device_.copy(others + done, others, std::min(done, others_bytes - done));
@@ -95,12 +84,16 @@ void LayerCache::write(const Running& sequence, std::span<const int32_t> positio
   }
 }
 
+void LayerCache::draw_lists_for(const Batch& batch) {
+  if (geometry_.index_block == 0) return;
+  blocks_ = draw_blocks(problem_of(batch));
+  upload_lists(stored_blocks_, blocks_.blocks);
+}
+
 mla_tensors LayerCache::tensors(int copy) const {
-  mla_tensors tensors = stock_.tensors();
-  const mla_tensors rows = rows_.tensors();
-  tensors.q = rows.q;
-  tensors.out = rows.out;
-  tensors.lse = rows.lse;
+  mla_tensors tensors = with_rows(stock_.tensors());
+  if (geometry_.index_block > 0)
+    blocks_.describe(stored_blocks_.data<int32_t>(), geometry_.index_lists, tensors);
   for (const Plane& plane : planes_) {
     (tensors.*plane.tensor).data = plane.memory.data() + copy * plane.copy_bytes;
     (tensors.*plane.tensor).page_stride_bytes = plane.token_bytes * geometry_.page_size;
@@ -122,30 +115,16 @@ std::vector<Span> LayerCache::spans_of(std::span<const int32_t> pages, int copy)
   return spans;
 }
 
-Verdict LayerCache::verify(const Batch& batch, const std::vector<int32_t>& sampled) {
-  const int64_t query_values = int64_t{geometry_.heads} * geometry_.qk_dim;
-  Expected expected;
-  for (const int32_t index : sampled) {
-    const Running& sequence = batch.sequences[index];
-    reference_.kv_lens = {sequence.kv_len};
-    reference_.q.assign(queries_.begin() + index * query_values,
-                        queries_.begin() + (index + 1) * query_values);
-    reference_.block_table.resize(sequence.kv_len);
-    for (int32_t token = 0; token < sequence.kv_len; ++token) {
-      reference_.block_table[token] = static_cast<int32_t>(
-          stock_row(sequence.request, token / geometry_.page_size) + token % geometry_.page_size);
-    }
-    const Expected one = expected_of(reference_);
-    expected.out.insert(expected.out.end(), one.out.begin(), one.out.end());
-    expected.lse.insert(expected.lse.end(), one.lse.begin(), one.lse.end());
+Expected LayerCache::expected_for(const Running& sequence, int32_t index) {
+  reference_.block_table.resize(sequence.kv_len);
+  for (int32_t token = 0; token < sequence.kv_len; ++token) {
+    reference_.block_table[token] = static_cast<int32_t>(
+        stock_row(sequence.request, token / geometry_.page_size) + token % geometry_.page_size);
   }
-  Observed observed = rows_.observe(sampled);
-  // The rows beyond the batch keep their poison.
-  const int64_t spare_rows = (rows_.config().step.batch - std::ssize(batch.sequences)) * geometry_.heads;
-  observed.not_finite -= spare_rows * (geometry_.v_dim + 1);
-  observed.guards_intact = observed.guards_intact && observed.not_finite >= 0;
-  return judge(geometry_, observed, expected,
-               geometry_.precision == MLA_PRECISION_FAST ? kFastNormalGate : kExactGate);
+  const int64_t entries = int64_t{blocks_.width} * geometry_.index_lists;
+  const auto first = blocks_.blocks.begin() + index * entries;
+  reference_.blocks = {blocks_.width, {first, first + entries}};
+  return expected_of(reference_);
 }
 
 }  // namespace mla::serving

@@ -14,9 +14,8 @@ namespace {
 constexpr int kMostCalls = 4;  // of a step on a GPU, which share the cost of the timer
 
 int64_t visible_bytes(const LayerKind& kind, const Batch& batch) {
-  const int32_t window = kind.geometry.window > 0 ? kind.geometry.window : MLA_MAX_KV_LEN;
   int64_t tokens = 0;
-  for (const Running& sequence : batch.sequences) tokens += std::min(sequence.kv_len, window);
+  for (const Running& sequence : batch.sequences) tokens += listed_entries(kind.geometry, sequence.kv_len);
   return tokens * token_bytes(kind.geometry);
 }
 
@@ -34,7 +33,8 @@ EngineOptions trimmed(EngineOptions options, const Traffic& traffic) {
 
 int copies_that_fit(const Device& device, const Stack& stack, int64_t tokens) {
   int64_t bytes = 1;
-  for (const LayerKind& kind : stack.kinds) bytes += tokens * token_bytes(kind.geometry);
+  for (const LayerKind& kind : stack.kinds)
+    bytes += tokens * token_bytes(kind.geometry) * cache_count(kind.geometry);
   const auto available = static_cast<int64_t>(device.available_bytes());
   if (bytes > available) {
     fail(MLA_ERROR_OUT_OF_MEMORY,
@@ -57,7 +57,7 @@ class KernelDecoder final : public Decoder {
     const int copies = copies_that_fit(device, stack, engine_.cache_pages * traffic.page_size);
     for (const LayerKind& kind : stack.kinds) {
       Layer& layer = layers_.emplace_back(
-          Layer{kind, std::make_unique<LayerCache>(device, *probes_, traffic, kind, engine_, copies)});
+          Layer{kind, make_layer_data(device, *probes_, traffic, kind, engine_, copies)});
       for (const Rule rule : options.rules) layer.rules.try_emplace(rule, device, kind.geometry, rule);
     }
   }
@@ -91,6 +91,7 @@ class KernelDecoder final : public Decoder {
     timer_.load(batch);
     double total_us = 0;
     for (Layer& layer : layers_) {
+      layer.cache->draw_lists_for(batch);
       const Launch launch = choose(layer, rule_, batch);
       const bool sampled =
           layer.checked_kernels.insert(launch.kernel).second || is_sampled(steps_, options_.check_every);
@@ -107,7 +108,7 @@ class KernelDecoder final : public Decoder {
  private:
   struct Layer {
     LayerKind kind;
-    std::unique_ptr<LayerCache> cache;
+    std::unique_ptr<LayerData> cache;
     std::optional<TablePolicy> table;
     std::map<Rule, RulePolicy> rules;
     std::set<std::string> checked_kernels;
@@ -128,7 +129,8 @@ class KernelDecoder final : public Decoder {
   }
 
   Launch choose(Layer& layer, std::optional<Rule> rule, const Batch& batch) {
-    if (!rule) return layer.table->choose(batch.step());
+    // The rules are about splitting attention, and say nothing of an indexer.
+    if (!rule || is_indexer(layer.kind.geometry)) return layer.table->choose(batch.step());
     return layer.rules.at(*rule).choose(batch.step(),
                                         [&](const Launch& launch) { return layer_us(layer, batch, launch); });
   }

@@ -71,19 +71,20 @@ void StepTimer::prefetch(const std::vector<Span>& spans) {
   }
 }
 
-StepTime StepTimer::time(const Launch& launch, const LayerCache& cache, int calls,
+StepTime StepTimer::time(const Launch& launch, const LayerData& cache, int calls,
                          std::span<const int32_t> hot_pages) {
   constexpr int64_t kPlanPeriod = 16;  // A plan is a small part of a step, and dearer to time than to run.
   reserve(state_, launch.workspace.state_bytes);
   reserve(scratch_, launch.workspace.scratch_bytes);
   const mla_workspace workspace{state_.data(), state_.bytes(), scratch_.data(), scratch_.bytes()};
+  const mla_sequences sequences = is_sparse(cache.geometry()) ? mla_sequences{} : sequences_;
   const Work layers = [&] {
     for (int copy = calls - 1; copy >= 0; --copy) {
       prefetch(cache.spans_of(hot_pages, copy));
-      launch.run(sequences_, cache.tensors(copy), workspace);
+      launch.run(sequences, cache.tensors(copy), workspace);
     }
   };
-  const Work plan = [&] { launch.plan(sequences_, workspace); };
+  const Work plan = [&] { launch.plan(sequences, workspace); };
   Habits& habits = habits_[launch.kernel];
   if (habits.plans++ % kPlanPeriod == 0) {
     habits.plan_us = time_queued(plan, false, habits.plan_delay_us);

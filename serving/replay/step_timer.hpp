@@ -1,7 +1,7 @@
 #pragma once
 
 #include "harness/timing/timer.hpp"
-#include "serving/replay/layer_cache.hpp"
+#include "serving/replay/layer_data.hpp"
 #include "serving/replay/policies.hpp"
 
 namespace mla::serving {
@@ -22,7 +22,7 @@ class StepTimer {
   void load(const Batch& batch);
 
   // The last call is on copy 0.
-  StepTime time(const Launch& launch, const LayerCache& cache, int calls, std::span<const int32_t> hot_pages);
+  StepTime time(const Launch& launch, const LayerData& cache, int calls, std::span<const int32_t> hot_pages);
 
  private:
   double time_queued(const Work& work, bool flush, int& delay_us);

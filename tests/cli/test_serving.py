@@ -6,6 +6,7 @@ import model_configs as models
 import pytest
 
 SMALL = "heads: 4\nqk_dim: 64\nv_dim: 32\npage_size: 16\nlayers: 3\nbatch: 1\nkv_len: 64\n"
+LISTED = "heads: 4, topk: 40, page_size: 16, batch: 1, kv_len: 64"
 
 
 def trace_of(tool, requests):
@@ -44,8 +45,13 @@ def replay(tool, suite, trace, *words, code=0):
         SMALL.replace("page_size: 16", "page_size: 1") + "kv_format: fp8",
         SMALL.replace("page_size: 16", "page_size: 5") + "kv_format: mxfp4\nwindow: 40",
         SMALL + "op: gqa\nkv_heads: 2\nkv_format: int4_fp8",
+        SMALL + "op: gqa\nkv_heads: 2\nkv_format: fp8\nhead_scales: true\nsinks: true\nchunk: 48",
+        SMALL + "op: gqa\nkv_heads: 2\nindex_block: 16\nindex_lists: 2\ntopk: 48",
+        f"{{kv_format: fp8_dsv32, {LISTED}}}",
+        f"{{op: indexer, {LISTED}}}",
+        f"{{head_dim: 512, kv_format: fp8_dsv4, window: 32, compress: 2, sinks: true, {LISTED}}}",
     ],
-    ids=["bf16", "fp8", "mxfp4", "gqa"],
+    ids=["bf16", "fp8", "mxfp4", "gqa", "masks", "blocks", "tokens", "indexer", "two caches"],
 )
 def test_every_step_is_right_while_pages_are_shared_and_evicted(tool, suite):
     result = replay(tool, suite, conversations(tool), "--cache-tokens", 400, "--check-every", 1)
@@ -53,7 +59,7 @@ def test_every_step_is_right_while_pages_are_shared_and_evicted(tool, suite):
     assert [run["policy"] for run in result["policies"]] == ["table", "hybrid", "fixed32", "vllm"]
     for run in result["policies"]:
         assert run["checked_steps"] == run["steps"]
-        assert 0 < run["rel_error"] < 0.01
+        assert run["rel_error"] == 0 if "indexer" in suite else 0 < run["rel_error"] < 0.01
         assert run["peak_cache_tokens"] <= 400
         assert run["reused_prompt_tokens"] >= 11 * 30
         assert run["latency_s"]["p50"] <= run["latency_s"]["p95"] <= run["latency_s"]["p99"]

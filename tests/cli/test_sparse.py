@@ -4,6 +4,7 @@ import math
 import subprocess
 
 import pytest
+from submitting import category, submit
 from test_check import BF16_ONE, BF16_THREE, case
 from test_wrong_results import replayed
 
@@ -100,12 +101,10 @@ def test_what_describes_no_layer_is_refused(tool, fields, words):
     assert words in tool.run("shapes", tool.write(f"{{batch: 1, kv_len: 8, {fields}}}"), code=2).stderr
 
 
-def test_replay_and_submit_refuse_them(tool):
-    suite, trace = tool.write(f"{{{V32}}}"), tool.write("time,prompt,output\n0,10,2\n", "trace.csv")
-    refusal = tool.run("replay", "--shapes", suite, "--trace", trace, "--bandwidth-gbps", 1000, code=2)
-    assert "replay does not support fp8_dsv32" in refusal.stderr
-    entry = ROOT / "examples/entries/plugin.cpp"
-    assert "ranks no sparse layers" in tool.run("submit", entry, "--shapes", suite, code=2).stderr
+def test_an_entry_is_ranked_on_token_lists(tool, lister):
+    assert category(submit(tool, lister, suite=lister_suite("none"))) == ("bf16", "exact", "graph")
+    [entry] = submit(tool, lister, suite=lister_suite("drops"), code=1)["entries"]
+    assert entry["status"] == "incorrect"
 
 
 def test_memory_counts_both_caches_in_whole_pages(tool):

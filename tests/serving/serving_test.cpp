@@ -5,6 +5,7 @@
 #include <set>
 
 #include "serving/page_pool.hpp"
+#include "serving/replay/layer_cache.hpp"
 #include "serving/replay/step_timer.hpp"
 
 namespace mla::serving {
