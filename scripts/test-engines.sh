@@ -34,6 +34,6 @@ for release in "${releases[@]}"; do
   venv=$engines/${release/==/-}
   [[ -x $venv/bin/python ]] || python3 -m venv --without-pip "$venv"
   "$engines/uv/bin/uv" pip install --quiet --python "$venv/bin/python" "${left_out[@]}" "$release" pytest
-  PATH=$venv/bin:$PATH "$venv/bin/python" -m pytest -q -rsfE "tests/engines/test_${release%%==*}.py" "$@" || status=$?
+  PATH=$venv/bin:$PATH "$venv/bin/python" -m pytest -q -rsfE tests/engines/test_"${release%%==*}"*.py "$@" || status=$?
 done
 exit "$status"

@@ -1,5 +1,6 @@
 """Small random models. Their weights keep values at unit scale, so that attention decides the output."""
 
+import json
 import random
 import shutil
 from pathlib import Path
@@ -28,6 +29,7 @@ CONFIGS = {
         **_SHARED,
     ),
     "llama": lambda: transformers.LlamaConfig(**_GQA, **_SHARED),
+    "llama-mqa": lambda: transformers.LlamaConfig(**_GQA | {"num_key_value_heads": 1}, **_SHARED),
     # One layer has a window, and both a soft cap.
     "gemma": lambda: transformers.Gemma2Config(
         sliding_window=24,
@@ -42,8 +44,61 @@ CONFIGS = {
     ),
 }
 
+# Transformers' releases lack these, or name their weights otherwise. scales.py draws them inside the engine.
+CONFIGS_ALONE = {
+    "v32": {
+        "architectures": ["DeepseekV32ForCausalLM"],
+        "model_type": "deepseek_v32",
+        "num_attention_heads": 16,
+        "num_key_value_heads": 16,
+        "q_lora_rank": 128,
+        "first_k_dense_replace": LAYERS,
+        "moe_layer_freq": 1,
+        "index_topk": 128,
+        "index_n_heads": 32,
+        "index_head_dim": 128,
+    },
+    # A layer with a window and sinks, and one without.
+    "mimo": {
+        "architectures": ["MiMoV2FlashForCausalLM"],
+        "model_type": "llama",
+        **_GQA | {"head_dim": 192, "v_head_dim": 128},
+        **{f"swa_{name}": size for name, size in (_GQA | {"head_dim": 192, "v_head_dim": 128}).items()},
+        "hybrid_layer_pattern": [1, 0],
+        "sliding_window_size": 24,
+        "add_swa_attention_sink_bias": True,
+        "moe_layer_freq": [0, 0],
+        "layernorm_epsilon": 1e-5,
+    },
+    # A layer with chunks, and one without.
+    "llama4": {
+        "architectures": ["Llama4ForCausalLM"],
+        "model_type": "llama4_text",
+        **_GQA,
+        "attention_chunk_size": 64,
+        "no_rope_layers": [1, 0],
+        "interleave_moe_layer_step": LAYERS + 1,
+        "intermediate_size_mlp": 256,
+    },
+    "minimax": {
+        "architectures": ["MiniMaxM3SparseForCausalLM"],
+        "model_type": "minimax_m3_vl_text",
+        **_GQA | {"num_attention_heads": 32},
+        "layer_types": ["minimax_m3_sparse"] * LAYERS,
+        "mlp_layer_types": ["dense"] * LAYERS,
+        "dense_intermediate_size": 256,
+        "index_n_heads": 2,
+        "index_topk_blocks": 2,
+    },
+}
+LONGEST_PROMPTS = {"v32": 200, "minimax": 400}  # so that their lists leave tokens out
+
 
 def write(name: str, folder: Path) -> None:
+    if name in CONFIGS_ALONE:
+        folder.mkdir()
+        (folder / "config.json").write_text(json.dumps(_SHARED | CONFIGS_ALONE[name]))
+        return
     transformers.logging.disable_progress_bar()
     torch.manual_seed(0)
     model = transformers.AutoModelForCausalLM.from_config(CONFIGS[name]())
@@ -62,7 +117,7 @@ def write(name: str, folder: Path) -> None:
     )
 
 
-def waves() -> list[list[list[int]]]:
+def waves(model: str = "") -> list[list[list[int]]]:
     """Two rounds of prompts. The long ones are in prefill when the short ones decode.
 
     The second round shares a prefix with the first.
@@ -76,4 +131,6 @@ def waves() -> list[list[list[int]]]:
     first = [
         prompt(length) for length in ((5, 30, 61, 140, 400) if torch.cuda.is_available() else (5, 20, 75))
     ]
+    if len(first[-1]) < LONGEST_PROMPTS.get(model, 0):
+        first[-1] = prompt(LONGEST_PROMPTS[model])
     return [first, [first[-1][:-9] + prompt(9)]]

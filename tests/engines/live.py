@@ -46,7 +46,7 @@ class Lab:
         self.folder = folder
         self._pool = ThreadPoolExecutor(int(os.environ.get("MLA_TEST_JOBS", 8 if ON_GPU else 1)))
         self._jobs = {}
-        for name in checkpoints.CONFIGS:
+        for name in (*checkpoints.CONFIGS, *checkpoints.CONFIGS_ALONE):
             checkpoints.write(name, folder / name)
         self._declare_plugins()
 
@@ -102,7 +102,15 @@ class Lab:
 
     def generate(self, name, script, options, environment):
         job, result = self.folder / f"{name}.job.json", self.folder / f"{name}.json"
-        job.write_text(json.dumps({"options": options, "waves": checkpoints.waves(), "tokens": TOKENS}))
+        job.write_text(
+            json.dumps(
+                {
+                    "options": options,
+                    "waves": checkpoints.waves(Path(options["model"]).name),
+                    "tokens": TOKENS,
+                }
+            )
+        )
         with self.process(name, [HERE / script, job, result], environment) as (child, log):
             child.wait(LIMIT_SECONDS)
         assert result.exists(), f"{name} failed:\n{log.read_text()[-8000:]}"
@@ -120,7 +128,7 @@ def distance(run, other):
     differences = []
     for sequence in zip(run["tokens"], other["tokens"], run["logprobs"], other["logprobs"], strict=True):
         for position, (token, other_token, top, other_top) in enumerate(zip(*sequence, strict=True)):
-            if position > 0:  # The first comes from prefill.
+            if position > 0 or token != other_token:  # The first comes mostly from prefill.
                 differences += [abs(top[key] - other_top[key]) for key in top.keys() & other_top.keys()]
             if token != other_token:
                 break

@@ -1,6 +1,10 @@
-"""A plugin for both engines that changes scales and rounding, as the environment asks."""
+"""A plugin for both engines that changes scales, rounding, masks and weights, as the environment asks."""
 
 import os
+import sys
+
+# Where there is no second stock backend, a softmax scale that is so far off changes only the roundings.
+NUDGE = 1 + 2**-12
 
 
 def register():
@@ -12,6 +16,85 @@ def register():
         _let_vllm_round_our_q()
     if os.environ.get("KEEP_TRITONS_Q"):
         _keep_vllm_from_rounding_tritons_q()
+    if os.environ.get("WRONG_LISTS"):
+        _spoil_our_lists()
+    if os.environ.get("NOT_CAUSAL"):
+        _let_new_tokens_see_each_other()
+    is_sglang = "sglang" in sys.modules
+    if os.environ.get("NUDGED"):
+        _nudge_sglangs_softmax() if is_sglang else _nudge_vllms_softmax()
+    if os.environ.get("DRAWN_WEIGHTS"):
+        _draw_dummy_weights(is_sglang)
+
+
+def _spoil_our_lists():
+    """Half of each list is dropped."""
+    from mla_tune import Attention
+
+    run = Attention.run
+
+    def run_on_halves(*operands, **more):
+        for name in filter(lambda name: more.get(name) is not None, ("indices", "blocks")):
+            more[name] = more[name][..., : more[name].shape[-1] // 2]
+        return run(*operands, **more)
+
+    Attention.run = run_on_halves
+
+
+def _let_new_tokens_see_each_other():
+    """As the block of some drafters does."""
+    from vllm.v1.attention.backend import CommonAttentionMetadata
+
+    create = CommonAttentionMetadata.__init__
+    CommonAttentionMetadata.__init__ = lambda *parts, **fields: create(*parts, **fields | {"causal": False})
+
+
+def _nudge_vllms_softmax():
+    from vllm.v1.worker.worker_base import WorkerWrapperBase
+
+    load = WorkerWrapperBase.load_model
+
+    def load_nudged(wrapper, *arguments, **options):
+        load(wrapper, *arguments, **options)
+        for layer in wrapper.worker.vllm_config.compilation_config.static_forward_context.values():
+            for name in {"scale", "softmax_scale"} & vars(getattr(layer, "impl", layer)).keys():
+                vars(getattr(layer, "impl", layer))[name] *= NUDGE
+
+    WorkerWrapperBase.load_model = load_nudged
+
+
+def _nudge_sglangs_softmax():
+    from sglang.srt.layers.radix_attention import RadixAttention
+
+    create = RadixAttention.__init__
+
+    def create_nudged(layer, *arguments, **options):
+        create(layer, *arguments, **options)
+        layer.scaling *= NUDGE
+
+    RadixAttention.__init__ = create_nudged
+
+
+def _draw_dummy_weights(is_sglang):
+    """The engines' own give the same output whatever attention does."""
+    import torch
+
+    def load_weights(model):
+        draw = torch.Generator().manual_seed(0)
+        for key, weight in model.named_parameters():
+            values = torch.randn(weight.shape, generator=draw, device="cpu", dtype=torch.float32)
+            if weight.dim() == 2:
+                values *= (2 if "q_b_proj" in key else 1) * weight.shape[1] ** -0.5
+            weight.data.copy_(values if weight.dim() == 2 else 1 + values / 8)
+
+    if is_sglang:
+        from sglang.srt.model_loader import loader
+
+        loader.initialize_dummy_weights = load_weights
+    else:
+        from vllm.model_executor.model_loader.dummy_loader import DummyModelLoader
+
+        DummyModelLoader.load_weights = lambda _loader, model, _config: load_weights(model)
 
 
 def _spoil_our_softmax():
@@ -56,6 +139,9 @@ def _calibrate_vllms_cache():
             process(layer, *arguments)
             for name, scale in (("_k_scale", 0.5), ("_v_scale", 0.25)):
                 getattr(layer, name).fill_(scale)
+                if os.environ.get("HEAD_SCALES"):
+                    factors = getattr(layer, name).new_tensor([1, 0.125])
+                    setattr(layer, name, scale * factors)
                 setattr(layer, f"{name}_float", scale)
 
         return process_weights_after_loading

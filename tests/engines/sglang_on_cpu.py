@@ -7,8 +7,11 @@ import copy
 import importlib.abc
 import importlib.machinery
 import multiprocessing
+import os
 import sys
 import types
+
+import torch
 
 
 class _Absent(types.ModuleType):
@@ -56,3 +59,46 @@ def install():
     # It asks only to give the CPU an fp8 cache of another kind.
     kv_cache_configurator.current_platform = copy.copy(kv_cache_configurator.current_platform)
     kv_cache_configurator.current_platform.is_cpu = lambda: False
+    if os.environ.get("SPARSE_MODEL"):
+        _serve_deepseek_v32()
+    if os.environ.get("WITHOUT_EXPERTS"):
+        _leave_out_experts()
+
+
+def _leave_out_experts():
+    """gpt-oss is then a stack of attention layers, which are what the tests compare."""
+    from sglang.srt.models.gpt_oss import GptOssAttention, GptOssSparseMoeBlock
+
+    create = GptOssAttention.__init__  # It asks for bf16, which Triton's interpreter lacks.
+    GptOssAttention.__init__ = lambda *parts, **more: create(*parts, **more | {"params_dtype": torch.float16})
+    GptOssSparseMoeBlock.__init__ = lambda block, *_, **__: torch.nn.Module.__init__(block)
+    GptOssSparseMoeBlock.forward = lambda _block, hidden, *_: torch.zeros_like(hidden)
+
+
+def _serve_deepseek_v32():
+    """SGLang's own backend describes the steps. Its indexer and its kernel have stand-ins."""
+    from sglang.srt.layers.attention.dsa.dsa_indexer import Indexer
+    from sglang.srt.layers.attention.dsa_backend import DeepseekSparseAttnBackend
+    from sglang.srt.model_executor.forward_context import get_attn_backend
+
+    def choose_slots(indexer, *, positions, forward_batch, **_):
+        """Every other token, back from the new one."""
+        slots = get_attn_backend().req_to_token[forward_batch.req_pool_indices]
+        counts = forward_batch.extend_seq_lens if forward_batch.forward_mode.is_extend() else 1
+        chosen = positions[:, None] - 2 * torch.arange(indexer.index_topk)
+        return (
+            slots.repeat_interleave(counts, 0)
+            .gather(1, chosen.clamp(min=0))
+            .masked_fill(chosen < 0, -1)
+            .int()
+        )
+
+    def attend(_backend, *, q_rope, q_nope, kv_cache, page_table, sm_scale, v_head_dim, **_):
+        rows = kv_cache.flatten(0, -2)[page_table.clamp(min=0)].float()
+        scores = torch.cat((q_nope, q_rope), -1).float() @ rows.mT * sm_scale
+        weights = scores.masked_fill(page_table[:, None] < 0, -torch.inf).softmax(-1)
+        return (weights.to(q_nope.dtype).float() @ rows[..., :v_head_dim]).to(q_nope.dtype)
+
+    torch.cuda.get_device_capability = lambda device=None: (9, 0)
+    Indexer.forward = choose_slots
+    DeepseekSparseAttnBackend._forward_fa3 = attend

@@ -53,12 +53,12 @@ CHAIN = [
 MODELS = ("deepseek", "llama")
 
 
-def generate(port):
+def generate(port, model):
     sampling = {"temperature": 0, "max_new_tokens": live.TOKENS, "ignore_eos": True}
     request = {"sampling_params": sampling, "return_logprob": True, "top_logprobs_num": 20}
     outputs = [
         output["meta_info"]
-        for wave in checkpoints.waves()
+        for wave in checkpoints.waves(model)
         for output in json.loads(live.fetch(port, "/generate", request | {"input_ids": wave}))
     ]
     return {
@@ -78,6 +78,8 @@ def job(model, *options, **environment):
     def run(lab, name):
         port, path, recording = live.free_port(), lab.folder / model, lab.folder / f"{name}.shapes"
         draft = ["--speculative-draft-model-path", f"{path}-draft"] if "STANDALONE" in options else []
+        drawn = model in checkpoints.CONFIGS_ALONE
+        variables = ENVIRONMENT | environment | {"MLA_RECORD": str(recording), "DRAWN_WEIGHTS": "1" * drawn}
         arguments = [
             live.HERE / "serve_sglang.py",
             "--model-path",
@@ -87,13 +89,11 @@ def job(model, *options, **environment):
             *OPTIONS,
             *options,
             *draft,
+            *["--load-format", "dummy"] * drawn,
         ]
-        with lab.process(name, arguments, ENVIRONMENT | environment | {"MLA_RECORD": str(recording)}) as (
-            child,
-            log,
-        ):
+        with lab.process(name, arguments, variables) as (child, log):
             live.wait_for(lambda: live.fetch(port, "/model_info"), child, log)
-            result = generate(port)
+            result = generate(port, model)
             time.sleep(5)  # The counters are published every two seconds.
             return result | {
                 "metrics": live.fetch(port, "/metrics"),
@@ -112,6 +112,17 @@ for model in MODELS:
         JOBS[f"{case}-peer"] = job(model, *PEER, *cache)
     JOBS[f"{model}-wrong"] = job(model, *OURS, WRONG_SCALE="1")
     JOBS[f"{model}-verify"] = job(model, *OURS, *PEER, *CHAIN, "--page-size", 16)
+ON_LISTS = ["--attention-backend", "dsa", "--dsa-prefill-backend", "fa3", "--dsa-decode-backend", "fa3"]
+for model, options, variables in (
+    ("gpt-oss", PEER * (not live.ON_GPU), {"WITHOUT_EXPERTS": "1"}),
+    ("v32", [*ON_LISTS, "--kv-cache-dtype", "auto", "--chunked-prefill-size", 64], {"SPARSE_MODEL": "v32"}),
+):
+    JOBS[f"{model}-ours"] = job(model, *options, "--decode-attention-backend", "mla_tune", **variables)
+    JOBS[f"{model}-stock"] = job(model, *options, **variables)
+    JOBS[f"{model}-peer"] = job(model, *options, **variables, NUDGED="1")
+JOBS["v32-wrong"] = job(
+    "v32", *options, "--decode-attention-backend", "mla_tune", **variables, WRONG_LISTS="1"
+)
 
 
 def assert_libmla_decoded(run, q_len, page_size):
@@ -143,3 +154,17 @@ def test_it_verifies_a_chain_of_drafts_on_larger_pages(case, results):
     assert_libmla_decoded(results[0], q_len=4, page_size=16)
     assert results[0]["accepted_tokens"] > 0
     assert live.is_as_close_as_a_peer(*results)
+
+
+@live.against_stock("ours", "gpt-oss", "v32")
+def test_it_decodes_windows_sinks_and_token_lists(case, results):
+    assert "mla-tune decodes 2 of 2 attention layers" in results[0]["log"]
+    assert live.calls_in(results[0]["metrics"]) >= LAYERS * len(checkpoints.waves()) * (live.TOKENS - 1)
+    kinds = {(each.get("window"), each.get("sinks"), each.get("topk")) for each in live.recorded(results[0])}
+    assert kinds == ({(None, None, 128)} if case == "v32" else {(24, True, None), (None, True, None)})
+    assert live.is_as_close_as_a_peer(*results)
+
+
+@live.against_stock("wrong", "v32")
+def test_wrong_lists_fail_that_comparison(case, results):
+    assert not live.is_as_close_as_a_peer(*results)

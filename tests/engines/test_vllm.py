@@ -54,8 +54,10 @@ def job(model, environment=None, draft=None, **options):
                 "num_speculative_tokens": 3,
             }
         variables = ENVIRONMENT | {"MLA_RECORD": str(recording)} | (environment or {})
-        if "kv_cache_dtype" in options:
+        if options.get("kv_cache_dtype") == "fp8":
             variables["CACHE_SCALES"] = "1"
+        if model in checkpoints.CONFIGS_ALONE:
+            chosen["load_format"], variables["DRAWN_WEIGHTS"] = "dummy", "1"
         return lab.generate(name, "run_vllm.py", chosen, variables) | {"recording": recording}
 
     return run

@@ -7,6 +7,8 @@ import os
 
 import torch
 
+import vllm_sparse_on_cpu
+
 
 def register():
     from vllm import _custom_ops
@@ -27,12 +29,17 @@ def register():
     _behave_as_on_hopper()
     _reduce_through_gloo()
     _leave_out_experts()
+    if model_name := os.environ.get("SPARSE_MODEL"):
+        {"v32": vllm_sparse_on_cpu.serve_deepseek_v32, "minimax": vllm_sparse_on_cpu.serve_minimax_m3}[
+            model_name
+        ]()
 
 
 def _choose_backend(_platform, selected, attn_selector_config, num_heads=None):
     from vllm.v1.attention.backends.registry import AttentionBackendEnum
 
     default = "TRITON_MLA" if attn_selector_config.use_mla else "TRITON_ATTN"
+    default = "FLASH_ATTN_MLA_SPARSE" if attn_selector_config.use_sparse else default
     return (selected or AttentionBackendEnum[default]).get_path()
 
 
@@ -88,6 +95,9 @@ def _behave_as_on_hopper():
     from vllm.v1.attention.backends.triton_attn import TritonAttentionImpl
 
     TritonMLAMetadataBuilder.reorder_batch_threshold = 0 if os.environ.get("OTHER_KERNELS") else 12
+    TritonAttentionImpl.supports_dcp = TritonAttentionImpl.can_return_lse_for_decode = bool(
+        os.environ.get("ANY_BACKEND_SHARES")
+    )
     create = TritonAttentionImpl.__init__
 
     def create_rounding(impl, *arguments, **options):
@@ -98,10 +108,15 @@ def _behave_as_on_hopper():
 
 
 def _reduce_through_gloo():
+    from triton.runtime.interpreter import InterpretedFunction
     from vllm.platforms.cpu import CpuPlatform
 
     base = "vllm.distributed.device_communicators.base_device_communicator.DeviceCommunicatorBase"
     CpuPlatform.get_device_communicator_cls = staticmethod(lambda: base)
+    # The merge of the ranks asks its compiled kernel for these.
+    InterpretedFunction.constexprs = property(
+        lambda kernel: [name for name in kernel.arg_names if name in kernel.fn.__annotations__]
+    )
 
 
 def _leave_out_experts():

@@ -115,5 +115,24 @@ def test_a_family_gives_the_stock_logits(device: str, name: str, monkeypatch: An
             assert set(hook.passed) <= {"prefill"}
 
 
+@torch.no_grad()
+@pytest.mark.parametrize("padding", [0, 27])
+def test_lists_of_blocks_run_unless_they_name_padding(device: str, padding: int) -> None:
+    if not hasattr(transformers, "MiniMaxM3VLForCausalLM"):
+        pytest.skip("this release has no MiniMax M3")
+    model = small_model(transformers.MiniMaxM3VLForCausalLM, device)
+    tokens = torch.randint(3, VOCABULARY, (2, 30), device=device)
+    mask = torch.ones_like(tokens)
+    mask[0, :padding] = 0
+
+    def last_logits() -> Tensor:
+        cache = model(tokens[:, :-2], attention_mask=mask[:, :-2], use_cache=True).past_key_values
+        return model(tokens[:, -2:], attention_mask=mask, past_key_values=cache).logits.float()
+
+    expected, hook = last_logits(), attach(model)
+    assert ((last_logits() - expected).norm(dim=-1) / expected.norm(dim=-1)).max() < 0.01
+    assert any(geometry.index_block for geometry in hook.routes) == (padding == 0), hook.passed
+
+
 def test_the_families_that_must_decode_exist() -> None:
     assert set(CLASS_NAMES) >= MUST_DECODE | MUST_DECODE_EVERY_STEP

@@ -13,6 +13,7 @@ from mla_tune import _streams
 from mla_tune.attention import Attention
 from mla_tune.engines import recorder
 from mla_tune.engines.session import Session
+from mla_tune.indexer import Indexer
 from mla_tune.routes import Geometry
 
 SAMPLE_SECONDS = 0.05  # at least, from one recorded step to the next
@@ -25,7 +26,7 @@ class DecodeStep:
 
     size: int  # with the empty sequences that pad a graph
     q_len: int
-    indices: dict[str, Tensor]  # by their names in Attention.plan
+    indices: dict[str, Any]  # by their names in Attention.plan
 
 
 class Decoder:
@@ -46,21 +47,28 @@ class Decoder:
         kv_capacity: int,
     ) -> None:
         self._session, self._geometry, self._kv_capacity = session, geometry, kv_capacity
-        self._attention = Attention(
+        self._limits = (max_batch, max_q_len)
+        self._attention = (Indexer if geometry.op == "indexer" else Attention)(
             geometry,
             device=device,
             max_batch=max_batch,
             max_q_len=max_q_len,
             kv_capacity=kv_capacity,
             table=session.table,
-            promises=("no_lse", "padding"),  # The engines' own kernels assume as much.
+            # The engines' own kernels assume as much.
+            promises=("padding",) if geometry.cp_size > 1 else ("no_lse", "padding"),
         )
         self._planned: DecodeStep | None = None
         self._counted: DecodeStep | None = None
         self._routes: dict[tuple[int, int], str] = {}  # by size and q_len, as is the next
-        self._captured: defaultdict[tuple[int, int], set[int]] = defaultdict(set)  # the layers in graphs
+        self._captured: defaultdict[tuple[int, int], set[object]] = defaultdict(set)  # the layers in graphs
         self._fields = recorder.fields_of(geometry)
         self._sample_due = 0.0
+
+    def holds(self, step: DecodeStep) -> bool:
+        """Whether it was made for so large a step."""
+        max_batch, max_q_len = self._limits
+        return step.q_len <= max_q_len and step.size <= max_batch
 
     def announce(self, step: DecodeStep, read_lengths: Callable[[], list[int]]) -> None:
         """Call it before every step. A replay calls no layer, so it counts here, by what its graph holds."""
@@ -78,18 +86,18 @@ class Decoder:
             recording.add(fields, step.q_len, self._kv_capacity, read_lengths())
             self._sample_due = begun + max(SAMPLE_SECONDS, (time.monotonic() - begun) / SAMPLE_SHARE)
 
-    def run(self, layer: object, step: DecodeStep, q: Tensor, cache: Tensor, **operands: Any) -> Tensor:
-        """The operands are those of Attention.run."""
+    def run(self, layer: object, step: DecodeStep, q: Tensor, cache: Tensor, **operands: Any) -> Any:
+        """The operands and the results are those of Attention.run, or of Indexer.run."""
         attention, shape = self._attention, (step.size, step.q_len)
         if step is not self._planned:
             # No hints of length, so that eager steps and graphs take the same route: the one for any length.
-            attention.plan(q_len=step.q_len, **step.indices)  # type: ignore[arg-type]
+            attention.plan(q_len=step.q_len, **step.indices)
             self._planned = step
             if shape not in self._routes:
                 self._routes[shape] = self._session.note_route(self._geometry, attention.route)
-        out, _ = attention.run(q, cache, **operands)
+        results = attention.run(q, cache, **operands)
         if _streams.is_capturing(attention.device):
-            self._captured[shape].add(id(layer))
+            self._captured[shape].add(layer)
         elif step is not self._counted:
             self._session.by_route[self._routes[shape]] += 1
-        return out
+        return results

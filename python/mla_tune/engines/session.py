@@ -33,10 +33,12 @@ def cache_format(cache_dtype: torch.dtype, model_dtype: torch.dtype) -> dict[str
 
 def _in_words(geometry: Geometry) -> str:
     heads = f"{geometry.heads}/{geometry.kv_heads}" if geometry.op == "gqa" else geometry.heads
-    window = f", window {geometry.window}" if geometry.window else ""
+    shown = {"window": geometry.window, "chunk": geometry.chunk, "top": geometry.topk}
+    masks = "".join(f", {name} {size}" for name, size in shown.items() if size)
+    kind = geometry.op if geometry.op == "indexer" else geometry.op.upper()
     dims = f"{geometry.qk_dim}/{geometry.v_dim}"
     cache = f"{geometry.kv_format} pages of {geometry.page_size}"
-    return f"{geometry.op.upper()}, {heads} heads of {dims}, {cache}{window}"
+    return f"{kind}, {heads} heads of {dims}, {cache}{masks}"
 
 
 class Session(Counters):

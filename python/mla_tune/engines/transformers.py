@@ -123,6 +123,7 @@ def _decode(
     sliding_window: int | None = None,
     softcap: float | None = None,
     s_aux: Tensor | None = None,
+    block_indices: Tensor | None = None,
     **options: Any,
 ) -> Tensor:
     size, heads, q_len, dim = query.shape
@@ -162,12 +163,17 @@ def _decode(
         window=window,
         soft_cap=softcap or 0,
         sinks=s_aux is not None,
+        **_block_fields(module, block_indices),
     )
     keys, values, pitch = _as_pages(key, value)
     q = query.transpose(1, 2).flatten(0, 1).contiguous()
     cache = _layouts.Cache(keys, v_cache=values if to_value is None else None)
     sinks = None if s_aux is None else s_aux.float()
-    layer = Layer(q, None, cache, dim**-0.5 if scaling is None else scaling, sinks)
+    blocks = None
+    if block_indices is not None:
+        _check_mask_is_of_blocks(attention_mask, block_indices, geometry.index_block)
+        attention_mask, blocks = None, block_indices.transpose(1, 2).flatten(0, 1).int().contiguous()
+    layer = Layer(q, None, cache, dim**-0.5 if scaling is None else scaling, sinks, blocks=blocks)
 
     def describe_step() -> tuple[Step, Batch]:
         if attention_mask is None:
@@ -185,6 +191,31 @@ def _decode(
     )
     out = out.view(size, q_len, heads, v_dim)
     return out if to_value is None else torch.einsum("bqhl,hdl->bqhd", out, to_value)
+
+
+def _block_fields(module: Any, blocks: Tensor | None) -> dict[str, int]:
+    """`blocks` is [batch, lists, q_len, width]."""
+    if blocks is None:
+        return {}
+    tokens = module.indexer.block_size
+    return {
+        "index_block": tokens,
+        "index_lists": blocks.shape[1],
+        "topk": tokens * module.config.index_topk_blocks,
+    }
+
+
+def _check_mask_is_of_blocks(mask: Tensor | None, blocks: Tensor, block_tokens: int) -> None:
+    """The stock functions know the lists only by a mask for each head, which may hide padding too."""
+    decline_if(
+        mask is None or _streams.is_capturing(mask.device), "a mask that cannot be checked inside a graph"
+    )
+    assert mask is not None
+    _, heads, q_len, length = mask.shape
+    columns = torch.arange(length, device=mask.device)
+    listed = (blocks[..., None] == columns // block_tokens).any(dim=3) & (columns <= columns[-q_len:, None])
+    shown = mask[:, :: heads // blocks.shape[1]] == 0
+    decline_if(not torch.equal(shown, listed), "lists of blocks beside padding")
 
 
 @functools.cache

@@ -1,133 +1,151 @@
 """Our backend. It derives from the stock one, which still prepares every step and so can take any call."""
 
+import dataclasses
 import functools
 from typing import Any
 
 import torch
-from sglang.kernels.ops.attention.kv_indices import (
-    create_flashmla_kv_indices_triton,
-    get_num_kv_index_blocks_flashmla,
-)
 from sglang.srt.layers.attention.base_attn_backend import AttentionBackend
-from sglang.srt.mem_cache.memory_pool import KVWriteLoc
+from sglang.srt.mem_cache.memory_pool import KVWriteLoc, window_write_locs
 from torch import Tensor
 
 from mla_tune.engines.decoder import Decoder, DecodeStep
 from mla_tune.engines.session import Session
+from mla_tune.engines.sglang.tables import Table, TailTable
 from mla_tune.routes import Geometry
 
 _MOST_PADDING = 64  # sequences, which SGLang adds to make a batch a multiple of its ranks
+_KNOWN_OPTIONS = ("q_rope", "k_rope", "sinks", "topk_indices")
+
+
+@dataclasses.dataclass
+class _Kind:
+    """The layers that share a geometry and a table."""
+
+    geometry: Geometry
+    table: Table | None  # Sparse layers bring lists instead.
+    decoder: Decoder
 
 
 class Steps:
-    """Describes each decode or verify step as a block table, and runs our layers on it."""
+    """Describes each decode or verify step, and runs our layers on it."""
 
     def __init__(self, session: Session, runner: Any, layers: dict[Any, Geometry], draft_tokens: int) -> None:
-        self.step: DecodeStep | None = None
-        self._session, self._layers, self._draft_tokens = session, layers, draft_tokens
-        self._slots: Tensor = runner.req_to_token_pool.req_to_token  # of each request's tokens
-        self._page_size: int = runner.page_size
-        self._dtype: torch.dtype = runner.dtype
-        requests, capacity = self._slots.shape
-        self._decoders = {
-            geometry: Decoder(
-                session,
+        self._session, self._runner, self._draft_tokens = session, runner, draft_tokens
+        self._slots: Tensor = runner.req_to_token_pool.req_to_token
+        self._tables: dict[object, Table] = {}
+        self._kinds: dict[tuple[Geometry, Table | None], _Kind] = {}
+        self._layers = {
+            layer: self._kind(shape, self._table_of(layer, shape)) for layer, shape in layers.items()
+        }
+        self._steps: dict[Table | None, DecodeStep] = {}  # empty where the step is not ours
+        self._new_slots: dict[Table | None, Tensor] = {}
+        self._unit_scale = torch.ones(1, dtype=torch.float32, device=self._slots.device)
+
+    def _table_of(self, layer: Any, geometry: Geometry) -> Table | None:
+        if geometry.is_sparse:
+            return None
+        _, is_in_window_pool = getattr(self._runner.token_to_kv_pool, "layers_mapping", {}).get(
+            layer.layer_id, (0, False)
+        )
+        key = (geometry.window, geometry.chunk) if is_in_window_pool else None
+        if key not in self._tables:
+            sizes = (self._runner, max(self._draft_tokens, 1))
+            self._tables[key] = TailTable(*sizes, geometry) if is_in_window_pool else Table(*sizes)
+        return self._tables[key]
+
+    def _kind(self, geometry: Geometry, table: Table | None) -> _Kind:
+        if (geometry, table) not in self._kinds:
+            decoder = Decoder(
+                self._session,
                 geometry,
                 self._slots.device,
-                max_batch=requests + _MOST_PADDING,
-                max_q_len=max(draft_tokens, 1),
-                kv_capacity=capacity,
+                max_batch=len(self._slots) + _MOST_PADDING,
+                max_q_len=max(self._draft_tokens, 1),
+                kv_capacity=self._slots.shape[1],
             )
-            for geometry in set(layers.values())
-        }
-        self._unit_scale = torch.ones(1, dtype=torch.float32, device=self._slots.device)
-        self._lasting = self._buffers(0)
-        self._outgrown: list[tuple[Tensor, Tensor]] = []
+            self._kinds[geometry, table] = _Kind(geometry, table, decoder)
+        return self._kinds[geometry, table]
 
     def reserve_for_graphs(self, size: int) -> None:
-        if size > len(self._lasting[0]):
-            self._outgrown.append(self._lasting)  # Earlier graphs may still read them.
-            self._lasting = self._buffers(size)
-
-    def _buffers(self, size: int) -> tuple[Tensor, Tensor]:
-        pages = -(-self._slots.shape[1] // self._page_size)
-        return self._slots.new_zeros(size, dtype=torch.int32), self._slots.new_zeros(
-            (size, pages), dtype=torch.int32
-        )
+        for table in self._tables.values():
+            table.reserve_for_graphs(size)
 
     def prepare(self, batch: Any, in_capture: bool) -> None:
         mode, size = batch.forward_mode, batch.batch_size
         drafts = self._draft_tokens if mode.is_target_verify() else 0  # which SGLang's lengths leave out
         if not (mode.is_decode() or drafts):
-            self.step = None
+            self._steps = {}
             if not (in_capture or mode.is_idle()):
                 reason = "drafts that are not a short chain" if mode.is_target_verify() else "prefill"
                 self._session.passed[reason] += len(self._layers)
             return
-        buffers = self._lasting if size <= len(self._lasting[0]) else self._buffers(size)
-        lengths, table = (buffer[:size] for buffer in buffers)
-        torch.add(batch.seq_lens[:size], drafts, out=lengths)
-        grid = (size, get_num_kv_index_blocks_flashmla(table.shape[1], self._page_size))
-        create_flashmla_kv_indices_triton[grid](
-            self._slots,
-            batch.req_pool_indices,
-            lengths,
-            None,
-            table,
-            self._slots.stride(0),
-            table.stride(0),
-            self._page_size,
-        )
-        self.step = DecodeStep(size, max(drafts, 1), {"kv_lens": lengths, "block_table": table})
+        self._steps = {None: DecodeStep(size, max(drafts, 1), {"batch": size})}
+        for table in self._tables.values():
+            lengths, pages, self._new_slots[table] = table.describe(batch, drafts)
+            self._steps[table] = DecodeStep(size, max(drafts, 1), {"kv_lens": lengths, "block_table": pages})
 
         def read_lengths() -> list[int]:
             known = batch.seq_lens if batch.seq_lens_cpu is None else batch.seq_lens_cpu
             return [length + drafts for length in known[:size].tolist() if length > 1]  # Padding has 0 or 1.
 
-        if not in_capture:
-            for decoder in self._decoders.values():
-                decoder.announce(self.step, read_lengths)
+        for kind in () if in_capture else self._kinds.values():
+            if self._session.layers[kind.geometry] > 0:
+                kind.decoder.announce(self._steps[kind.table], read_lengths)
 
     def takes(self, layer: Any, q: Tensor, options: dict[str, Any]) -> bool:
         """Sinks, biases and the like show only in a call's options."""
-        if self.step is None or layer not in self._layers:
+        if not self._steps or layer not in self._layers:
             return False
+        kind, step = self._layers[layer], self._steps[None]
         unknown = [
-            name for name, value in options.items() if value is not None and name not in ("q_rope", "k_rope")
+            name for name, value in options.items() if value is not None and name not in _KNOWN_OPTIONS
         ]
+        lists = options.get("topk_indices")
         if unknown:
             self._session.note_passed(f"the model passes {', '.join(unknown)}")
-        elif len(q) != self.step.size * self.step.q_len or q.dtype != self._dtype:
+        elif len(q) != step.size * step.q_len or q.dtype != self._runner.dtype:
             self._session.note_passed("a query that is padded or rounded")
+        elif (0 if lists is None else len(lists)) != (len(q) if kind.geometry.is_sparse else 0):
+            self._session.note_passed("lists that are not one for each token")
         else:
+            if options.get("sinks") is not None and not kind.geometry.sinks:  # A warm-up finds them.
+                self._layers[layer] = self._kind(dataclasses.replace(kind.geometry, sinks=True), kind.table)
+                self._session.layers.update({kind.geometry: -1, self._layers[layer].geometry: 1})
             return True
         return False
 
-    def attend(self, layer: Any, q: Tensor, q_rope: Tensor | None, stored: Any) -> Tensor:
-        assert self.step is not None
-        geometry = self._layers[layer]
+    def new_slots(self, layer: Any, batch: Any) -> KVWriteLoc:
+        table = self._layers[layer].table
+        own = self._new_slots[table] if isinstance(table, TailTable) else None
+        return KVWriteLoc.for_batch(batch, window_locs=window_write_locs(self._runner.runner_ids, own))
 
-        def by_head(rows: Tensor) -> Tensor:
-            return rows.reshape(len(q), geometry.heads, -1)
+    def attend(self, layer: Any, q: Tensor, options: dict[str, Any], stored: Any) -> Tensor:
+        kind = self._layers[layer]
+        geometry = kind.geometry
+
+        def by_head(rows: Tensor | None) -> Any:
+            return None if rows is None else rows.reshape(len(q), geometry.heads, -1)
 
         def paged(slots: Tensor) -> Tensor:
-            whole = len(slots) // self._page_size * self._page_size
-            return slots[:whole].view(-1, self._page_size, *slots.shape[1:])
+            whole = len(slots) // geometry.page_size * geometry.page_size
+            return slots[:whole].view(-1, geometry.page_size, *slots.shape[1:])
 
-        scale = self._unit_scale if geometry.kv_format.startswith("fp8") else None
+        scale = self._unit_scale if geometry.kv_format in ("fp8", "fp8_fnuz") else None
         if geometry.op == "gqa":
             operands = {"v_cache": paged(stored.value()), "v_scale": scale}
         else:
-            operands = {"q_rope": None if q_rope is None else by_head(q_rope)}
-        out = self._decoders[geometry].run(
+            operands = {"q_rope": by_head(options.get("q_rope")), "indices": options.get("topk_indices")}
+        out: Tensor = kind.decoder.run(
             layer,
-            self.step,
+            self._steps[kind.table],
             by_head(q),
             paged(stored.key()),
             sm_scale=layer.scaling,
             cache_scale=scale,
+            sinks=options["sinks"].float() if geometry.sinks else None,
             **operands,
-        )
+        )[0]
         return out.flatten(1)
 
 
@@ -166,12 +184,12 @@ class Backend(AttentionBackend):  # type: ignore[misc]
         if not ((mode.is_decode() or mode.is_target_verify()) and self.mla_tune.takes(layer, q, options)):
             return super().forward(q, k, v, layer, forward_batch, save_kv_cache, **options)
         if save_kv_cache and k is not None:
-            cache, slots = self.kv_layers.layer(layer.layer_id), KVWriteLoc.for_batch(forward_batch)
+            cache, slots = self.kv_layers.layer(layer.layer_id), self.mla_tune.new_slots(layer, forward_batch)
             if options.get("k_rope") is None:
                 cache.store(layer, slots, k, v)
             else:
                 cache.store_mla(layer, slots, k, options["k_rope"])
-        return self.mla_tune.attend(layer, q, options.get("q_rope"), self.kv_layers.read(layer.layer_id))
+        return self.mla_tune.attend(layer, q, options, self.kv_layers.read(layer.layer_id))
 
 
 @functools.cache

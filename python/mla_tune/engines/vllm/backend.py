@@ -6,6 +6,7 @@ the stock builder sees the rest as a step of its own.
 
 import dataclasses
 import functools
+from collections.abc import Iterable
 from dataclasses import dataclass
 from typing import Any, ClassVar
 
@@ -37,6 +38,8 @@ COMMON_FIELDS = (
     "slot_mapping",
     "causal",
     "is_prefilling",
+    "dcp_local_seq_lens",
+    "dcp_local_seq_lens_cpu_upper_bound",
 )
 
 
@@ -89,20 +92,20 @@ class Builder(AttentionMetadataBuilder):  # type: ignore[misc]
         self.supports_draft_decode_metadata_update = (
             self._is_mla or self._stock.supports_draft_decode_metadata_update
         )
-        self._decoders: dict[Geometry, Decoder] = {}
-        for name in layer_names:
-            impl = vllm_config.compilation_config.static_forward_context[name].impl
-            impl.geometry = dataclasses.replace(impl.geometry, page_size=kv_cache_spec.block_size)
-            self._session = impl.session
-            if impl.geometry not in self._decoders:
-                self._decoders[impl.geometry] = Decoder(
-                    impl.session,
-                    impl.geometry,
-                    device,
-                    max_batch=vllm_config.scheduler_config.max_num_seqs,
-                    max_q_len=self.reorder_batch_threshold,
-                    kv_capacity=block_table_width * kv_cache_spec.block_size,
-                )
+        context = vllm_config.compilation_config.static_forward_context
+        layers = [context[name].impl for name in layer_names]
+        self._make_decoders = functools.partial(
+            decoders_for,
+            layers,
+            kv_cache_spec,
+            vllm_config,
+            device,
+            block_table_width * kv_cache_spec.block_size,
+        )
+        self._decoders = {True: self._make_decoders()}  # by whether a step is causal
+        self._session, self._geometry = layers[0].session, layers[0].geometry
+        # Without a causal mask, vLLM's windows reach both ways.
+        self._takes_non_causal = not any(layer.geometry.window or layer.geometry.chunk for layer in layers)
 
     @classmethod
     def get_cudagraph_support(cls, vllm_config: Any, kv_cache_spec: Any) -> Any:
@@ -110,20 +113,17 @@ class Builder(AttentionMetadataBuilder):  # type: ignore[misc]
         uniform = AttentionCGSupport.UNIFORM_BATCH
         if cls.stock_backend.is_mla():
             return uniform
-        # A draft's steps that are not causal are the stock backend's, also in a graph.
+        # Steps with a mask of their own are the stock backend's, also in a graph.
         stock = cls.stock_backend.get_builder_cls().get_cudagraph_support(vllm_config, kv_cache_spec)
         return min(uniform, stock, key=lambda support: support.value)
 
     def build(self, common_prefix_len: int, common_attn_metadata: Any, fast_build: bool = False) -> Any:
         common = common_attn_metadata
         split = self._split(common, lambda rest: self._stock.build(0, rest, fast_build))
-        if (step := split.step) is not None:
-            on_host = common.seq_lens_cpu_upper_bound
-            lengths = common.seq_lens if on_host is None else on_host
-            for decoder in self._decoders.values():
-                decoder.announce(step, lambda: lengths[: step.size].tolist())
+        if split.step is not None:
+            announce(split.step, common, split.decoders.values())
         if split.rest is not None:
-            reason = "prefill" if common.causal is True else "attention that is not causal"
+            reason = "prefill" if self._takes_mask_of(common) else "a mask of the step's own"
             self._session.passed[reason] += len(self.layer_names)
         return self._metadata(common, split)
 
@@ -135,25 +135,23 @@ class Builder(AttentionMetadataBuilder):  # type: ignore[misc]
         if metadata.split.rest is not None:
             self._stock.update_draft_decode_metadata(metadata.split.rest)
 
+    def _takes_mask_of(self, common: Any) -> bool:
+        return common.causal is True or (common.causal is False and self._takes_non_causal)
+
     def _split(self, common: Any, build_rest: Any) -> Split:
         starts = common.query_start_loc_cpu.numpy()
-        new_tokens = np.diff(starts)
-        prefills = np.flatnonzero(new_tokens > self.reorder_batch_threshold)
-        if common.causal is not True or (len(prefills) > 0 and prefills[0] == 0):
-            return Split(None, 0, self._decoders, build_rest(common))
+        prefills = np.flatnonzero(np.diff(starts) > self.reorder_batch_threshold)
+        if not self._takes_mask_of(common) or (len(prefills) > 0 and prefills[0] == 0):
+            return Split(None, 0, {}, build_rest(common))
         if len(prefills) == 0:  # In a graph both counts include the padding.
             size, tokens, rest = common.num_reqs, common.num_actual_tokens, None
         else:
             size, tokens = int(prefills[0]), int(starts[prefills[0]])
             rest = build_rest(_after(common, size, tokens))
-        q_len = max(int(new_tokens[:size].max()), 1)
-        indices = {"kv_lens": common.seq_lens[:size], "block_table": common.block_table_tensor[:size]}
-        # A graph pads with empty sequences of q_len rows each, so it needs no offsets. Nor do its replays.
-        if tokens != size * q_len or np.any(
-            starts[:size] != np.minimum(np.arange(size) * q_len, starts[size])
-        ):
-            indices["qo_indptr"] = common.query_start_loc[: size + 1]
-        return Split(DecodeStep(size, q_len, indices), tokens, self._decoders, rest)
+        if common.causal not in self._decoders:
+            self._decoders[common.causal] = self._make_decoders(common.causal)
+        step = decode_step(common, size, tokens, self._geometry, self.reorder_batch_threshold)
+        return Split(step, tokens, self._decoders[common.causal], rest)
 
     def _metadata(self, common: Any, split: Split) -> Any:
         shared = {
@@ -177,10 +175,71 @@ class Builder(AttentionMetadataBuilder):  # type: ignore[misc]
             num_prefills=prefills,
             prefill=None if rest is None else rest.prefill,
             decode=MLACommonDecodeMetadata(
-                common.block_table_tensor[:decodes], common.seq_lens[:decodes], None
+                common.block_table_tensor[:decodes], _own_lengths(common, self._geometry)[:decodes], None
             ),
             **shared,
         )
+
+
+def decoders_for(
+    layers: list[Any],
+    kv_cache_spec: Any,
+    config: Any,
+    device: torch.device,
+    kv_capacity: int,
+    causal: bool = True,
+) -> dict[Geometry, Decoder]:
+    """By the geometries of these implementations, whose page size is settled only now."""
+    decoders, limits = {}, config.scheduler_config
+    for impl in layers:
+        impl.geometry = dataclasses.replace(impl.geometry, page_size=kv_cache_spec.block_size)
+        if impl.geometry not in decoders:
+            decoders[impl.geometry] = Decoder(
+                impl.session,
+                dataclasses.replace(impl.geometry, causal=causal),
+                device,
+                max_batch=limits.max_num_batched_tokens if impl.geometry.is_sparse else limits.max_num_seqs,
+                max_q_len=max_decode_query_len(config),
+                kv_capacity=kv_capacity,
+            )
+    return decoders
+
+
+def decode_step(common: Any, size: int, tokens: int, geometry: Geometry, most_new_tokens: int) -> DecodeStep:
+    """Of a step's first `size` sequences."""
+    starts = common.query_start_loc_cpu.numpy()[: size + 1]
+    q_len = max(int(np.diff(starts).max()), 1)
+    # A graph pads with empty sequences of q_len rows each, so it needs no offsets. Nor do its replays.
+    is_ragged = tokens != size * q_len or np.any(
+        starts[:-1] != np.minimum(np.arange(size) * q_len, starts[-1])
+    )
+    if geometry.is_sparse:  # Each token has its own list, so it can stand as a sequence.
+        size, q_len = (tokens, 1) if is_ragged or q_len > most_new_tokens else (size, q_len)
+        return DecodeStep(size, q_len, {"batch": size})
+    indices = {
+        "kv_lens": _own_lengths(common, geometry)[:size],
+        "block_table": common.block_table_tensor[:size],
+    }
+    if geometry.cp_size > 1:
+        indices["global_lens"] = common.seq_lens[:size]
+    if is_ragged:
+        indices["qo_indptr"] = common.query_start_loc[: size + 1]
+    return DecodeStep(size, q_len, indices)
+
+
+def announce(step: DecodeStep, common: Any, decoders: Iterable[Decoder]) -> None:
+    def read_lengths() -> list[int]:
+        is_shared = "global_lens" in step.indices
+        known = common.dcp_local_seq_lens_cpu_upper_bound if is_shared else common.seq_lens_cpu_upper_bound
+        lengths = step.indices.get("kv_lens", common.seq_lens) if known is None else known
+        return list(lengths[: step.size].tolist())
+
+    for decoder in decoders:
+        decoder.announce(step, read_lengths)
+
+
+def _own_lengths(common: Any, geometry: Geometry) -> Any:
+    return common.dcp_local_seq_lens if geometry.cp_size > 1 else common.seq_lens
 
 
 def _after(common: Any, size: int, tokens: int) -> Any:
@@ -202,20 +261,27 @@ def _after(common: Any, size: int, tokens: int) -> Any:
         block_table_tensor=common.block_table_tensor[size:],
         slot_mapping=common.slot_mapping[tokens:],
         is_prefilling=later(common.is_prefilling),
+        causal=common.causal,
+        dcp_local_seq_lens=later(common.dcp_local_seq_lens),
+        dcp_local_seq_lens_cpu_upper_bound=later(common.dcp_local_seq_lens_cpu_upper_bound),
     )
 
 
 class Backend:
     """Stands before a stock backend. It keeps that one's name, by which models know the cache's layout."""
 
-    builder: ClassVar[type[Builder]]
+    builder: ClassVar[type]
 
     @classmethod
-    def get_builder_cls(cls) -> type[Builder]:
+    def get_builder_cls(cls) -> type:
         return cls.builder
+
+
+def with_builder(stock: Any, builder: type) -> Any:
+    return type(f"Tuned{stock.__name__}", (Backend, stock), {"__module__": __name__, "builder": builder})
 
 
 @functools.cache
 def around(stock: Any) -> Any:
     builder = type(f"Tuned{stock.get_builder_cls().__name__}", (Builder,), {"stock_backend": stock})
-    return type(f"Tuned{stock.__name__}", (Backend, stock), {"__module__": __name__, "builder": builder})
+    return with_builder(stock, builder)
