@@ -96,11 +96,8 @@ MLA_DEVICE void pack_row(const mla_quantise_args& job, const uint16_t* source, u
   const bool is_scaled = column < packing.scaled_values();
   if (is_scaled) store(row + column, codes);
   if (const int group = column / packing.group; column == group * packing.group) {
-    if (job.kv_format == MLA_KV_FP8_DSV4) {
-      scales[group] = is_scaled ? static_cast<uint8_t>(bits_of(scale) >> 23) : 0;
-    } else if (is_scaled) {
-      store(scales + 4 * group, scale);
-    }
+    if (is_scaled || job.kv_format == MLA_KV_FP8_DSV4)
+      set_packed_scale(job.kv_format, scales, group, is_scaled ? scale : 0);
   }
 
   if (column >= packing.tail) return;
