@@ -38,7 +38,7 @@ void add_self_test(const mla_device_info& card, Json& entry, TextTable& rows) {
   const hip::Target& target = hip::target_of(card);
   const hip::Faults& faults = hip::self_test_faults(card.index, target);
   entry["fp8_format"] = kKvFormats.of(target.fp8);
-  for (int form = 0; form < hip::kForms; ++form) {
+  for (int form = 0; form < hip::form_count(target.arch); ++form) {
     const std::string& fault = faults.at(form);
     entry["self_test"][hip::kFormNames.of(form)] = fault.empty() ? "ok" : fault;
     if (!fault.empty())

@@ -22,11 +22,13 @@ Handle Module::function(Card card, const char* name) {
   return function;
 }
 
-void Module::enqueue(Card card, const char* name, int64_t groups, void* arguments, void* stream) {
-  if (groups > kMostGroups) fail(MLA_ERROR_UNSUPPORTED, "{} needs more workgroups than a grid has", name);
+void Module::enqueue(Card card, const char* name, int64_t groups, int threads, void* arguments,
+                     void* stream) {
+  if (groups > most_groups(threads))
+    fail(MLA_ERROR_UNSUPPORTED, "{} needs more workgroups than a grid has", name);
   const Api& api = api_for(card.index);
-  api.check(api.hipModuleLaunchKernel(function(card, name), static_cast<unsigned>(groups), 1, 1,
-                                      kGroupThreads, 1, 1, 0, stream, &arguments, nullptr),
+  api.check(api.hipModuleLaunchKernel(function(card, name), static_cast<unsigned>(groups), 1, 1, threads, 1,
+                                      1, 0, stream, &arguments, nullptr),
             name);
 }
 

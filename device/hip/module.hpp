@@ -9,9 +9,12 @@
 
 namespace mla::hip {
 
-// Every kernel has workgroups of four waves, and takes one struct.
+// A grid counts threads.
+constexpr int64_t most_groups(int threads) { return (int64_t{1} << 32) / threads - 1; }
+
+// Every kernel takes one struct, and nearly all have workgroups of four waves.
 inline constexpr int kGroupThreads = 256;
-inline constexpr int64_t kMostGroups = (int64_t{1} << 32) / kGroupThreads - 1;  // a grid counts threads
+inline constexpr int64_t kMostGroups = most_groups(kGroupThreads);
 
 // The code of one .hip file for a target, or null. The build writes these (cmake/Hip.cmake).
 using Images = const void* (*)(int arch);
@@ -34,12 +37,13 @@ class Module {
 
   // The card must be current.
   template <typename Arguments>
-  void launch(Card card, const char* name, int64_t groups, Arguments arguments, void* stream) {
-    enqueue(card, name, groups, &arguments, stream);
+  void launch(Card card, const char* name, int64_t groups, Arguments arguments, void* stream,
+              int threads = kGroupThreads) {
+    enqueue(card, name, groups, threads, &arguments, stream);
   }
 
  private:
-  void enqueue(Card card, const char* name, int64_t groups, void* arguments, void* stream);
+  void enqueue(Card card, const char* name, int64_t groups, int threads, void* arguments, void* stream);
 
   Images images_;
   std::mutex mutex_;

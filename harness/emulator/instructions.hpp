@@ -5,18 +5,19 @@
 #include <chrono>
 #include <cmath>
 
+#include "device/hip/cards.hpp"
 #include "harness/emulator/machine.hpp"
 #include "harness/emulator/workgroup.hpp"
 #include "kernels/formats/format.hpp"
 #include "kernels/hip/device/vectors.hpp"
 
-#define MLA_KERNEL(name, Arguments, ...)                                                                 \
+#define MLA_KERNEL_OF(threads, name, Arguments, ...)                                                     \
   const bool name##_is_listed =                                                                          \
       kernels()                                                                                          \
           .emplace(#name, emulator::KernelCode{[](const void* arguments) {                               \
                                                  __VA_ARGS__(*static_cast<const Arguments*>(arguments)); \
                                                },                                                        \
-                                               sizeof(Arguments)})                                       \
+                                               sizeof(Arguments), threads})                              \
           .second;
 
 namespace mla::hip::MLA_GFX {
@@ -40,7 +41,8 @@ const Arguments& reread(const Arguments& arguments) {
 
 template <typename T>
 T& lds() {
-  static_assert(sizeof(T) <= emulator::kLdsBytes);
+  static_assert(sizeof(T) <= (MLA_ARCH == 942 ? kGfx942 : kGfx950).lds_bytes);
+  emulator::running.lds_bytes = std::max(emulator::running.lds_bytes, sizeof(T));
   return *reinterpret_cast<T*>(emulator::running.lds);
 }
 
@@ -203,6 +205,50 @@ uint32_t fp4_to_bf16(uint32_t word, float scale) {
   const uint32_t byte = word >> 8 * (is_broken(Instruction::kFromFp4) ? 3 - Byte : Byte);
   return exact_bf16(Floats2{Mxfp4::decode_nibble(byte), Mxfp4::decode_nibble(byte >> 4)} *
                     Mxfp4::decode_scale(bits_of(scale) >> 23));
+}
+
+inline Floats4 mfma_fp8_k128(Words8 a, Words8 b, Floats4 sums) {
+  return mfma<CardFp8, Instruction::kWideMfmaFp8>(a, b, sums);
+}
+
+// A broken one does not transpose.
+template <int ElementBytes>
+Words2 read_transposed(const void* address) {
+  constexpr int kEach = 8 / ElementBytes;
+  struct Operands {
+    std::array<std::array<uint8_t, ElementBytes>, kEach> named, taken;
+  } own{};
+  emulator::require_lds(address, 8);
+  std::memcpy(&own.named, address, 8);
+  if (is_broken(ElementBytes == 2 ? Instruction::kTransposeHalves : Instruction::kTransposeBytes))
+    return __builtin_bit_cast(Words2, own.named);
+  emulator::join_wave(
+      [](void* const* lanes) {
+        for (int lane = 0; lane < kLanes; ++lane) {
+          for (int row = 0; row < kEach; ++row) {
+            const int element = 16 * row + lane % 16;
+            const auto& source = *static_cast<const Operands*>(lanes[lane / 16 * 16 + element / kEach]);
+            static_cast<Operands*>(lanes[lane])->taken[row] = source.named[element % kEach];
+          }
+        }
+      },
+      &own);
+  return __builtin_bit_cast(Words2, own.taken);
+}
+
+// A broken one swaps the places of neighbouring lanes.
+template <int Bytes, typename Place>
+void load_direct(Place (&places)[kLanes], const void* source) {
+  const bool swapped = is_broken(Bytes == 16 ? Instruction::kDirectLoad : Instruction::kNarrowDirectLoad);
+  emulator::DirectLoad load{&places[thread_index() % kLanes ^ int{swapped}], sizeof(Place), {}};
+  std::memcpy(load.bytes.data(), source, Bytes);
+  emulator::start_direct_load(load);
+}
+
+template <int Pending>
+void wait_for_direct_loads() {
+  static_assert(Pending < 64, "the counter has six bits");
+  emulator::land_direct_loads(Pending);
 }
 
 #else

@@ -9,6 +9,7 @@
 
 #include "base/error.hpp"
 #include "device/device.hpp"
+#include "device/hip/cards.hpp"
 #include "device/hip/module.hpp"
 #include "harness/emulator/workgroup.hpp"
 #include "kernels/formats/format.hpp"
@@ -104,7 +105,8 @@ Status hipGetLastError() { return kSuccess; }
 
 Status hipGetDevicePropertiesR0600(Properties* properties, int card) {
   if (!has_card(card)) return refuse("invalid device ordinal");
-  *properties = {.memory_bytes = kMemoryBytes, .lds_bytes = kLdsBytes, .compute_units = kComputeUnits};
+  const auto lds_bytes = static_cast<size_t>((machine.cards[card] == "gfx950" ? kGfx950 : kGfx942).lds_bytes);
+  *properties = {.memory_bytes = kMemoryBytes, .lds_bytes = lds_bytes, .compute_units = kComputeUnits};
   machine.name.copy(properties->name, sizeof properties->name - 1);
   (machine.cards[card] + ":sramecc+:xnack-").copy(properties->arch_name, sizeof properties->arch_name - 1);
   return kSuccess;
@@ -229,8 +231,9 @@ Status hipModuleLaunchKernel(Handle handle, unsigned groups, unsigned groups_y, 
                              unsigned dynamic_lds_bytes, Handle stream, void** arguments, void** /*extra*/) {
   const auto& function = *static_cast<const Function*>(handle);
   if (function.card != current_card) return refuse("the kernel was loaded on another card");
-  if (groups == 0 || groups > kMostGroups || threads != kGroupThreads ||
-      groups_y * groups_z * threads_y * threads_z != 1 || dynamic_lds_bytes != 0) {
+  if (groups == 0 || threads != static_cast<unsigned>(function.code.threads) ||
+      groups > most_groups(function.code.threads) || groups_y * groups_z * threads_y * threads_z != 1 ||
+      dynamic_lds_bytes != 0) {
     return refuse("invalid launch configuration");
   }
   if (function.name == machine.idle_kernel) return kSuccess;

@@ -21,7 +21,12 @@ enum class Instruction : uint8_t {
   kToBf16,
   kToFp16,
   kToFp8,
-  kShuffle
+  kShuffle,
+  kWideMfmaFp8,
+  kTransposeHalves,
+  kTransposeBytes,
+  kDirectLoad,
+  kNarrowDirectLoad
 };
 
 // Tests change these, to see other machines and faults.
@@ -31,6 +36,7 @@ struct Machine {
   int version = 70000000;
   Instruction broken = Instruction::kNone;
   int removed_barrier = -1;  // counts the places in a kernel that have one, in the order of reaching them
+  int late_loads = 0;        // how many more direct loads a wait leaves pending than it should
   std::string idle_kernel;   // is accepted but not run
 };
 

@@ -9,8 +9,8 @@
 #include <vector>
 
 #include "base/error.hpp"
+#include "device/hip/cards.hpp"
 #include "harness/emulator/machine.hpp"
-#include "kernels/hip/device/vectors.hpp"
 
 namespace mla::hip::emulator {
 namespace {
@@ -19,6 +19,8 @@ namespace context = boost::context;
 
 // The odd size keeps the tops of the stacks out of each other's cache sets.
 constexpr size_t kStackBytes = (64 << 10) + 1280;
+constexpr int kMostThreads = 2 * kThreads;
+constexpr int kNanByte = 0xFF;
 
 struct BorrowedStack {
   std::byte* top;
@@ -42,12 +44,17 @@ struct Stop {
 
 class Workgroup {
  public:
+  Workgroup() { std::memset(lds_->bytes.data(), kNanByte, sizeof(Lds)); }
+
   void run(const KernelCode& kernel, const void* arguments, int group, bool backwards) {
-    lds_->bytes.fill(std::byte{0xFF});
-    running = {0, group, lds_->bytes.data()};
+    std::memset(lds_->bytes.data(), kNanByte, running.lds_bytes);  // what the last one used
+    running = {0, group, lds_->bytes.data(), 0};
+    broken_rule_ = nullptr;
+    const int waves = kernel.threads / kLanes;
     barrier_lines_.clear();
-    for (int thread = 0; thread < kThreads; ++thread) {
+    for (int thread = 0; thread < kernel.threads; ++thread) {
       Lane& lane = lanes_.at(thread);
+      lane.loads.clear();
       lane.fiber = {};  // unwinds a lane that a failed launch left waiting
       lane.fiber = {std::allocator_arg, BorrowedStack{stacks_.get() + (thread + 1) * kStackBytes},
                     [&lane, &kernel, arguments](context::fiber&& scheduler) {
@@ -59,14 +66,20 @@ class Workgroup {
     }
     for (int line = -1; line != 0;) {
       line = 0;
-      for (int turn = 0; turn < kWaves; ++turn) {
-        const int reached = run_wave(backwards ? kWaves - 1 - turn : turn);
+      for (int turn = 0; turn < waves; ++turn) {
+        const int reached = run_wave(backwards ? waves - 1 - turn : turn);
         if (reached != 0 && line != 0 && reached != line)
           fail(MLA_ERROR_DEVICE, "waves wait at different barriers, on lines {} and {}", line, reached);
         line = std::max(line, reached);
       }
     }
+    if (broken_rule_ != nullptr) fail(MLA_ERROR_DEVICE, "{}", broken_rule_);
   }
+
+  // A lane cannot throw across its fiber.
+  void note_broken(const char* rule) { broken_rule_ = rule; }
+
+  std::vector<DirectLoad>& pending_loads() { return lanes_[running.thread].loads; }
 
   void stop(Stop why, void* operands) {
     Lane& lane = lanes_[running.thread];
@@ -86,9 +99,10 @@ class Workgroup {
     context::fiber scheduler;
     context::fiber fiber;
     Stop stop;
+    std::vector<DirectLoad> loads;  // that are pending, the oldest first
   };
   struct alignas(64) Lds {
-    std::array<std::byte, kLdsBytes> bytes;
+    std::array<std::byte, kGfx950.lds_bytes> bytes;
   };
 
   // Returns the line of the barrier that it reached, or 0 at its end.
@@ -108,11 +122,13 @@ class Workgroup {
     return 0;
   }
 
-  std::unique_ptr<std::byte[]> stacks_ = std::make_unique_for_overwrite<std::byte[]>(kThreads * kStackBytes);
+  std::unique_ptr<std::byte[]> stacks_ =
+      std::make_unique_for_overwrite<std::byte[]>(kMostThreads * kStackBytes);
   std::unique_ptr<Lds> lds_ = std::make_unique<Lds>();
-  std::array<Lane, kThreads> lanes_;
+  std::array<Lane, kMostThreads> lanes_;
   std::array<void*, kLanes> operands_{};
   std::vector<int> barrier_lines_;
+  const char* broken_rule_ = nullptr;
 };
 
 thread_local Workgroup* current = nullptr;
@@ -142,6 +158,26 @@ void join_wave(WaveOperation operation, void* operands) { current->stop({.operat
 
 void join_barrier(int line) {
   if (!current->is_removed(line)) current->stop({.barrier_line = line}, nullptr);
+}
+
+void require_lds(const void* address, size_t bytes) {
+  const size_t offset = reinterpret_cast<uintptr_t>(address) - reinterpret_cast<uintptr_t>(running.lds);
+  if (offset >= running.lds_bytes || offset % bytes != 0)
+    current->note_broken("an address is outside the LDS, or misaligned");
+}
+
+void start_direct_load(const DirectLoad& load) {
+  require_lds(load.place, load.place_bytes);
+  std::memset(load.place, kNanByte, load.place_bytes);
+  current->pending_loads().push_back(load);
+}
+
+void land_direct_loads(int left_pending) {
+  std::vector<DirectLoad>& loads = current->pending_loads();
+  const auto end = loads.end() - std::min<ptrdiff_t>(left_pending + machine.late_loads, std::ssize(loads));
+  for (auto load = loads.begin(); load != end; ++load)
+    std::memcpy(load->place, load->bytes.data(), load->place_bytes);
+  loads.erase(loads.begin(), end);
 }
 
 }  // namespace mla::hip::emulator

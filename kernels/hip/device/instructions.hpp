@@ -8,11 +8,11 @@
 
 // Two waves for each SIMD hold a kernel to 256 registers, and keep MFMA results where other instructions can
 // read them.
-#define MLA_KERNEL(name, Arguments, ...)                                                                 \
-  extern "C" __attribute__((global, amdgpu_flat_work_group_size(mla::hip::kThreads, mla::hip::kThreads), \
-                            amdgpu_waves_per_eu(2))) void                                                \
-  name(const Arguments arguments) {                                                                      \
-    __VA_ARGS__(arguments);                                                                              \
+#define MLA_KERNEL_OF(threads, name, Arguments, ...)                                                      \
+  extern "C"                                                                                              \
+      __attribute__((global, amdgpu_flat_work_group_size(threads, threads), amdgpu_waves_per_eu(2))) void \
+      name(const Arguments arguments) {                                                                   \
+    __VA_ARGS__(arguments);                                                                               \
   }
 
 namespace mla::hip::MLA_GFX {
@@ -139,6 +139,49 @@ MLA_DEVICE uint32_t fp8_to_fp16(uint32_t word) {
 template <int Byte>
 MLA_DEVICE uint32_t fp4_to_bf16(uint32_t word, float scale) {
   return as<uint32_t>(__builtin_amdgcn_cvt_scalef32_pk_bf16_fp4(word, scale, Byte));
+}
+
+// Both operands order k alike, so it does not matter how. Scales of 0 select the form that has none.
+MLA_DEVICE Floats4 mfma_fp8_k128(Words8 a, Words8 b, Floats4 sums) {
+  using Operand = Native<int32_t, 8>;
+  return __builtin_amdgcn_mfma_scale_f32_16x16x128_f8f6f4(as<Operand>(a), as<Operand>(b), sums, 0, 0, 0, 0, 0,
+                                                          0);
+}
+
+template <typename T>
+using InLds = __attribute__((address_space(3))) T*;
+
+// Each 16 lanes name 8 bytes of LDS apiece. In the order of the lanes, these are a matrix with rows of 16
+// elements, and lane n gets its column n.
+template <int ElementBytes>
+MLA_DEVICE Words2 read_transposed(const void* address) {
+  if constexpr (ElementBytes == 2)
+    return as<Words2>(__builtin_amdgcn_ds_read_tr16_b64_v4i16((InLds<Native<int16_t, 4>>)address));
+  return as<Words2>(__builtin_amdgcn_ds_read_tr8_b64_v2i32((InLds<Native<int32_t, 2>>)address));
+}
+
+// Starts a copy from global memory to LDS, of 16, 4 or 1 bytes for each lane. Lane l's go to places[l], where
+// a byte takes a word. All lanes must name the same `places`.
+//
+// It is assembly because the compiler would wait for every such load before the next read of LDS. So only
+// wait_for_direct_loads() waits. The s_nop is due after the write to m0.
+template <int Bytes, typename Place>
+MLA_DEVICE void load_direct(Place (&places)[kLanes], const void* source) {
+  static_assert(sizeof(Place) == (Bytes == 16 ? 16 : 4));
+  const auto base = static_cast<uint32_t>(reinterpret_cast<uintptr_t>((InLds<void>)places));
+  if constexpr (Bytes == 16) {
+    asm volatile("s_nop 0\nglobal_load_lds_dwordx4 %0, off" : : "v"(source), "{m0}"(base) : "memory");
+  } else if constexpr (Bytes == 4) {
+    asm volatile("s_nop 0\nglobal_load_lds_dword %0, off" : : "v"(source), "{m0}"(base) : "memory");
+  } else {
+    asm volatile("s_nop 0\nglobal_load_lds_ubyte %0, off" : : "v"(source), "{m0}"(base) : "memory");
+  }
+}
+
+// Until all but this wave's latest `Pending` have landed. Other waves need a barrier after it too.
+template <int Pending>
+MLA_DEVICE void wait_for_direct_loads() {
+  asm volatile("s_waitcnt vmcnt(%0)" : : "n"(Pending) : "memory");
 }
 
 #else

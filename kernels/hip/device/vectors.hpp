@@ -14,16 +14,22 @@
 #define MLA_UNROLL
 #endif
 
+#define MLA_KERNEL(...) MLA_KERNEL_OF(mla::hip::kThreads, __VA_ARGS__)
+
 namespace mla::hip {
 
 inline constexpr int kLanes = 64;
-inline constexpr int kWaves = 4;
+inline constexpr int kWaves = 4;  // of a workgroup, unless its kernel says otherwise
 inline constexpr int kThreads = kWaves * kLanes;
 
 using Words2 = uint32_t __attribute__((vector_size(8)));
 using Words4 = uint32_t __attribute__((vector_size(16)));
 using Floats2 = float __attribute__((vector_size(8)));
 using Floats4 = float __attribute__((vector_size(16)));
+
+struct Words8 {
+  Words2 pairs[4];
+};
 
 // The address must be aligned to T.
 template <typename T>

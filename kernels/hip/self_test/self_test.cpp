@@ -1,5 +1,6 @@
 #include "kernels/hip/self_test/self_test.hpp"
 
+#include <algorithm>
 #include <cmath>
 #include <numeric>
 #include <random>
@@ -40,22 +41,24 @@ struct Exercise {
 };
 
 // Small whole numbers, so that the sums are exact in any order.
+template <int Depth = 32>
 Exercise product(int format, std::minstd_rand& random) {
+  constexpr int kEach = Depth / 4;
   const auto number = [&] { return static_cast<float>(random() % 15) - 7; };
   Exercise exercise;
   for (int first = 0; first < kGroupThreads; first += 64) {
-    std::array<std::array<float, 32>, 16> a{};  // [m][k]
-    std::array<std::array<float, 32>, 16> b{};  // [n][k]
-    for (int i = 0; i < 16 * 32; ++i) {
-      a[i / 32][i % 32] = number();
-      b[i / 32][i % 32] = number();
+    std::array<std::array<float, Depth>, 16> a{};  // [m][k]
+    std::array<std::array<float, Depth>, 16> b{};  // [n][k]
+    for (int i = 0; i < 16 * Depth; ++i) {
+      a[i / Depth][i % Depth] = number();
+      b[i / Depth][i % Depth] = number();
     }
     for (int lane = 0; lane < 64; ++lane) {
       const int n = lane % 16;
       const ptrdiff_t g = lane / 16;
       FormOperands& operands = exercise.operands[first + lane];
-      write_values(format, {a[n].begin() + 8 * g, a[n].begin() + 8 * g + 8}, operands.a);
-      write_values(format, {b[n].begin() + 8 * g, b[n].begin() + 8 * g + 8}, operands.b);
+      write_values(format, {a[n].begin() + kEach * g, a[n].begin() + kEach * (g + 1)}, operands.a);
+      write_values(format, {b[n].begin() + kEach * g, b[n].begin() + kEach * (g + 1)}, operands.b);
       for (int r = 0; r < 4; ++r) {
         operands.c[r] = number();
         exercise.expected[first + lane].push_back(
@@ -111,6 +114,42 @@ Exercise lane_exchange() {
   return exercise;
 }
 
+// Operands that are finite in any format.
+Exercise with_random_codes(int result_format, std::minstd_rand& random) {
+  Exercise exercise{.result_format = result_format};
+  const auto word = [&] { return static_cast<uint32_t>(random() ^ random() << 16) & 0xBFBFBFBF; };
+  for (FormOperands& operands : exercise.operands) {
+    std::ranges::generate(operands.a, word);
+    std::ranges::generate(operands.b, word);
+  }
+  return exercise;
+}
+
+// Each 16 threads hold a matrix row by row, and return its columns.
+Exercise transposition(int format, std::minstd_rand& random) {
+  Exercise exercise = with_random_codes(format, random);
+  const int rows = 64 / format_of(format).key_bits;
+  for (int first = 0; first < kGroupThreads; first += 16) {
+    for (int i = 0; i < 16 * rows; ++i) {
+      exercise.expected[first + i % 16].push_back(
+          read_value(format, exercise.operands[first + i / rows].a, i % rows));
+    }
+  }
+  return exercise;
+}
+
+// Of four words, or of one word and one byte.
+Exercise direct_load(int words, std::minstd_rand& random) {
+  Exercise exercise = with_random_codes(kFloat, random);
+  for (int thread = 0; thread < kGroupThreads; ++thread) {
+    const FormOperands& source = exercise.operands[thread ^ kLoadedPartner];
+    std::vector<float>& expected = exercise.expected[thread ^ kReadingPartner];
+    for (int i = 0; i < words; ++i) expected.push_back(float_of(source.a[i]));
+    if (words == 1) expected.push_back(static_cast<float>(source.b[0] >> 8 & 0xFF));
+  }
+  return exercise;
+}
+
 // In the order of Form.
 std::array<Exercise, kForms> exercises_for(const Target& target) {
   std::minstd_rand random(target.arch);
@@ -124,7 +163,12 @@ std::array<Exercise, kForms> exercises_for(const Target& target) {
           narrowing(MLA_KV_BF16, random),
           narrowing(MLA_KV_FP16, random),
           narrowing(target.fp8, random),
-          lane_exchange()};
+          lane_exchange(),
+          product<128>(target.fp8, random),
+          transposition(MLA_KV_BF16, random),
+          transposition(MLA_KV_FP8, random),
+          direct_load(4, random),
+          direct_load(1, random)};
 }
 
 std::string first_fault(const Exercise& exercise) {
@@ -157,7 +201,7 @@ Faults run_self_test(int index, const Target& target) {
   const std::unique_ptr<Device> device = attach_to_card(index);
   auto exercises = exercises_for(target);
   Faults faults;
-  for (int form = 0; form < kForms; ++form) {
+  for (int form = 0; form < form_count(target.arch); ++form) {
     Exercise& exercise = exercises.at(form);
     const Buffer operands(*device, exercise.operands);
     module.launch({index, target.arch}, "apply_form", 1,

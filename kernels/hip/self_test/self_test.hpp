@@ -14,9 +14,11 @@ namespace mla::hip {
 inline constexpr Names<Form, kForms> kFormNames{
     "form",
     {"the bf16 MFMA", "the fp16 MFMA", "the fp8 MFMA", "fp8 to bf16", "fp8 to fp16", "fp4 to bf16",
-     "fp16 to fp32", "fp32 to bf16", "fp32 to fp16", "fp32 to fp8", "the lane exchange"}};
+     "fp16 to fp32", "fp32 to bf16", "fp32 to fp16", "fp32 to fp8", "the lane exchange", "the wide fp8 MFMA",
+     "the transposing 16-bit read", "the transposing 8-bit read", "the 16-byte load into LDS",
+     "the narrow load into LDS"}};
 
-// For each form, what went wrong; empty if it passed.
+// For each form, what went wrong; empty if it passed, or if the card lacks it.
 using Faults = std::array<std::string, kForms>;
 
 Faults run_self_test(int index, const Target& target);
