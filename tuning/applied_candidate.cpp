@@ -43,7 +43,8 @@ class Application {
   int row_tiles() const {
     const mla_geometry& geometry = config_.geometry;
     if (on_cpu()) return kernel_matches("verify", candidate_.kernel) ? geometry.kv_heads : 1;
-    if (config_.device.backend == MLA_BACKEND_HIP) return hip::row_tiles(config_, {});
+    if (config_.device.backend == MLA_BACKEND_HIP)
+      return hip::row_tiles(config_, {.rows = std::max(positive("rows"), hip::kTileRows)});
     return ceil_div(geometry.kv_heads, positive("heads")) *
            ceil_div(geometry.heads / geometry.kv_heads * config_.step.q_len, positive("rows"));
   }

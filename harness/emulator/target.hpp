@@ -9,6 +9,7 @@
 #include "kernels/hip/fused/blocks.hip"
 #include "kernels/hip/fused/grouped.hip"
 #include "kernels/hip/fused/latent.hip"
+#include "kernels/hip/fused/ring.hip"
 #include "kernels/hip/fused/schedule.hip"
 #include "kernels/hip/fused/sparse.hip"
 #include "kernels/hip/indexer/indexer.hip"

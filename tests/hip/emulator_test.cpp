@@ -32,7 +32,9 @@ class Emulator : public testing::Test {
     const Kernel& kernel = *find_kernel(built_in_kernels(), name);
     const Execution execution(
         kernel, kernel.propose(operands.config(), pinned, false).candidates.at(0).params, operands);
+    const int removed = std::exchange(machine.removed_barrier, -1);  // The planner keeps its own.
     execution.plan();
+    machine.removed_barrier = removed;
     execution.run();
     return judge(data.geometry, execution.observe(), data.expected, kExactGate).fault;
   }
@@ -49,6 +51,44 @@ TEST_F(Emulator, CatchesTheRemovalOfAnyBarrierOfTheAttentionKernel) {
           << kernel << " has three: " << barrier;
     }
   }
+}
+
+// One workgroup serves several sequences, so that the barrier between them counts too.
+TEST_F(Emulator, CatchesTheRemovalOfAnyBarrierOfARing) {
+  const std::vector kv_lens(device_->info().units + 1, 65);
+  for (const auto& [rows, barriers] : {std::pair(16, 3), {64, 2}}) {
+    const Case data = make_case(random_values(geometry_of(MLA_KV_BF16, 64, rows), kv_lens, 1));
+    for (int barrier = 0; barrier <= barriers; ++barrier) {
+      machine.removed_barrier = barrier;
+      const ParamValues pinned{{"rows", rows}, {"stages", 2}, {"ctas_per_sm", 1}};
+      EXPECT_EQ(fault_of("persistent_gfx950", data, pinned).empty(), barrier == barriers)
+          << rows << " rows: " << barrier;
+    }
+  }
+}
+
+// A tile's last load is that of later pages, and a stale one would lead outside the cache. So there are none.
+TEST_F(Emulator, CatchesAWaitThatLeavesADirectLoadPending) {
+  const Case data = make_case(random_values(default_geometry(), {96}, 1));
+  ParamValues pinned = splits_of(1);
+  pinned["stages"] = 4;
+  EXPECT_EQ(fault_of("splitk_gfx950", data, pinned), "");
+  machine.late_loads = 2;
+  EXPECT_NE(fault_of("splitk_gfx950", data, pinned), "");
+}
+
+TEST_F(Emulator, RefusesAnAddressThatLdsCannotServe) {
+  using namespace hip::emulator;
+  const auto read_at = [](size_t offset) {
+    const auto body = [](const void* argument) {
+      running.lds_bytes = 64;
+      require_lds(running.lds + *static_cast<const size_t*>(argument), 8);
+    };
+    run_grid({body, sizeof offset}, &offset, 1);
+  };
+  EXPECT_NO_THROW(read_at(56));
+  EXPECT_THROW(read_at(52), Error);
+  EXPECT_THROW(read_at(64), Error);
 }
 
 TEST_F(Emulator, RefusesLanesThatDiverge) {
@@ -73,6 +113,11 @@ TEST_F(Emulator, TheSelfTestNamesTheFormsOfEachBrokenInstruction) {
            {Instruction::kMfmaBf16, {Form::kMfmaBf16}},
            {Instruction::kMfmaFp16, {Form::kMfmaFp16}},
            {Instruction::kMfmaFp8, {Form::kMfmaFp8}},
+           {Instruction::kWideMfmaFp8, {Form::kWideMfmaFp8}, {}},
+           {Instruction::kTransposeHalves, {Form::kTransposedHalves}, {}},
+           {Instruction::kTransposeBytes, {Form::kTransposedBytes}, {}},
+           {Instruction::kDirectLoad, {Form::kDirectLoad}, {}},
+           {Instruction::kNarrowDirectLoad, {Form::kNarrowDirectLoad}, {}},
            {Instruction::kFromFp4, {Form::kFp4ToBf16}, {}},
            {Instruction::kFromFp8,
             {Form::kFp8ToBf16, Form::kFp8ToFp16},

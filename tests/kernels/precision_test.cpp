@@ -6,7 +6,7 @@ namespace {
 
 class Precision : public OnEveryBackend {
  protected:
-  // What the likeliest candidate of each kernel gives.
+  // What the likeliest candidates of each kernel give.
   std::map<std::string, Observed> results_of(const Case& data, const ParamValues& pinned) const {
     std::map<std::string, Observed> results;
     for_each_candidate(data, pinned, 1,
@@ -14,7 +14,7 @@ class Precision : public OnEveryBackend {
                          const Execution execution(kernel, candidate.params, operands);
                          execution.plan();
                          execution.run();
-                         results[kernel.name()] = execution.observe();
+                         results[candidate.text()] = execution.observe();
                        });
     return results;
   }

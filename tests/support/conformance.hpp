@@ -83,15 +83,21 @@ class OnEveryBackend : public testing::TestWithParam<mla_backend> {
     return all;
   }
 
-  // The first `most_each` candidates of each kernel that can run on these operands.
+  // The first `most_each` candidates of each kernel that can run on these operands. gfx950's rings are other
+  // code, so `persistent` adds its first candidate on each.
   std::vector<Offer> offers(const Operands& operands, const ParamValues& pinned, size_t most_each,
                             bool exhaustive = false) const {
     std::vector<Offer> all;
     for (const Kernel& kernel : built_in_kernels()) {
       if (kernel.unavailable(device().info())) continue;
-      std::vector<Candidate> candidates = kernel.propose(operands.config(), pinned, exhaustive).candidates;
-      candidates.resize(std::min(candidates.size(), most_each));
-      for (const Candidate& candidate : candidates) all.push_back({kernel, candidate});
+      const bool has_rings = kernel.name().starts_with("persistent_gfx950");
+      std::set<std::pair<int, int>> forms;
+      for (size_t count = 0;
+           const Candidate& candidate : kernel.propose(operands.config(), pinned, exhaustive).candidates) {
+        const bool is_new =
+            has_rings && forms.emplace(candidate.params.at("rows"), candidate.params.at("stages")).second;
+        if (count++ < most_each || is_new) all.push_back({kernel, candidate});
+      }
     }
     return all;
   }

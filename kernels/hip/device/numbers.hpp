@@ -75,6 +75,10 @@ MLA_DEVICE uint32_t floats_to_halves(int dtype, float first, float second) {
   return dtype == MLA_DTYPE_BF16 ? bf16 : fp16;
 }
 
+MLA_DEVICE Words2 floats_to_halves(int dtype, Floats4 values) {
+  return Words2{floats_to_halves(dtype, values[0], values[1]), floats_to_halves(dtype, values[2], values[3])};
+}
+
 MLA_DEVICE Words4 floats_to_halves(int dtype, Floats4 low, Floats4 high) {
   return Words4{floats_to_halves(dtype, low[0], low[1]), floats_to_halves(dtype, low[2], low[3]),
                 floats_to_halves(dtype, high[0], high[1]), floats_to_halves(dtype, high[2], high[3])};

@@ -50,7 +50,7 @@ struct BlockArguments {
   Divisor query_tiles;  // the row tiles of one new token and KV head
 };
 
-// A lane of the plan has one workgroup for each task: a KV head and 16 of the query rows that read it.
+// A lane of the plan has one workgroup for each task: a KV head and a tile of the query rows that read it.
 struct AttentionArguments {
   mla_geometry geometry;
   mla_sequences sequences;

@@ -1,11 +1,14 @@
 #include "kernels/hip/fused/launch.hpp"
 
+#include <bit>
+
 #include "kernels/common/arena.hpp"
 #include "kernels/hip/self_test/self_test.hpp"
 
 namespace mla::hip {
 
 const void* latent_image(int arch);
+const void* ring_image(int arch);
 const void* grouped_image(int arch);
 const void* blocks_image(int arch);
 const void* sparse_image(int arch);
@@ -19,17 +22,20 @@ struct Instance {
 };
 
 #define MLA_INSTANCE(name, ...) Instance{#name, MLA_HIP_VARIANT(__VA_ARGS__)},
-constexpr std::array kInstances{MLA_HIP_LATENT_VARIANTS(MLA_INSTANCE) MLA_HIP_GROUPED_VARIANTS(
-    MLA_INSTANCE) MLA_HIP_BLOCK_VARIANTS(MLA_INSTANCE) MLA_HIP_SPARSE_VARIANTS(MLA_INSTANCE)};
+constexpr std::array kInstances{MLA_HIP_LATENT_VARIANTS(MLA_INSTANCE) MLA_HIP_GROUPED_VARIANTS(MLA_INSTANCE)
+                                    MLA_HIP_BLOCK_VARIANTS(MLA_INSTANCE) MLA_HIP_SPARSE_VARIANTS(MLA_INSTANCE)
+                                        MLA_HIP_RING_VARIANTS(MLA_INSTANCE)};
 
 struct Modules {
   Module latent{latent_image};
+  Module ring{ring_image};
   Module grouped{grouped_image};
   Module blocks{blocks_image};
   Module sparse{sparse_image};
   Module schedule{schedule_image};
 
   Module& of(const Instance& instance) {
+    if (instance.variant.has_ring()) return ring;
     if (instance.variant.reads_blocks()) return blocks;
     return instance.variant.is_sparse() ? sparse : instance.variant.gqa ? grouped : latent;
   }
@@ -43,7 +49,8 @@ Modules& modules() {
 Card card_of(const Path& path, const mla_device_info& device) { return {device.index, path.target.arch}; }
 
 bool is_on_path(const Path& path, const Variant& variant) {
-  return (variant.multiplied == Number::kFp8) == (path.precision == MLA_PRECISION_FAST);
+  return (variant.multiplied == Number::kFp8) == (path.precision == MLA_PRECISION_FAST) &&
+         (!variant.has_ring() || path.target.arch == kGfx950.arch);
 }
 
 bool reads_format(const Path& path, const Variant& variant, int kv_format) {
@@ -54,6 +61,7 @@ bool reads_format(const Path& path, const Variant& variant, int kv_format) {
   return formats.at(static_cast<size_t>(variant.stored)) == kv_format;
 }
 
+// The one of 16 rows and one stage, which comes before the rings.
 const Instance* find_instance(const Path& path, const mla_geometry& geometry) {
   // An fp8 Q is widened to whichever type suits the cache.
   const bool in_fp16 = geometry.q_dtype == MLA_DTYPE_FP8 ? geometry.kv_format == MLA_KV_FP16
@@ -71,6 +79,16 @@ const Instance* find_instance(const Path& path, const mla_geometry& geometry) {
   return found == kInstances.end() ? nullptr : found;
 }
 
+const Instance* find_instance(const Path& path, const mla_geometry& geometry, const Pipeline& pipeline) {
+  const Instance* plain = find_instance(path, geometry);
+  if (plain == nullptr || (pipeline.stages > 1 && geometry.qk_dim < kLeastRingDim)) return nullptr;
+  Variant wanted = plain->variant;
+  wanted.rows = pipeline.rows;
+  wanted.stages = pipeline.stages;
+  const auto* found = std::ranges::find(kInstances, wanted, &Instance::variant);
+  return found != kInstances.end() && is_on_path(path, wanted) ? found : nullptr;
+}
+
 void require_forms_of(const Variant& variant, int q_dtype, const Faults& faults) {
   require_forms(faults, {q_dtype == MLA_DTYPE_FP16 ? Form::kFloatToFp16 : Form::kFloatToBf16});
   const bool bf16 = variant.multiplied == Number::kBf16;
@@ -80,6 +98,12 @@ void require_forms_of(const Variant& variant, int q_dtype, const Faults& faults)
       (variant.is_sparse() && variant.listed != Listed::kHalves))
     require_forms(faults, {bf16 ? Form::kFp8ToBf16 : Form::kFp8ToFp16});
   if (variant.stored == Number::kMxfp4) require_forms(faults, {Form::kFp4ToBf16});
+  if (!variant.has_ring()) return;
+  require_forms(faults, {Form::kDirectLoad, Form::kNarrowDirectLoad});
+  if (variant.transposes())
+    require_forms(faults,
+                  {variant.stored == Number::kFp8 ? Form::kTransposedBytes : Form::kTransposedHalves});
+  if (variant.multiplied == Number::kFp8) require_forms(faults, {Form::kWideMfmaFp8});
 }
 
 [[noreturn]] void refuse(const Path& path, const mla_geometry& geometry) {
@@ -98,15 +122,16 @@ void require_forms_of(const Variant& variant, int q_dtype, const Faults& faults)
 }
 
 // The workgroups among which one KV head's query rows are divided.
-int head_tiles(const mla_config& config) {
+int head_tiles(const mla_config& config, int rows) {
   const int heads = group_size(config.geometry);
-  return config.geometry.index_block > 0 ? ceil_div(heads, kTileRows) * config.step.q_len
-                                         : ceil_div(heads * config.step.q_len, kTileRows);
+  return config.geometry.index_block > 0 ? ceil_div(heads, rows) * config.step.q_len
+                                         : ceil_div(heads * config.step.q_len, rows);
 }
 
 BlockArguments block_arguments(const mla_config& config) {
   if (config.geometry.index_block == 0) return {};
-  return {Divisor::of(config.geometry.index_block), Divisor::of(head_tiles(config) / config.step.q_len)};
+  return {Divisor::of(config.geometry.index_block),
+          Divisor::of(head_tiles(config, kTileRows) / config.step.q_len)};
 }
 
 }  // namespace
@@ -130,11 +155,15 @@ void check_device(const Path& path, const mla_device_info& device) {
     require_forms(faults, {Form::kMfmaFp8, Form::kFloatToFp8, Form::kFp16ToFloat});
 }
 
-void check_pipeline(const Path& path, const mla_config& config, const Pipeline& /*pipeline*/) {
+void check_pipeline(const Path& path, const mla_config& config, const Pipeline& pipeline) {
   const mla_geometry& geometry = config.geometry;
-  const Variant* variant = find_variant(path, geometry);
-  if (variant == nullptr) refuse(path, geometry);
-  require_forms_of(*variant, geometry.q_dtype, self_test_faults(config.device.index, path.target));
+  if (find_instance(path, geometry) == nullptr) refuse(path, geometry);
+  const Instance* instance = find_instance(path, geometry, pipeline);
+  require(instance != nullptr,
+          "has no form with rows={} and stages={} for this layer. Beside 16 and 1, gfx950 has rings for "
+          "dense mla from 512 columns on a bf16 Q: 16 or 64 rows in 2 stages, and 16, 32 or 128 in 4",
+          pipeline.rows, pipeline.stages);
+  require_forms_of(instance->variant, geometry.q_dtype, self_test_faults(config.device.index, path.target));
   const int64_t rows = int64_t{config.step.batch} * config.step.q_len * geometry.heads;
   require(2 * rows <= kMostGroups, "needs more CTAs than a grid has");  // to merge
 }
@@ -148,18 +177,31 @@ void Launch::prepare(const Path& path, const mla_device_info& device) {
     modules().schedule.function(card, name);
 }
 
-const Variant* find_variant(const Path& path, const mla_geometry& geometry) {
-  const Instance* instance = find_instance(path, geometry);
-  return instance == nullptr ? nullptr : &instance->variant;
+std::vector<Variant> variants_to_offer(const Path& path, const mla_config& config, const Pipeline& pinned,
+                                       bool exhaustive) {
+  // Wider tiles would be more than half empty, and much narrower ones read the cache many times.
+  const int query_rows = group_size(config.geometry) * config.step.q_len;
+  const int widest = std::clamp<int>(std::bit_ceil<unsigned>(query_rows), kTileRows, kRowsParam.max);
+  const int narrowest = exhaustive ? kTileRows : std::max(widest / 2, kTileRows);
+  std::vector<Variant> variants;
+  for (const int stages : unless_pinned(pinned.stages, {1, 2, 4})) {
+    for (const int rows : unless_pinned(pinned.rows, {16, 32, 64, 128})) {
+      const bool is_pinned = pinned.rows != MLA_PARAM_FREE;
+      const bool suits = is_pinned || stages == 1 || (rows >= narrowest && rows <= widest);
+      const Instance* instance = find_instance(path, config.geometry, {kXcds, rows, stages});
+      if (instance != nullptr && suits) variants.push_back(instance->variant);
+    }
+  }
+  return variants;
 }
 
 int resident_groups(const Path& path, const Variant& variant) {
-  constexpr int64_t kByRegisters = 2;
-  return static_cast<int>(std::min(path.target.lds_bytes / variant.lds_bytes(), kByRegisters));
+  const int64_t by_registers = 2 * kThreads / variant.threads();
+  return static_cast<int>(std::min(path.target.lds_bytes / variant.lds_bytes(), by_registers));
 }
 
-int row_tiles(const mla_config& config, const Pipeline& /*pipeline*/) {
-  return config.geometry.kv_heads * head_tiles(config);
+int row_tiles(const mla_config& config, const Pipeline& pipeline) {
+  return config.geometry.kv_heads * head_tiles(config, pipeline.rows);
 }
 
 bool plans_each_run(const mla_config& config) {
@@ -230,7 +272,7 @@ void Launch::run(const mla_sequences& sequences, const mla_tensors& tensors, voi
                  int split_tile) const {
   const mla_geometry& geometry = config_.geometry;
   const Card card = card_of(path_, config_.device);
-  const Instance& instance = *find_instance(path_, geometry);
+  const Instance& instance = *find_instance(path_, geometry, pipeline_);
   const AttentionArguments attention{.geometry = geometry,
                                      .sequences = sequences,
                                      .tensors = tensors,
@@ -238,14 +280,15 @@ void Launch::run(const mla_sequences& sequences, const mla_tensors& tensors, voi
                                      .partials = partials_,
                                      .page_size = Divisor::of(geometry.page_size),
                                      .group_heads = Divisor::of(group_size(geometry)),
-                                     .row_tiles = Divisor::of(head_tiles(config_)),
+                                     .row_tiles = Divisor::of(head_tiles(config_, pipeline_.rows)),
                                      .tasks = Divisor::of(row_tiles(config_, pipeline_)),
                                      .xcds = Divisor::of(pipeline_.xcds),
                                      .groups = shape_.lanes * row_tiles(config_, pipeline_),
                                      .q_len = config_.step.q_len,
                                      .lists = list_arguments(tensors, split_tile),
                                      .blocks = block_arguments(config_)};
-  modules().of(instance).launch(card, instance.name, attention.groups, attention, stream);
+  modules().of(instance).launch(card, instance.name, attention.groups, attention, stream,
+                                instance.variant.threads());
   if (shape_.slots == 0) return;
 
   // A lane has eight splits in flight, so more of them are worth sharing among lanes.

@@ -20,17 +20,25 @@ struct Path {
 
 struct Pipeline {
   int32_t xcds;
+  int32_t rows;
+  int32_t stages;
 };
 
 inline constexpr mla_param kXcdsParam{
     "xcds", "neighbouring work is kept on one of this many XCDs; 1 is no remap", 1, 16};
+inline constexpr mla_param kRowsParam{"rows", "query rows that share one read of the cache", kTileRows, 128};
+inline constexpr mla_param kStagesParam{
+    "stages", "tiles in LDS; 1 is filled through registers, and more by direct loads", 1, 4};
 inline constexpr int kXcds = 8;
 
 void check_device(const Path& path, const mla_device_info& device);
 void check_pipeline(const Path& path, const mla_config& config, const Pipeline& pipeline);
 
-// Null if there is none.
-const Variant* find_variant(const Path& path, const mla_geometry& geometry);
+// The one without a ring is first, and so the default.
+std::vector<Variant> variants_to_offer(const Path& path, const mla_config& config, const Pipeline& pinned,
+                                       bool exhaustive);
+
+inline Pipeline pipeline_of(const Variant& variant, int xcds) { return {xcds, variant.rows, variant.stages}; }
 
 // How many workgroups a CU holds at once.
 int resident_groups(const Path& path, const Variant& variant);
@@ -51,7 +59,7 @@ class Launch {
  public:
   using Pipeline = hip::Pipeline;
   static constexpr uint32_t kFlags = 0;
-  static constexpr int64_t kMostCtas = kMostGroups;
+  static constexpr int64_t kMostCtas = most_groups(2 * kThreads);
   static void prepare(const Path& path, const mla_device_info& device);
   static int lanes_per_cta(const Pipeline& /*pipeline*/) { return 1; }
 

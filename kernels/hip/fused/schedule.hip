@@ -113,9 +113,7 @@ MLA_DEVICE void merge_panel(const MergeArguments& args, const Segment& first, in
   const int64_t token = first.sequence.q_begin + row / geometry.heads;
   const int head = row % geometry.heads;
   sum *= total == 0 ? 0 : 1 / (total + sink_weight(geometry, args.sinks, head, peak));
-  store(row_address(args.out, token, head) + column,
-        Words2{floats_to_halves(output_dtype(geometry), sum[0], sum[1]),
-               floats_to_halves(output_dtype(geometry), sum[2], sum[3])});
+  store(row_address(args.out, token, head) + column, floats_to_halves(output_dtype(geometry), sum));
   if (column == 0 && args.lse != nullptr)
     args.lse[token * geometry.heads + head] = (peak + log2_of(total)) * kLn2;
 }

@@ -3,15 +3,22 @@
 
 #include "kernels/hip/device/either_fp8.hpp"
 #include "kernels/hip/fused/products.hpp"
+#include "kernels/hip/fused/team.hpp"
 
 namespace mla::hip::MLA_GFX {
 
-// A wave scores 16 tokens. Where the tile has fewer than 64, waves also take turns of 32 columns.
+// In a team of four, a wave scores a strip of 16 tokens. Where the tile has fewer than 64, waves also take
+// turns of 32 columns. A wave that is alone scores every strip.
 template <Variant V>
 class Scorer {
  public:
   static constexpr int kStrips = Tile<V>::kTokens / 16;
-  static constexpr int kParts = kWaves / kStrips;
+  static constexpr int kParts = greater(V.team_waves() / kStrips, 1);
+
+  // Lane (n, g) has those of query row n for tokens 4 g to 4 g + 3 of each strip. Strips come in pairs.
+  struct Scores {
+    Floats4 strips[kStrips + kStrips % 2];
+  };
 
   // Only starts the loads. Those of an fp8 Q take a neighbour's columns too, which spares a branch.
   MLA_DEVICE Scorer(const AttentionArguments& args, int64_t token, int head) {
@@ -45,33 +52,26 @@ class Scorer {
     }
   }
 
-  // Lane (n, g) leaves the scores of query row n for tokens 4 g to 4 g + 3 of its wave's strip.
-  MLA_DEVICE void score(Tile<V>& tile) const {
-    const int strip = wave_index() / kParts;
-    const uint8_t* row = tile.rows[strip * 16 + thread_index() % 16];
-    const auto add_step = [&](int step, Floats4 sum) {
-      return KeyProducts<V>::multiply(KeyProducts<V>::key(row, first_column(), step * kParts),
-                                      fragments_[step], sum);
-    };
-    Floats4 sums[2] = {};  // two chains, so that an MFMA need not wait for the last
-    MLA_UNROLL
-    for (int step = kGroupedSteps; step < kSteps; ++step) sums[step % 2] = add_step(step, sums[step % 2]);
-    Floats4 sum = sums[0] + sums[1];
-    if constexpr (V.row_scales() == 1) sum *= tile.notes.scales(strip, 0);
-    if constexpr (kGroupedSteps > 0) {
+  // A team of four meets at a barrier in here.
+  MLA_DEVICE Scores scores_of(const Tile<V>& tile) const {
+    const Lane lane = Team<V>::lane();
+    Scores scores = {};
+    if constexpr (V.team_waves() == 1) {
       MLA_UNROLL
-      for (int step = 0; step < kGroupedSteps; step += 2)
-        sum += add_step(step + 1, add_step(step, Floats4{})) * tile.notes.scales(strip, step / 2);
+      for (int strip = 0; strip < kStrips; ++strip) scores.strips[strip] = score(tile, lane, strip);
+    } else {
+      auto& parts = lds<GroupLds<V>>().scores[Team<V>::index()];
+      parts[Team<V>::member()][lane.index()] = score(tile, lane, Team<V>::member() / kParts);
+      barrier();
+      MLA_UNROLL
+      for (int strip = 0; strip < kStrips; ++strip) {
+        scores.strips[strip] = parts[strip * kParts][lane.index()];
+        MLA_UNROLL
+        for (int part = 1; part < kParts; ++part)
+          scores.strips[strip] += parts[strip * kParts + part][lane.index()];
+      }
     }
-    tile.scores[wave_index()][thread_index() % kLanes] = sum * scale_;
-  }
-
-  MLA_DEVICE static Floats4 scores_of(const Tile<V>& tile, int strip) {
-    Floats4 sum = tile.scores[strip * kParts][thread_index() % kLanes];
-    MLA_UNROLL
-    for (int part = 1; part < kParts; ++part)
-      sum += tile.scores[strip * kParts + part][thread_index() % kLanes];
-    return sum;
+    return scores;
   }
 
  private:
@@ -83,8 +83,38 @@ class Scorer {
   static constexpr int kGroupedSteps = V.listed == Listed::kDsv32 ? 2 * V.row_scales() : 0;
   static_assert(kGroupedSteps == 0 || 2 * kStride == packing_of(MLA_KV_FP8_DSV32).group);
 
-  MLA_DEVICE static int first_column() {
-    return (wave_index() & (kParts - 1)) * 32 + thread_index() % kLanes / 16 * 8;
+  // In a ring, these steps go to gfx950's fp8 MFMA four at a time.
+  static constexpr int kWideSteps = V.has_ring() && V.multiplied == Number::kFp8 ? kSteps / 4 * 4 : 0;
+  static_assert(kWideSteps == 0 || kParts == 1);
+
+  // This wave's part of a strip's scores.
+  MLA_DEVICE Floats4 score(const Tile<V>& tile, Lane lane, int strip) const {
+    const auto row = tile.keys(strip * 16 + lane.n);
+    const auto add_step = [&](int step, Floats4 sum) {
+      return KeyProducts<V>::multiply(KeyProducts<V>::key(row, first_column(lane), step * kParts),
+                                      fragments_[step], sum);
+    };
+    Floats4 sums[2] = {};  // two chains, so that an MFMA need not wait for the last
+    if constexpr (kWideSteps > 0) {
+      MLA_UNROLL
+      for (int i = 0; i < kWideSteps / 4; ++i)
+        sums[i % 2] = KeyProducts<V>::multiply_four(row, first_column(lane), 4 * i, fragments_, sums[i % 2]);
+    }
+    MLA_UNROLL
+    for (int step = kGroupedSteps + kWideSteps; step < kSteps; ++step)
+      sums[step % 2] = add_step(step, sums[step % 2]);
+    Floats4 sum = sums[0] + sums[1];
+    if constexpr (V.row_scales() == 1) sum *= tile.notes.scales(strip, 0);
+    if constexpr (kGroupedSteps > 0) {
+      MLA_UNROLL
+      for (int step = 0; step < kGroupedSteps; step += 2)
+        sum += add_step(step + 1, add_step(step, Floats4{})) * tile.notes.scales(strip, step / 2);
+    }
+    return sum * scale_;
+  }
+
+  MLA_DEVICE static int first_column(Lane lane = Team<V>::lane()) {
+    return (wave_index() & (kParts - 1)) * 32 + lane.g * 8;
   }
 
   MLA_DEVICE static bool has_fp8_query(const mla_geometry& geometry) {

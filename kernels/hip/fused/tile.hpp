@@ -31,22 +31,41 @@ struct NoNotes {};
 
 // A row is K, then for GQA V, and for mxfp4 the scales as floats.
 template <Variant V>
-struct Tile {
+struct RowTile {
   static constexpr int kTokens = V.tile_tokens();
   static constexpr int kValuesOffset = V.gqa ? V.bytes(V.qk_dim) : 0;
   static constexpr int kScalesOffset = V.token_bytes();
 
+  // A position has a part that depends on the lane, and a constant one for the instruction's offset.
+  struct Row {
+    const uint8_t* bytes;
+
+    MLA_DEVICE const uint8_t* codes(int lane_bytes, int step_bytes) const {
+      return bytes + lane_bytes + step_bytes;
+    }
+    MLA_DEVICE float scale(int lane_block, int step_blocks) const {
+      return load<float>(bytes + kScalesOffset + 4 * lane_block + 4 * step_blocks);
+    }
+  };
+
   alignas(16) uint8_t rows[kTokens][V.row_bytes()];
-  Floats4 scores[kWaves][kLanes];
   [[no_unique_address]] std::conditional_t<V.has_lists(), RowNotes<V>, NoNotes> notes;
+
+  MLA_DEVICE Row keys(int token) const { return {rows[token]}; }
+  MLA_DEVICE Row values(int token) const { return {rows[token] + kValuesOffset}; }
 };
+
+template <Variant V>
+struct RingTile;
+
+template <Variant V>
+using Tile = std::conditional_t<V.has_ring(), RingTile<V>, RowTile<V>>;
 
 // Neighbouring threads share a token, so that each looks up one row for a tile. Their loads are neighbours
 // too.
 template <Variant V>
 struct RowSharing {
-  static_assert(sizeof(Tile<V>) == V.lds_bytes());
-  static constexpr unsigned kSharers = kThreads / Tile<V>::kTokens;
+  static constexpr unsigned kSharers = kThreads / V.tile_tokens();
 
   MLA_DEVICE static int row() { return thread_index() / kSharers; }
   MLA_DEVICE static int chunk(int load_index) { return load_index * kSharers + thread_index() % kSharers; }
@@ -84,10 +103,9 @@ struct RowChunks : RowSharing<V> {
   }
 };
 
-// Copies a sequence's tokens as they are stored. The page of the tile after next and the bytes of the next
-// are in flight while this one is computed.
+// Where the tokens of a segment of a paged sequence are.
 template <Variant V>
-class TileLoader {
+class PagedTokens {
  public:
   // Of all of a KV head's K, or of its V.
   MLA_DEVICE static float scale(const AttentionArguments& args, Side side, int kv_head) {
@@ -96,22 +114,48 @@ class TileLoader {
     return V.stored == Number::kFp8 ? load_uniform(static_cast<const float*>(scale.data) + index) : 1;
   }
 
-  MLA_DEVICE TileLoader(const AttentionArguments& args, const Segment& segment, int kv_head)
+ protected:
+  struct Entry {
+    const void* page;  // The low word will do for either type of id.
+    int offset;
+  };
+
+  MLA_DEVICE PagedTokens(const AttentionArguments& args, const Segment& segment)
       : args_(args),
         first_entry_(first_page_entry(args.sequences, segment.sequence.index)),
-        last_token_(segment.token_end - 1),
-        kv_head_(kv_head) {}
+        last_token_(segment.token_end - 1) {}
 
   // Past the end, the last token is read again: it is finite, and its weight will be 0.
-  MLA_DEVICE void look_up(int first_token) { look_up_own(lesser(first_token + Keys::row(), last_token_)); }
+  MLA_DEVICE int clamped(int token) const { return lesser(token, last_token_); }
+
+  MLA_DEVICE Entry entry_of(int token) const {
+    const int entry = args_.page_size.quotient(token);
+    return {index_address(args_.sequences.page_ids, args_.sequences.page_id_type, first_entry_ + entry),
+            token - entry * args_.page_size.value};
+  }
+
+  // A ring has the scalar registers for the fields that it uses, and should not wait to read them for each
+  // tile.
+  std::conditional_t<V.has_ring(), AttentionArguments, const AttentionArguments&> args_;
+  int64_t first_entry_;
+  int last_token_;
+};
+
+// Copies a sequence's tokens as they are stored. The page of the tile after next and the bytes of the next
+// are in flight while this one is computed.
+template <Variant V>
+class TileLoader : public PagedTokens<V> {
+ public:
+  MLA_DEVICE TileLoader(const AttentionArguments& args, const Segment& segment, int kv_head)
+      : PagedTokens<V>(args, segment), kv_head_(kv_head) {}
+
+  MLA_DEVICE void look_up(int first_token) { look_up_own(this->clamped(first_token + Keys::row())); }
 
   // The token of this thread's row.
   MLA_DEVICE void look_up_own(int token) {
-    const int entry = args_.page_size.quotient(token);
-    offset_ = token - entry * args_.page_size.value;
-    // The low word of either type. Widening it here would wait for every load before it.
-    page_ = load<uint32_t>(
-        index_address(args_.sequences.page_ids, args_.sequences.page_id_type, first_entry_ + entry));
+    const auto entry = this->entry_of(token);
+    offset_ = entry.offset;
+    page_ = load<uint32_t>(entry.page);  // Widening it here would wait for every load before it.
   }
 
   MLA_DEVICE void fetch() {
@@ -143,14 +187,12 @@ class TileLoader {
 
  private:
   using Keys = RowChunks<V, V.bytes(V.qk_dim)>;
+  using PagedTokens<V>::args_;
 
   MLA_DEVICE const uint8_t* address(const mla_pages& pages) const {
     return slot_address(pages, {page_, offset_}, V.gqa ? kv_head_ : 0);
   }
 
-  const AttentionArguments& args_;
-  int64_t first_entry_;
-  int last_token_;
   int kv_head_;
   uint32_t page_ = 0;
   int offset_ = 0;

@@ -2,7 +2,7 @@
 // The first that fits is chosen. Rarer dims have instances only for the usual types.
 #pragma once
 
-#include "base/portable.hpp"
+#include "kernels/hip/device/vectors.hpp"
 
 namespace mla::hip {
 
@@ -14,7 +14,8 @@ enum class Number : uint8_t { kBf16, kFp16, kFp8, kMxfp4 };
 // stored.
 enum class Listed : uint8_t { kNothing, kBlocks, kHalves, kFp8, kDsv32, kDsv4 };
 
-inline constexpr int kTileRows = 16;
+inline constexpr int kTileRows = 16;       // the query rows of one MFMA
+inline constexpr int kLeastRingDim = 512;  // of K, so that most of a ring's loads need no bound
 
 struct Variant {
   bool gqa;
@@ -23,6 +24,20 @@ struct Variant {
   int qk_dim;
   int v_dim;
   Listed listed = Listed::kNothing;
+  int rows = kTileRows;  // of Q, that share one read of the cache
+  int stages = 1;        // tiles in LDS. One is filled through registers, and a ring of more by direct loads
+
+  constexpr bool operator==(const Variant&) const = default;
+
+  constexpr bool has_ring() const { return stages > 1; }
+
+  // A team of four waves, or of one, serves 16 rows.
+  constexpr int team_waves() const { return rows < 64 ? kWaves : 1; }
+  constexpr int waves() const { return rows / kTileRows * team_waves(); }
+  constexpr int threads() const { return waves() * kLanes; }
+
+  // mxfp4 has a scale for each token, which a transposed fragment would need for each of its values.
+  constexpr bool transposes() const { return has_ring() && stored != Number::kMxfp4; }
 
   constexpr bool has_lists() const { return listed != Listed::kNothing; }
   constexpr bool reads_blocks() const { return listed == Listed::kBlocks; }
@@ -44,9 +59,17 @@ struct Variant {
   constexpr int row_bytes() const {
     return (ceil_div(token_bytes() + (stored == Number::kMxfp4 ? qk_dim / 8 : 0), 16) | 1) * 16;
   }
-  constexpr int lds_bytes() const {
-    return tile_tokens() * (row_bytes() + (has_lists() ? 4 + 4 * row_scales() : 0)) + 64 * kTileRows * 4;
+
+  // In a ring, one load copies this much of each of a wave's tokens.
+  constexpr int run_bytes() const { return 16 * kThreads / tile_tokens(); }
+  constexpr int run_loads() const { return ceil_div(token_bytes(), run_bytes()); }
+  constexpr int scale_loads() const { return stored == Number::kMxfp4 ? run_loads() : 0; }
+
+  constexpr int tile_bytes() const {
+    if (has_ring()) return kThreads * (16 * run_loads() + 4 * scale_loads() + 4) + run_bytes();
+    return tile_tokens() * (row_bytes() + (has_lists() ? 4 + 4 * row_scales() : 0));
   }
+  constexpr int lds_bytes() const { return stages * tile_bytes() + (team_waves() > 1 ? 16 * threads() : 0); }
 };
 
 #define MLA_HIP_LATENT_VARIANTS(X)                     \
@@ -58,6 +81,20 @@ struct Variant {
   X(attend_mla_fp8_q16, false, kFp8, kFp16, 576, 512)  \
   X(attend_mla_fp8_fast, false, kFp8, kFp8, 576, 512)  \
   X(attend_mla_mxfp4, false, kMxfp4, kBf16, 576, 512)
+
+// For gfx950, by rows and stages. A CU holds two workgroups of two stages, or one of four.
+#define MLA_HIP_RING_VARIANTS_OF(X, type, stored, multiplied)                             \
+  X(attend_ring16x2_##type, false, stored, multiplied, 576, 512, Listed::kNothing, 16, 2) \
+  X(attend_ring16x4_##type, false, stored, multiplied, 576, 512, Listed::kNothing, 16, 4) \
+  X(attend_ring32x4_##type, false, stored, multiplied, 576, 512, Listed::kNothing, 32, 4) \
+  X(attend_ring64x2_##type, false, stored, multiplied, 576, 512, Listed::kNothing, 64, 2) \
+  X(attend_ring128x4_##type, false, stored, multiplied, 576, 512, Listed::kNothing, 128, 4)
+
+#define MLA_HIP_RING_VARIANTS(X)                    \
+  MLA_HIP_RING_VARIANTS_OF(X, bf16, kBf16, kBf16)   \
+  MLA_HIP_RING_VARIANTS_OF(X, fp8, kFp8, kBf16)     \
+  MLA_HIP_RING_VARIANTS_OF(X, fp8_fast, kFp8, kFp8) \
+  MLA_HIP_RING_VARIANTS_OF(X, mxfp4, kMxfp4, kBf16)
 
 #define MLA_HIP_GROUPED_VARIANTS_OF(X, dim)               \
   X(attend_gqa##dim##_bf16, true, kBf16, kBf16, dim, dim) \

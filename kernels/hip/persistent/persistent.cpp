@@ -10,26 +10,39 @@ namespace {
 template <Path ThePath>
 struct Persistent : BalancedSchedule<Launch, ThePath> {
   using Params = typename Persistent::BalancedSchedule::Params;
-  static constexpr std::array kParams{kCtasPerSmParam, kMaxSplitsParam, kMinChunkParam, kXcdsParam};
+  static constexpr std::array kParams{kCtasPerSmParam, kMaxSplitsParam, kMinChunkParam,
+                                      kXcdsParam,      kRowsParam,      kStagesParam};
 
   static std::vector<Params> propose(const mla_config& config, const Params& pinned, bool exhaustive) {
-    const Variant* variant = find_variant(ThePath, config.geometry);
-    if (variant == nullptr) return {};
-    const int resident = resident_groups(ThePath, *variant);
+    std::vector<Params> proposals;
+    for (const Variant& variant : variants_to_offer(ThePath, config, pinned.pipeline, exhaustive)) {
+      std::vector<Params> own = propose_on(variant, config, pinned, exhaustive);
+      if (variant.has_ring() && wants_few(config, exhaustive)) own.resize(1);
+      proposals.insert(proposals.end(), own.begin(), own.end());
+    }
+    return proposals;
+  }
+
+  static std::vector<Params> propose_on(const Variant& variant, const mla_config& config,
+                                        const Params& pinned, bool exhaustive) {
+    const int resident = resident_groups(ThePath, variant);
     std::vector<PlanParams> plans{pinned.plan};
-    const bool unsplit = has_length_hint(config.step) && Persistent::may_go_unsplit(config, pinned.pipeline);
+    const bool unsplit =
+        has_length_hint(config.step) && Persistent::may_go_unsplit(config, pipeline_of(variant, kXcds));
     vary(plans, &PlanParams::max_splits,
          exhaustive ? std::vector{kMaxSplits, 32, 8, 1}
          : unsplit  ? std::vector{kMaxSplits, 1}
                     : std::vector{kMaxSplits});
     vary(plans, &PlanParams::min_chunk, exhaustive ? std::vector{1, 2, 4, 8} : std::vector{1, 3});
     vary(plans, &PlanParams::ctas_per_sm,
-         exhaustive ? std::vector{resident, 1, 2, 3, 4} : std::vector{resident, 3 - resident});
+         exhaustive           ? std::vector{resident, 1, 2, 3, 4}
+         : variant.has_ring() ? std::vector{resident}
+                              : std::vector{resident, 3 - resident});
     std::vector<Params> proposals;
     for (const int xcds : unless_pinned(pinned.pipeline.xcds, {kXcds, 1})) {
       // Only the likeliest plan is also tried without the remap.
       const size_t tried = exhaustive || proposals.empty() ? plans.size() : 1;
-      for (size_t i = 0; i < tried; ++i) proposals.push_back({plans[i], {xcds}});
+      for (size_t i = 0; i < tried; ++i) proposals.push_back({plans[i], pipeline_of(variant, xcds)});
     }
     return proposals;
   }

@@ -10,21 +10,31 @@ namespace {
 template <Path ThePath>
 struct SplitK : EvenSchedule<Launch, ThePath> {
   using Params = typename SplitK::EvenSchedule::Params;
-  static constexpr std::array kParams{kSplitsParam, kCtasParam, kSplitTileParam, kXcdsParam};
+  static constexpr std::array kParams{kSplitsParam, kCtasParam, kSplitTileParam,
+                                      kXcdsParam,   kRowsParam, kStagesParam};
 
   static std::vector<Params> propose(const mla_config& config, const Params& pinned, bool exhaustive) {
-    const Variant* variant = find_variant(ThePath, config.geometry);
-    if (variant == nullptr) return {};
-    const int tile = pinned.tile == MLA_PARAM_FREE ? variant->tile_tokens() : pinned.tile;
-    const int most_tiles = ceil_div(visible_tokens(config, longest_expected(config.step)), std::max(tile, 1));
     std::vector<Params> proposals;
-    for (int resident = resident_groups(ThePath, *variant); resident > 0; --resident) {
-      const int others = exhaustive ? kMaxSplits : proposals.empty() ? 6 : 0;
-      const auto counts = propose_split_counts(pinned.count, SplitK::tasks(config, pinned.pipeline),
+    for (const Variant& variant : variants_to_offer(ThePath, config, pinned.pipeline, exhaustive))
+      std::ranges::copy(propose_on(variant, config, pinned, exhaustive), std::back_inserter(proposals));
+    return proposals;
+  }
+
+  static std::vector<Params> propose_on(const Variant& variant, const mla_config& config,
+                                        const Params& pinned, bool exhaustive) {
+    const Pipeline remapped = pipeline_of(variant, kXcds);
+    const int tile = pinned.tile == MLA_PARAM_FREE ? variant.tile_tokens() : pinned.tile;
+    const int most_tiles = ceil_div(visible_tokens(config, longest_expected(config.step)), std::max(tile, 1));
+    const int neighbours = variant.has_ring() ? 2 : 6;
+    std::vector<Params> proposals;
+    for (int resident = resident_groups(ThePath, variant); resident > 0; --resident) {
+      const int others = exhaustive ? kMaxSplits : proposals.empty() ? neighbours : 0;
+      const auto counts = propose_split_counts(pinned.count, SplitK::tasks(config, remapped),
                                                resident * config.device.units, most_tiles, others);
       for (const SplitCount& count : counts) {
-        proposals.push_back({count, tile, {kXcds}});
-        if (exhaustive || &count == &counts.front()) proposals.push_back({count, tile, {1}});
+        proposals.push_back({count, tile, remapped});
+        if (exhaustive || &count == &counts.front())
+          proposals.push_back({count, tile, pipeline_of(variant, 1)});
       }
     }
     return thinned(proposals, config, pinned.count, exhaustive);
