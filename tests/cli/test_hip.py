@@ -4,6 +4,7 @@ import ctypes.util
 import json
 import os
 import re
+import runpy
 import shutil
 import subprocess
 import tarfile
@@ -16,10 +17,11 @@ ROOT = Path(__file__).resolve().parents[2]
 BUILD = Path(os.environ.get("MLA_BUILD", ROOT / "build")).resolve()
 LDS_BYTES = {"gfx942": 64 << 10, "gfx950": 160 << 10}
 DOUBLE = BUILD / "libhip_double.so"
+COUNTS = runpy.run_path(str(ROOT / "scripts" / "amd_counts.py"))
 LLVM = Path("/usr/lib/llvm-22/bin")
 SMALL = "batch: 2\nkv_len: 100\npage_size: 1\nkernels: [splitk, bmm]\nkv_format: {}"
 QUICK = ["--mode", "cold"]
-BROKEN_FP8_MFMA, BROKEN_FP4_CONVERSION = 3, 4
+BROKEN_FP8_MFMA, BROKEN_FP4_CONVERSION, BROKEN_HALF_TRANSPOSE, BROKEN_DIRECT_LOAD = 3, 4, 12, 14
 
 
 def cache_setting(name):
@@ -81,11 +83,50 @@ def test_attention_uses_mfma_spills_nothing_and_fits_the_lds(arch):
         assert spills == ["0", "0", "0"], name
         assert "v_mfma_f32_16x16x" in kernel["code"], name
         assert "global_load_dwordx4" in kernel["code"], name
-        # Either would end the overlap of loads with computing.
+        # Either would end the overlap of loads with computing. The next test has the waits of rings.
         assert "flat_" not in kernel["code"], name
-        assert not re.search(r"s_waitcnt vmcnt\(0\).*\n\s+s_barrier", kernel["code"]), name
+        assert "ring" in name or not re.search(r"s_waitcnt vmcnt\(0\).*\n\s+s_barrier", kernel["code"]), name
     assert "_fp8_fp8" in attention["attend_mla_fp8_fast"]["code"]
     assert ("v_cvt_scalef32_pk_bf16_fp4" in attention["attend_mla_mxfp4"]["code"]) == (arch == "gfx950")
+
+
+def test_a_ring_loads_directly_and_waits_only_where_we_say():
+    rings = COUNTS["disassemble"](BUILD / "hsaco" / "ring.gfx950.hsaco")
+    assert len(rings) == 20
+    for name, kernel in rings.items():
+        loop = kernel.loading_loop()
+        names = [line.split()[0] for line in loop]
+        assert sum("mfma" in word for word in names) == len(kernel.find("v_mfma")), name
+        loads = [word for word in names if word.startswith("global_")]
+        assert loads, name
+        assert all(word.startswith("global_load_lds") for word in loads), name
+        assert ("ds_read_b64_tr_b16" in names) == name.endswith("bf16"), name
+        assert ("ds_read_b64_tr_b8" in names) == ("fp8" in name), name
+        assert ("v_mfma_f32_16x16x128_f8f6f4" in names) == name.endswith("fast"), name
+        # From the first barrier on, through the loads and both products, nothing waits for global memory.
+        first_load = names.index(loads[0])
+        barrier = max(index for index, word in enumerate(names[:first_load]) if word == "s_barrier")
+        last_mfma = max(index for index, word in enumerate(names[:barrier]) if "mfma" in word)
+        assert not [line for line in loop[barrier:] + loop[:last_mfma] if "vmcnt" in line], name
+        stages = int(re.search(r"x(\d)_", name)[1])
+        assert kernel.find(rf"s_waitcnt vmcnt\({(stages - 2) * len(loads)}\)"), name
+
+
+def test_the_docs_give_the_counts_of_this_build():
+    def rows(lines):
+        cells = [line.strip("| \n").split(" | ") for line in lines]
+        return {
+            tuple(row[:5]): [float(cell) for cell in row[5:]]
+            for row in cells
+            if len(row) == 8 and row[0].isdigit()
+        }
+
+    documented = rows((ROOT / "docs" / "amd.md").read_text().splitlines())
+    counted = rows(COUNTS["table"](BUILD))
+    assert len(counted) == 28
+    assert set(documented) == set(counted)
+    for form, counts in counted.items():  # Releases of the compiler differ a little.
+        assert documented[form] == pytest.approx(counts, rel=0.1), form
 
 
 @pytest.mark.parametrize("release", [6, 7])
@@ -152,6 +193,7 @@ def test_each_card_gets_its_own_kernels_and_fp8(tool, machine):
     assert [(card["arch"], card["fp8_format"]) for card in cards] == [(942, "fp8_fnuz"), (950, "fp8")]
     for card, other in zip(cards, ("gfx950", "gfx942"), strict=True):
         assert set(card["self_test"].values()) == {"ok"}
+        assert ("the wide fp8 MFMA" in card["self_test"]) == (card["arch"] == 950)
         assert card["cache_bytes"] == 256 << 20
         assert len(card["disabled_kernels"]) == 5
         assert all(other in name for name in card["disabled_kernels"])
@@ -192,6 +234,18 @@ def test_a_failed_form_disables_only_what_needs_it(tool, machine):
     tool.run("--shapes", tool.write(SMALL.format("[bf16, mxfp4]")), *QUICK)
     passed = set(tool.query("SELECT kv_format, kernel FROM timings WHERE status != 'unsupported'"))
     assert passed == {("bf16", "splitk_gfx950"), ("bf16", "bmm_rocblas"), ("mxfp4", "bmm_rocblas")}
+
+
+@pytest.mark.parametrize(
+    ("broken", "with_rings"), [(BROKEN_HALF_TRANSPOSE, {"fp8"}), (BROKEN_DIRECT_LOAD, set())]
+)
+def test_a_failed_form_of_a_ring_leaves_the_other_candidates(tool, machine, broken, with_rings):
+    machine("gfx950", broken=broken)
+    shapes = "batch: 1\nkv_len: 20\nkernels: [splitk]\nkv_format: [bf16, fp8]"
+    tool.run("--shapes", tool.write(shapes), *QUICK)
+    trials = tool.query("SELECT kv_format, params, status FROM timings")
+    assert {(kv_format, status) for kv_format, _, status in trials} == {("bf16", "ok"), ("fp8", "ok")}
+    assert {kv_format for kv_format, params, _ in trials if json.loads(params)["stages"] > 1} == with_rings
 
 
 def test_a_missing_rocblas_costs_only_bmm(tool, machine, monkeypatch):
