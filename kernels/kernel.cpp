@@ -58,14 +58,15 @@ std::optional<std::string> Kernel::unsupported(const mla_config& config) const {
 }
 
 void Kernel::bind(const ParamValues& values, mla_config& config) const {
-  for (size_t index = 0; index < params().size(); ++index) {
-    const auto found = values.find(params()[index].name);
-    if (found == values.end())
-      fail(MLA_ERROR_UNSUPPORTED, "{} needs the parameter {}", name(), params()[index].name);
-    config.params[index] = found->second;
+  size_t known = 0;
+  for (size_t index = 0; const mla_param& param : params()) {
+    // Stored routes lack a parameter that is newer than they are. Its least value does as the kernel did
+    // then.
+    const auto found = values.find(param.name);
+    config.params[index++] = found == values.end() ? param.min : found->second;
+    known += found == values.end() ? 0 : 1;
   }
-  if (values.size() != params().size())
-    fail(MLA_ERROR_UNSUPPORTED, "{} was given a parameter that it lacks", name());
+  if (known != values.size()) fail(MLA_ERROR_UNSUPPORTED, "{} was given a parameter that it lacks", name());
 }
 
 Kernel::Proposal Kernel::propose(mla_config config, const ParamValues& pinned, bool exhaustive) const {

@@ -90,6 +90,7 @@ def start(engine: Engine, loads: list[list[int]], folder: str) -> Any:
     os.environ.update(VLLM_ENABLE_V1_MULTIPROCESSING="0", VLLM_NO_USAGE_STATS="1", MLA_REQUIRE="1")
     if not engine.is_ours:
         os.environ.pop("MLA_TABLE", None)
+    os.environ["MLA_RECORD"] = str(Path(folder, "traffic.json"))
     from vllm import LLM
 
     config = SIZES | MODELS[engine.model]
@@ -165,6 +166,26 @@ def profiled(step_ms: Callable[[], float]) -> dict[str, Any]:
     }
 
 
+def time_recording() -> list[float]:
+    """Its cost is far below the steps' noise, so the functions that do it are timed. The list grows."""
+    from mla_tune.engines.decoder import Decoder
+    from mla_tune.engines.recorder import Recorder
+
+    spent_s: list[float] = []
+
+    def timed(function: Callable[..., None]) -> Callable[..., None]:
+        def call(*arguments: Any) -> None:
+            begin = time.thread_time()
+            function(*arguments)
+            spent_s.append(time.thread_time() - begin)
+
+        return call
+
+    for owner, name in ((Decoder, "announce"), (Recorder, "save")):
+        setattr(owner, name, timed(getattr(owner, name)))
+    return spent_s
+
+
 class Turns:
     """Lets one engine at a time have the GPU and the host."""
 
@@ -183,14 +204,21 @@ class Turns:
 
 def measure(llm: Any, loads: list[str], turns: Turns) -> dict[str, dict[str, Any]]:
     def round_ms() -> float:
-        return statistics.median([step_ms() for _ in range(WARM_STEPS + TIMED_STEPS)][WARM_STEPS:])
+        steps_ms = [step_ms() for _ in range(WARM_STEPS + TIMED_STEPS)]
+        all_ms.extend(steps_ms)
+        return statistics.median(steps_ms[WARM_STEPS:])
+
+    recording_s = time_recording()
 
     times: dict[str, dict[str, Any]] = {}
     for load in loads:
         with decoding(llm, lengths_of(load)) as step_ms:
+            all_ms: list[float] = []
+            recording_s.clear()
             rounds = [turns.take(round_ms) for _ in range(ROUNDS)]
+            share = 1000 * sum(recording_s) / sum(all_ms)
         # Many steps are bound by the host, where other programs can only add time.
-        times[load] = {"step_ms": min(rounds), "rounds_ms": rounds}
+        times[load] = {"step_ms": min(rounds), "rounds_ms": rounds, "recording_share": share}
     for load in loads:  # The profiler slows all later launches, so it comes last.
         with decoding(llm, lengths_of(load)) as step_ms:
             times[load] |= turns.take(lambda: profiled(step_ms))
@@ -224,6 +252,8 @@ def summary(results: dict[Engine, dict[str, dict[str, Any]]]) -> Iterator[str]:
                     f" {stock['attention_ms']:7.3f} {ours['attention_ms']:7.3f} {gains[-1]:7.2f}"
                 )
         yield f"{model}: attention is {statistics.geometric_mean(gains):.2f} times as fast in geomean"
+    most = max(times["recording_share"] for loads in results.values() for times in loads.values())
+    yield f"MLA_RECORD, which was on, took at most {most:.2%} of the steps' time"
 
 
 def main() -> None:

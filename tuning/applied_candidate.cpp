@@ -146,19 +146,18 @@ AppliedCandidate apply_candidate(const Candidate& candidate, const Problem& prob
 }
 
 bool is_project_kernel(const std::string& name) {
-  static const std::array on_cuda{"splitk_sm[89]0",
-                                  "splitk_sm90_fast",
-                                  "splitk_gqa_sm[89]0",
-                                  "persistent_sm[89]0",
-                                  "persistent_sm90_fast",
-                                  "persistent_gqa_sm[89]0",
-                                  "verify_sm[89]0",
-                                  "bmm_cublas",
-                                  "*_sparse_sm[89]0",
-                                  "*_blocks_sm[89]0",
-                                  "persistent_indexer_sm[89]0"};
-  return is_built_in(name) ||
-         std::ranges::any_of(on_cuda, [&](const char* pattern) { return kernel_matches(pattern, name); });
+  static const std::vector<std::string> on_cuda = [] {
+    std::vector<std::string> patterns{"verify_sm[89]0", "bmm_cublas", "persistent_indexer_sm[89]0",
+                                      "persistent_indexer_sm90_fast"};
+    for (const char* family : {"splitk", "persistent"}) {
+      for (const char* form : {"sm[89]0", "sm90_fast", "gqa_sm[89]0", "sparse_sm[89]0", "blocks_sm[89]0"})
+        patterns.push_back(fmt::format("{}_{}", family, form));
+    }
+    return patterns;
+  }();
+  return is_built_in(name) || std::ranges::any_of(on_cuda, [&](const std::string& pattern) {
+           return kernel_matches(pattern, name);
+         });
 }
 
 }  // namespace mla

@@ -101,4 +101,5 @@ def _serve_deepseek_v32():
 
     torch.cuda.get_device_capability = lambda device=None: (9, 0)
     Indexer.forward = choose_slots
+    DeepseekSparseAttnBackend._build_topk_v2_plan = lambda *_: None
     DeepseekSparseAttnBackend._forward_fa3 = attend

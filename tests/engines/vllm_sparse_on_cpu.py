@@ -66,10 +66,18 @@ def serve_minimax_m3():
     from vllm import _custom_ops
     from vllm.models.minimax_m3.nvidia import model
 
-    model.MiniMaxM3MLP.__init__ = lambda mlp, *_, **__: torch.nn.Module.__init__(mlp)  # It imports CUTLASS.
+    # These import CUTLASS.
+    model.MiniMAXGemmaRMSNorm.forward = _normalise
+    model.MiniMaxM3MLP.__init__ = lambda mlp, *_, **__: torch.nn.Module.__init__(mlp)
     model.MiniMaxM3DecoderLayer.ffn_all_reduce_deferred = False
     model.MiniMaxM3MLP.forward = lambda _mlp, hidden: torch.zeros_like(hidden)
     _custom_ops.fused_minimax_m3_qknorm_rope_kv_insert = _store_unrotated
+
+
+def _normalise(_norm, hidden, residual=None, **_):
+    whole = hidden if residual is None else hidden + residual
+    normalised = torch.nn.functional.rms_norm(whole, whole.shape[-1:])
+    return normalised if residual is None else (normalised, whole)
 
 
 def _store_unrotated(qkv, *given, **_):

@@ -1,5 +1,6 @@
 #include <gtest/gtest.h>
 
+#include "base/error.hpp"
 #include "kernels/catalog.hpp"
 
 namespace mla {
@@ -21,6 +22,16 @@ TEST(Features, AKernelThatNamesNoneIsNotEvenAskedAboutALaterField) {
   EXPECT_EQ(kernel.unsupported(chunked), "does not support chunk");
   EXPECT_EQ(questions, 0);
   EXPECT_EQ(kernel.unsupported({.geometry = {.window = 3}}), std::nullopt);
+}
+
+TEST(Binding, AStoredRouteMayLackAParameterButMayNotNameAnother) {
+  const Kernel& kernel = *find_kernel(built_in_kernels(), "persistent_cpu");
+  const std::string first = kernel.params().front().name;
+  mla_config config{};
+  kernel.bind({{first, 3}}, config);
+  EXPECT_EQ(config.params[0], 3);
+  EXPECT_EQ(config.params[1], kernel.params()[1].min);
+  EXPECT_THROW(kernel.bind({{first, 3}, {"other", 1}}, config), Error);
 }
 
 }  // namespace

@@ -107,6 +107,15 @@ def _sparsity(backend: Any) -> dict[str, Any]:
     }
 
 
+def _window(layer: Any, name: str, runner: Any) -> int:
+    """SGLang counts the tokens before the query's own, and -1 is none. Its Triton decode reads one fewer."""
+    is_shorter = name == "triton" and layer.sliding_window_size > 0
+    decline_if(
+        is_shorter and runner.spec_algorithm.is_some(), "a window that differs between decode and verify"
+    )
+    return int(layer.sliding_window_size) + (0 if is_shorter else 1)
+
+
 def _geometry_of(layer: Any, backend: Any, name: str, runner: Any) -> Geometry:
     decline_if(type(layer) is not RadixAttention, f"a layer of the kind {type(layer).__name__}")
     decline_if(
@@ -131,8 +140,7 @@ def _geometry_of(layer: Any, backend: Any, name: str, runner: Any) -> Geometry:
         v_dim=layer.v_head_dim,
         page_size=runner.page_size,
         soft_cap=layer.logit_cap or 0,
-        window=layer.sliding_window_size
-        + 1,  # SGLang counts the tokens before the query's own, and -1 is none.
+        window=_window(layer, name, runner),
         chunk=(runner.attention_chunk_size or 0) if layer.use_irope else 0,
         **fields,
     )
