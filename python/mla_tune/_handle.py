@@ -10,6 +10,7 @@ from torch import Tensor
 
 from mla_tune import _abi, _layouts, _streams
 from mla_tune._batch import Batch
+from mla_tune._calls import Call, KnownCalls
 from mla_tune._layouts import Cache, address_and_strides, check
 from mla_tune._lists import Lists, describe_blocks
 from mla_tune.errors import InvalidArgumentError
@@ -31,9 +32,10 @@ class Layer(NamedTuple):
     blocks: Tensor | None = None
 
 
-class Workspace(NamedTuple):
-    state: Tensor
-    scratch: Tensor
+class Workspace:
+    def __init__(self, state: Tensor, scratch: Tensor) -> None:
+        self.state, self.scratch = state, scratch
+        self.struct = _abi.mla_workspace(state.data_ptr(), state.numel(), scratch.data_ptr(), scratch.numel())
 
     @classmethod
     def allocate(cls, size: _abi.mla_workspace_size, device: torch.device) -> "Workspace":
@@ -42,13 +44,8 @@ class Workspace(NamedTuple):
 
     def record_stream(self, stream: torch.cuda.Stream) -> None:
         """PyTorch reuses freed memory without waiting for any stream but the one that allocated it."""
-        for part in self:
+        for part in (self.state, self.scratch):
             part.record_stream(stream)
-
-    def struct(self) -> _abi.mla_workspace:
-        return _abi.mla_workspace(
-            self.state.data_ptr(), self.state.numel(), self.scratch.data_ptr(), self.scratch.numel()
-        )
 
 
 def _token_count(step: Step, batch: Batch) -> int | str:
@@ -66,7 +63,7 @@ class Handle:
     ) -> None:
         self.geometry = geometry
         self.device = device
-        self._is_sparse = geometry.is_sparse
+        self._is_sparse, self._v_dim = geometry.is_sparse, geometry.v_dim
         options = _abi.mla_attention_options(
             struct_size=ctypes.sizeof(_abi.mla_attention_options),
             backend=_layouts.backend_of(device),
@@ -78,6 +75,7 @@ class Handle:
         struct = geometry._struct()
         self._dtypes = (_layouts.QUERY_DTYPES[struct.q_dtype],)
         self.out_dtype = _layouts.output_dtype(geometry)
+        self._is_on_cpu, self._known = device.type == "cpu", KnownCalls()
         self._pointer = ctypes.c_void_p()
         self._latest: tuple[Step, _abi.mla_step_plan] | None = None
         _abi.mla_attention_create(struct, options, self._pointer)
@@ -111,7 +109,7 @@ class Handle:
         if self._is_sparse:
             return _abi.mla_sequences()
         sequences = batch.struct(step.batch, self.device)
-        if self.device.type == "cpu":
+        if self._is_on_cpu:
             batch.check_lengths(step, self.geometry)
         return sequences
 
@@ -119,16 +117,27 @@ class Handle:
         sequences = self.check_batch(step, batch)
         stream = _streams.stream_of(self.device)
         plan = _abi.mla_step_plan()
-        _abi.mla_plan(self._pointer, step.struct(), sequences, workspace.struct(), stream, plan)
+        _abi.mla_plan(self._pointer, step.struct(), sequences, workspace.struct, stream, plan)
         self._latest = (step, plan)
 
-    def describe(
-        self, step: Step, batch: Batch, layer: Layer, out: Tensor | None
-    ) -> tuple[_abi.mla_sequences, _abi.mla_tensors]:
-        """Checks a run's operands, and gives all but the outputs."""
-        geometry = self.geometry
-        sequences = self.check_batch(step, batch)  # The lengths may have changed since the plan.
-        tensors = _abi.mla_tensors(sm_scale=layer.sm_scale)
+    def describe(self, step: Step, batch: Batch, layer: Layer, out: Tensor | None) -> Call:
+        """Checks a run's operands. The call lacks the softmax's scale and the addresses of new outputs."""
+        q, q_rope, stored, _, sinks, lists, q_scale, blocks = layer
+        operands = (*batch, q, q_rope, *stored, sinks, q_scale, blocks, out, *(lists or ()))
+        call = self._known.find(step, operands)
+        if call is None:
+            call = self._describe_anew(step, batch, layer, out)
+            self._known.keep(step, operands, call)
+        if self._is_on_cpu and not self._is_sparse:  # The lengths may have changed since the plan.
+            batch.check_lengths(step, self.geometry)
+            batch.check_addresses(self.geometry, step.q_len, len(stored.cache), len(q))
+        return call
+
+    def _describe_anew(self, step: Step, batch: Batch, layer: Layer, out: Tensor | None) -> Call:
+        geometry, call = self.geometry, Call()
+        if not self._is_sparse:
+            call.sequences = batch.struct(step.batch, self.device)
+        tensors = call.tensors
         self._describe_query(layer, _token_count(step, batch), tensors)
         if layer.blocks is not None or geometry.index_block:
             describe_blocks(layer.blocks, geometry, len(layer.q), self.device, tensors)
@@ -138,33 +147,34 @@ class Handle:
             if layer.lists is not None:
                 layer.lists.refuse_from("indices", "the geometry is dense; set its topk")
             layer.cache.describe(geometry, self.device, tensors)
-            if self.device.type == "cpu":
-                batch.check_addresses(geometry, step.q_len, layer.cache.cache.shape[0], layer.q.shape[0])
         if layer.sinks is not None:
             check("sinks", layer.sinks, self.device, (torch.float32,), (geometry.heads,))
             tensors.sinks = layer.sinks.data_ptr()
-        if out is not None:
+        tensors.rows, row_bytes = len(layer.q), geometry.v_dim * self.out_dtype.itemsize
+        if out is None:
+            tensors.out = (None, geometry.heads * row_bytes, row_bytes)
+        else:
             check("out", out, self.device, (self.out_dtype,), (*layer.q.shape[:2], geometry.v_dim))
-        return sequences, tensors
+            tensors.out = address_and_strides(out)
+        return call
 
     def run(
         self, step: Step, batch: Batch, workspace: Workspace, layer: Layer, out: Tensor | None = None
     ) -> tuple[Tensor, Tensor]:
-        sequences, tensors = self.describe(step, batch, layer, out)
-        rows = layer.q.shape[:2]
+        call, q = self.describe(step, batch, layer, out), layer.q
+        tensors, (tokens, heads, _) = call.tensors, q.shape
         if out is None:
-            out = layer.q.new_empty((*rows, self.geometry.v_dim), dtype=self.out_dtype)
-        lse = layer.q.new_empty(rows, dtype=torch.float32)
-        tensors.out = address_and_strides(out)
-        tensors.lse = lse.data_ptr()
-        tensors.rows = rows[0]
-        if layer.cache.cache.shape[0] == 0 and not self._is_sparse:
+            out = q.new_empty(tokens, heads, self._v_dim, dtype=self.out_dtype)
+            tensors.out.data = out.data_ptr()
+        lse = q.new_empty(tokens, heads, dtype=torch.float32)
+        tensors.lse, tensors.sm_scale = lse.data_ptr(), layer.sm_scale
+        if not self._is_sparse and layer.cache.cache.shape[0] == 0:
             # Every sequence is empty, and the cache has no address.
             out.zero_()
             lse.fill_(-torch.inf)
-        elif rows[0] > 0:
+        elif tokens > 0:
             stream = _streams.stream_of(self.device)
-            _abi.mla_run(self.choose(step), sequences, tensors, workspace.struct(), stream)
+            _abi.mla_run(self.choose(step), call.sequences, tensors, workspace.struct, stream)
         return out, lse
 
     def describe_choice(
@@ -180,7 +190,7 @@ class Handle:
         )
         if len(cache) * geometry.page_size >= 2**31:
             raise InvalidArgumentError("cache has more slots than int32 can name")
-        if self.device.type == "cpu":
+        if self._is_on_cpu:
             batch.check_addresses(geometry, step.q_len, len(cache), len(q))
         tensors = _abi.mla_tensors(q=address_and_strides(q), k=pages)
         for name, tensor in {"weights": weights, **outputs}.items():
@@ -209,7 +219,7 @@ class Handle:
                 tensor.fill_(-1)
         if len(q) > 0 and len(cache) > 0:
             _abi.mla_run(
-                self.choose(step), sequences, tensors, workspace.struct(), _streams.stream_of(self.device)
+                self.choose(step), sequences, tensors, workspace.struct, _streams.stream_of(self.device)
             )
 
     def _describe_query(self, layer: Layer, tokens: int | str, tensors: _abi.mla_tensors) -> None:

@@ -72,9 +72,10 @@ def check(
     if tensor.dtype not in dtypes:
         raise InvalidArgumentError(f"{name} is {tensor.dtype}; use {' or '.join(map(str, dtypes))}")
     sizes = tensor.shape
-    if len(sizes) != len(shape) or any(
-        size != wanted and not isinstance(wanted, str) for size, wanted in zip(sizes, shape, strict=True)
-    ):
+    fits = len(sizes) == len(shape)
+    for size, wanted in zip(sizes, shape, strict=False):
+        fits &= size == wanted or type(wanted) is str
+    if not fits:
         raise InvalidArgumentError(f"{name} has shape {list(sizes)}; use [{', '.join(map(str, shape))}]")
     if not strided and tensor.stride(-1) != 1 and sizes[-1] > 1 and tensor.numel() > 0:
         raise InvalidArgumentError(

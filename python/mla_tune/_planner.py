@@ -25,7 +25,7 @@ class Planner:
         self._handle, self._limits, self._python = handle, limits, python
         self._workspace = Workspace.allocate(handle.worst_workspace(limits), handle.device)
         # A replay plans again at a time that we do not see, so graphs have a state of their own.
-        self._graph_workspace = self._workspace._replace(state=torch.empty_like(self._workspace.state))
+        self._graph_workspace = Workspace(torch.empty_like(self._workspace.state), self._workspace.scratch)
         self._prepared: tuple[Step, int | None] | None = None  # the latest step set up, and in which capture
         self._thread: threading.Thread | None = None  # that made the latest plan
         self._several_threads_plan = False
@@ -107,7 +107,9 @@ class Planner:
         if capture is not None:
             return capture, self._graph_workspace
         previous = self._stream
-        if device.type == "cuda" and (previous is None or previous.cuda_stream != _streams.stream_of(device)):
+        if (stream := _streams.stream_of(device)) is not None and (
+            previous is None or previous.cuda_stream != stream
+        ):
             self._stream = torch.cuda.current_stream(device)
             self._workspace.record_stream(self._stream)
             if previous is not None:

@@ -123,7 +123,7 @@ class Provider:
         paging, kernel = self._shapes[key]
         # A capture follows a call with the same lengths.
         if key not in self._sequences or not (paging.uniform or _streams.is_capturing(q.device)):
-            self._sequences[key] = paging.batch(data).as_sequences(paging.step, paging.geometry.page_size)
+            self._sequences[key] = paging.batch(data).as_sequences(paging.step, paging.geometry)
             if hasattr(kernel, "plan"):
                 kernel.plan(self._sequences[key])
         layer = paged.Layer(q, *paging.cache(data), None, None, data[4]["sm_scale"], wants_lse=False)

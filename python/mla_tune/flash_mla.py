@@ -161,8 +161,10 @@ def _decode(
 
 def _by_head(lse: Tensor) -> Tensor:
     """From [batch, q_len, heads], with FlashMLA's +inf for a query that sees nothing."""
-    by_head = lse.new_empty(lse.mT.shape)
-    return torch.nan_to_num(lse.mT, nan=math.nan, posinf=math.inf, neginf=math.inf, out=by_head)
+    size, q_len, heads = lse.shape
+    if q_len == 1:
+        return lse.view(size, heads, 1).nan_to_num_(math.nan, math.inf, math.inf)
+    return torch.nan_to_num(lse.mT, math.nan, math.inf, math.inf, out=lse.new_empty(size, heads, q_len))
 
 
 def _sparse_format(cache: Tensor, dim: int) -> str:
@@ -199,7 +201,7 @@ def _decode_sparse(
         check(name, lists, q.device, (torch.int32,), (size, q_len, "topk"))
         if lens is not None:
             check(lens_name, lens, q.device, (torch.int32,), (size,))
-        return lists.flatten(0, 1), None if lens is None else lens.repeat_interleave(q_len)
+        return lists.flatten(0, 1), lens if lens is None or q_len == 1 else lens.repeat_interleave(q_len)
 
     first = by_token("indices", indices, "topk_length", lengths)
     width, capacity = max(indices.shape[2], 1), _abi.MLA_MAX_KV_LEN
@@ -240,7 +242,7 @@ def _attend(
 ) -> tuple[Tensor, Tensor]:
     """For one KV head. The results are [batch, q_len, heads, ...]."""
     size, q_len, heads, dim = q.shape
-    if causal and q_len <= _abi.MLA_BASIC_Q_LEN:
+    if q_len == 1 or (causal and q_len <= _abi.MLA_BASIC_Q_LEN):
         shaped = q
     elif not causal and q_len * heads <= _abi.FIELDS["heads"].most:
         shaped = q.reshape(size, 1, q_len * heads, dim)  # They all see the same tokens, as heads do.

@@ -25,6 +25,7 @@ OPTIONS = {
     "gpu_memory_utilization": 0.02,
     "skip_tokenizer_init": True,
     "enforce_eager": not live.ON_GPU,
+    "kernel_config": {"enable_jit_warmup": False},  # With a draft model it takes minutes.
 }
 ENVIRONMENT = {"VLLM_ENABLE_V1_MULTIPROCESSING": "0", "VLLM_USE_FLASHINFER_SAMPLER": "0"}
 if not live.ON_GPU:

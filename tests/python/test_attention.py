@@ -223,3 +223,18 @@ def test_a_cuda_graph_replays_at_other_lengths(plan_inside: bool) -> None:
             attention.plan(kv_lens=data.kv_lens, block_table=data.block_table)
         graph.replay()
         assert_matches(results, attend(q, data, [1, 1]))
+
+
+def test_a_known_layout_gets_new_addresses_and_any_other_is_checked(device: str) -> None:
+    attention = attention_for(device)
+    steps = [(normal(device, 2, 16, 576), paged(device, [70, 3])) for _ in range(2)]
+    wide = normal(device, 2, 16, 1024)[..., :576]
+    for q, data in [*steps, (wide, steps[0][1])]:
+        attention.plan(kv_lens=data.kv_lens, block_table=data.block_table)
+        for scale in (SM_SCALE, SM_SCALE / 2):
+            assert_matches(
+                attention.run(q, data.cache, sm_scale=scale), attend(q, data, [1, 1], sm_scale=scale)
+            )
+    for wrong, words in ((q.half(), "q is torch.float16"), (q[:1], "q has shape"), ([1], "q is list")):
+        with pytest.raises(InvalidArgumentError, match=words):
+            attention.run(wrong, data.cache, sm_scale=SM_SCALE)

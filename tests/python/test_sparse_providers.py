@@ -10,7 +10,7 @@ from mla_tune import Geometry, pack_into
 from mla_tune.paged import Layer, Sequences, Shape
 from mla_tune.providers import _packages, deepgemm, flashinfer, flashmla
 from reference import SM_SCALE, assert_matches, ints, moved, normal
-from test_sparse import DIMS, FP8, attend_listed, random_lists, some_sinks, stored
+from test_sparse import DIMS, FP8, attend_listed, packed, random_lists, some_sinks
 
 TOKENS = 4
 
@@ -67,7 +67,7 @@ def require_installed(module):
 @pytest.mark.parametrize(
     ("kernel", "kv_format", "heads", "widths"),
     [
-        (flashmla.flashmla_sparse, "fp8_dsv32", 16, [70]),
+        (flashmla.flashmla_sparse_fast, "fp8_dsv32", 16, [70]),
         (flashmla.flashmla_sparse, "fp8_dsv4", 16, [128, 33]),
         (flashmla.flashmla_sparse, "fp8_dsv4", 128, [64, 64]),
         (flashinfer.flashinfer_sparse, "fp8_dsv32", 16, [70]),
@@ -75,7 +75,7 @@ def require_installed(module):
 )
 def test_token_lists(device, kernel, kv_format, heads, widths, monkeypatch):
     dim, is_v4 = DIMS[kv_format], len(widths) == 2
-    caches = [stored(kv_format, 3, 64, dim) for _ in widths]
+    caches = [packed(normal("cpu", 3, 64, dim), kv_format) for _ in widths]
     if device == "cpu":
         ListDoubles(caches).install(monkeypatch)
     else:

@@ -192,7 +192,7 @@ def _in_bf16(sinks: Tensor) -> Tensor | None:
 
 
 class fa3_sinks(fa3_gqa):
-    """vLLM's copy takes sinks in bf16, as models store them. For others, more kernels scale the output."""
+    """vLLM's copy takes bf16 sinks where K and V have one dim. Otherwise more kernels scale the output."""
 
     features = f"gqa q_bf16 bf16 sinks {Scores.FEATURES}"
     assumes = ("fixed_scales",)
@@ -208,7 +208,8 @@ class fa3_sinks(fa3_gqa):
     def run(self, sequences: Sequences, layer: Layer) -> Result:
         assert layer.sinks is not None
         # Given sinks, it adds them into its log-sum-exp.
-        is_offered = _packages.is_from_vllm(self._fa3) and not layer.wants_lse
+        has_one_dim = self.shape.geometry.qk_dim == self.shape.geometry.v_dim
+        is_offered = _packages.is_from_vllm(self._fa3) and has_one_dim and not layer.wants_lse
         if is_offered and (narrow := self._narrowed(layer.sinks)) is not None:
             return super().run(sequences, layer._replace(sinks=narrow))
         out, lse = super().run(sequences, layer._replace(sinks=None, wants_lse=True))

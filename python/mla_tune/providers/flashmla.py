@@ -11,7 +11,12 @@ from mla_tune.providers import _operands, _packages
 from mla_tune.providers._operands import Result
 from mla_tune.providers._packages import require
 
-TUNE: dict[str, dict[str, list[int]]] = {"flashmla_dense": {}, "flashmla_fast": {}, "flashmla_sparse": {}}
+TUNE: dict[str, dict[str, list[int]]] = {
+    "flashmla_dense": {},
+    "flashmla_fast": {},
+    "flashmla_sparse": {},
+    "flashmla_sparse_fast": {},
+}
 
 PAGE_SIZE = 64
 VLLM_COPY = "vllm.v1.attention.ops.flashmla"
@@ -135,7 +140,7 @@ class flashmla_fast(_Scheduled):
 class flashmla_sparse(Kernel):
     """Each new token is a sequence to it, since its lengths of lists are by sequence."""
 
-    features = "mla q_bf16 fp8_dsv32 fp8_dsv4 topk window compress sinks q_len_16"
+    features = "mla q_bf16 fp8_dsv4 topk window compress sinks q_len_16"
     assumes = ("replan", "fixed_scales")  # A schedule follows the lists' lengths.
     TILE = 64  # of heads, and of a list's entries
 
@@ -144,7 +149,6 @@ class flashmla_sparse(Kernel):
         geometry = shape.geometry
         require(geometry.heads <= 2 * self.TILE, f"needs at most {2 * self.TILE} heads")
         self._takes_lens = geometry.kv_format == "fp8_dsv4"
-        require(self._takes_lens or not geometry.compress, "reads a second cache only in fp8_dsv4")
         self._flashmla = _dense_package()
         rows = (shape.batch * shape.q_len, 1, self._whole_tiles(geometry.heads), geometry.qk_dim)
         self._padded_q = torch.zeros(rows, dtype=torch.bfloat16, device=shape.device)
@@ -204,3 +208,10 @@ class flashmla_sparse(Kernel):
         kept = lens if self._takes_lens else None
         width = self._whole_tiles(indices.shape[1])
         return _operands.fixed_width(indices, lens if kept is None else None, width)[:, None], kept
+
+
+class flashmla_sparse_fast(flashmla_sparse):
+    """It rounds the scales and the scaled keys to bf16, which is exact only for powers of two."""
+
+    features = "mla q_bf16 fp8_dsv32 topk sinks q_len_16"
+    precision = "fast"
