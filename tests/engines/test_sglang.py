@@ -115,7 +115,7 @@ for model in MODELS:
 ON_LISTS = ["--attention-backend", "dsa", "--dsa-prefill-backend", "fa3", "--dsa-decode-backend", "fa3"]
 for model, options, variables in (
     ("gpt-oss", PEER * (not live.ON_GPU), {"WITHOUT_EXPERTS": "1"}),
-    ("v32", [*ON_LISTS, "--kv-cache-dtype", "auto", "--chunked-prefill-size", 64], {"SPARSE_MODEL": "v32"}),
+    ("v32", [*ON_LISTS, "--dtype", "bfloat16", "--chunked-prefill-size", 64], {"SPARSE_MODEL": "v32"}),
 ):
     JOBS[f"{model}-ours"] = job(model, *options, "--decode-attention-backend", "mla_tune", **variables)
     JOBS[f"{model}-stock"] = job(model, *options, **variables)

@@ -63,9 +63,15 @@ def _choose_keys(_hidden, name, cache, q, _q_scale, _k, weights, *more, **_):
 
 
 def serve_minimax_m3():
+    from triton.runtime.autotuner import Autotuner
     from vllm import _custom_ops
+    from vllm.models.minimax_m3.common import indexer, sparse_attention
     from vllm.models.minimax_m3.nvidia import model
 
+    Autotuner._bench = lambda *_, **__: [0, 0, 0]
+    # Prefill takes the interpreter minutes. Without its attention, the cache is as good for a comparison.
+    indexer.minimax_m3_index_score = indexer.minimax_m3_index_topk = lambda *_, **__: None
+    sparse_attention.minimax_m3_sparse_attn = lambda *operands, **_: operands[10].zero_()
     # These import CUTLASS.
     model.MiniMAXGemmaRMSNorm.forward = _normalise
     model.MiniMaxM3MLP.__init__ = lambda mlp, *_, **__: torch.nn.Module.__init__(mlp)

@@ -49,7 +49,7 @@ def _build(build_stock: Callable[..., Any], *, model_runner: Any, backend_str: s
         from mla_tune.engines.sglang.layers import take_layers
 
         hook = hook or Session()
-        take_layers(hook, backend, backend_str, model_runner)
+        return take_layers(hook, backend, backend_str, model_runner)
     except Exception as error:
         raise_if_required(error)
         logger.error("mla-tune stays off: %s", error)

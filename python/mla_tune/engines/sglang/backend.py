@@ -199,6 +199,9 @@ def _derived(stock: type) -> type:
 
 def stand_before(
     stock: Any, session: Session, runner: Any, layers: dict[Any, Geometry], draft_tokens: int
-) -> None:
+) -> Any:
+    """The two share their attributes, since the stock backend's helpers hold on to it."""
     stock.mla_tune = Steps(session, runner, layers, draft_tokens)
-    stock.__class__ = _derived(stock.__class__)
+    ours: Any = object.__new__(_derived(stock.__class__))
+    ours.__dict__ = vars(stock)
+    return ours

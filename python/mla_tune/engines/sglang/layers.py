@@ -28,8 +28,8 @@ BACKENDS = ("fa3", "flashinfer", "flashmla", "triton", "torch_native", "dsa")
 _CHAIN_ALGORITHMS = ("EAGLE", "EAGLE3", "STANDALONE")
 
 
-def take_layers(session: Session, backend: Any, name: str, runner: Any) -> None:
-    """If it raises, it has not changed the backend."""
+def take_layers(session: Session, backend: Any, name: str, runner: Any) -> Any:
+    """Gives the backend to use. If it raises, the stock one is as it was."""
     taken: dict[Any, Geometry] = {}
     left: Counter[str] = Counter()
     for layer in _decode_layers(runner):
@@ -43,7 +43,7 @@ def take_layers(session: Session, backend: Any, name: str, runner: Any) -> None:
             taken[layer] = geometry
     draft_tokens = _chain_length(runner)
     if taken:
-        stand_before(backend, session, runner, taken, draft_tokens)
+        backend = stand_before(backend, session, runner, taken, draft_tokens)
     # With a backend of its own for prefill, SGLang builds the one for decode first.
     if not session.started:
         session.left.update(left)
@@ -54,6 +54,7 @@ def take_layers(session: Session, backend: Any, name: str, runner: Any) -> None:
             others += "; drafting" if draft_tokens else "; drafting, and verifying what is not a short chain"
         logs = get_parallel().attn_tp_rank == 0
         session.start("SGLang", others, os.environ.get("PROMETHEUS_MULTIPROC_DIR"), logs=logs)
+    return backend
 
 
 def _decode_layers(runner: Any) -> list[Any]:
