@@ -6,9 +6,8 @@ set_property(DIRECTORY APPEND PROPERTY CMAKE_CONFIGURE_DEPENDS ${tables})
 set(shipped_tables "")
 foreach(table IN LISTS tables)
   file(READ ${table} text)
-  # Baselines and timings may lie there too. So does a table for the H100 whose routes were never held against
-  # the default on draws, which is not built in until it is tuned again.
-  if(text MATCHES "\"mla-tune routing table\"" AND NOT text MATCHES "7a25b6ffe1f66716b48c89c3ae87591b")
+  # Baselines and timings may lie there too.
+  if(text MATCHES "\"mla-tune routing table\"")
     string(APPEND shipped_tables "R\"table(${text})table\",")
   endif()
 endforeach()

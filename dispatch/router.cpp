@@ -235,10 +235,12 @@ std::vector<const Kernel*> Router::kernels() const {
 
 std::shared_ptr<const RoutingTable> shipped_table_for(const DeviceDescription& device) {
   static const auto tables = [] {
+    // A device may have several files, each for other layers.
     std::map<std::string, std::shared_ptr<const RoutingTable>> parsed;
     for (const std::string_view text : shipped_tables()) {
-      const auto table = std::make_shared<const RoutingTable>(parse_table(text, "a built-in table"));
-      parsed[table->origin().device.fingerprint()] = table;
+      RoutingTable table = parse_table(text, "a built-in table");
+      auto& kept = parsed[table.origin().device.fingerprint()];
+      kept = std::make_shared<const RoutingTable>(kept ? joined(*kept, table) : std::move(table));
     }
     return parsed;
   }();

@@ -155,4 +155,12 @@ Found RoutingTable::find(const mla_geometry& geometry, const mla_step& step) con
   return place ? find(*place, step) : Found{};
 }
 
+RoutingTable joined(const RoutingTable& first, const RoutingTable& second) {
+  TableOrigin origin = first.origin();
+  origin.kernel_hashes.insert(second.origin().kernel_hashes.begin(), second.origin().kernel_hashes.end());
+  std::vector<Route> routes = first.routes();
+  routes.insert(routes.end(), second.routes().begin(), second.routes().end());
+  return {std::move(origin), std::move(routes)};
+}
+
 }  // namespace mla

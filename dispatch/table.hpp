@@ -133,4 +133,7 @@ class RoutingTable {
   RouteIndex index_;
 };
 
+// Of two tables of one device that have no geometry in common.
+RoutingTable joined(const RoutingTable& first, const RoutingTable& second);
+
 }  // namespace mla

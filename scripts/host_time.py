@@ -46,17 +46,28 @@ def calls() -> Iterator[tuple[str, Callable[[], object]]]:
     yield "our flash_mla_with_kvcache", as_flash_mla(mla_tune)
     try:
         yield "FlashMLA's", as_flash_mla(flashmla._dense_package())
-        wrapper = flashinfer._package().mla.BatchMLAPagedAttentionWrapper(
-            torch.zeros(128 << 20, dtype=torch.uint8, device="cuda")
-        )
+        package = flashinfer._package()
     except NotImplementedError as reason:
         print(f"A peer is left out: {reason}")
         return
-    offsets = torch.arange(BATCH + 1, dtype=torch.int32, device="cuda")
-    sizes = (HEADS, 512, 64, 64, False, 0.1, q.dtype, q.dtype)
-    wrapper.plan(offsets, offsets * PAGES, table.flatten(), lengths, *sizes)
-    parts = (*q.tensor_split([512], -1), *cache.tensor_split([512], -1))
-    yield "FlashInfer's run", lambda: wrapper.run(*parts, return_lse=True)
+    wrapper = package.mla.BatchMLAPagedAttentionWrapper(q.new_zeros(128 << 20, dtype=torch.uint8))
+    offsets = torch.arange(BATCH + 1, dtype=torch.int32)
+    wrapper.plan(
+        metadata=package.mla.MLAPlanMetadata.csr(offsets, offsets * PAGES, table.flatten(), lengths.cpu()),
+        num_heads=HEADS,
+        head_dim_ckv=512,
+        head_dim_kpe=64,
+        page_size=64,
+        causal=False,
+        sm_scale=0.1,
+        q_data_type=q.dtype,
+        kv_data_type=q.dtype,
+        lse_mode="basee",
+    )
+    yield (
+        "FlashInfer's run",
+        lambda: wrapper.run(query=q, kv_cache=cache, return_lse=True, return_lse_base_on_e=True),
+    )
 
 
 def main() -> None:

@@ -2,13 +2,15 @@
 
 import ctypes
 from collections.abc import Hashable, Sequence
-from typing import Any
+from typing import Any, Generic, TypeVar
 
 from torch import Tensor
 
 from mla_tune import _abi
 
 MOST_LAYOUTS = 1024
+
+Note = TypeVar("Note")
 
 
 class Call(ctypes.Structure):
@@ -36,28 +38,30 @@ _PLACES = [_word_of(f"sequences.{name}") for name in _SEQUENCES.split()]
 _PLACES += [_word_of(f"tensors.{name}") for name in _TENSORS.split()]
 
 
-class KnownCalls:
-    def __init__(self) -> None:
-        self._by_layout: dict[Hashable, bytes] = {}
+class KnownCalls(Generic[Note]):
+    """`context` is all else on which a call depends. A note is whatever its maker wants back with it."""
 
-    def find(self, step: Hashable, operands: Sequence[Tensor | None]) -> Call | None:
+    def __init__(self) -> None:
+        self._by_layout: dict[Hashable, tuple[bytes, Note]] = {}
+
+    def find(self, context: Hashable, operands: Sequence[Tensor | None]) -> tuple[Call, Note] | None:
         """With these operands' addresses, if others of their layout have passed the checks."""
         try:
-            known = self._by_layout.get(_layout(step, operands))
+            known = self._by_layout.get(_layout(context, operands))
         except AttributeError:  # The checks will say which is no tensor.
             return None
-        return None if known is None else _with_addresses(known, operands)
+        return None if known is None else (_with_addresses(known[0], operands), known[1])
 
-    def keep(self, step: Hashable, operands: Sequence[Tensor | None], call: Call) -> None:
+    def keep(self, context: Hashable, operands: Sequence[Tensor | None], call: Call, note: Note) -> None:
         if len(self._by_layout) >= MOST_LAYOUTS:
             self._by_layout.clear()
-        # An empty cache is described without its address.
+        # An empty cache is described without its address, and a copy by another.
         if bytes(_with_addresses(known := bytes(call), operands)) == known:
-            self._by_layout[_layout(step, operands)] = known
+            self._by_layout[_layout(context, operands)] = (known, note)
 
 
-def _layout(step: Hashable, operands: Sequence[Tensor | None]) -> Hashable:
-    return step, *[
+def _layout(context: Hashable, operands: Sequence[Tensor | None]) -> Hashable:
+    return context, *[
         each if each is None else (each.shape, each.stride(), each.dtype, each.device) for each in operands
     ]
 

@@ -75,7 +75,7 @@ class Handle:
         struct = geometry._struct()
         self._dtypes = (_layouts.QUERY_DTYPES[struct.q_dtype],)
         self.out_dtype = _layouts.output_dtype(geometry)
-        self._is_on_cpu, self._known = device.type == "cpu", KnownCalls()
+        self._is_on_cpu, self._known = device.type == "cpu", KnownCalls[None]()
         self._pointer = ctypes.c_void_p()
         self._latest: tuple[Step, _abi.mla_step_plan] | None = None
         _abi.mla_attention_create(struct, options, self._pointer)
@@ -124,10 +124,11 @@ class Handle:
         """Checks a run's operands. The call lacks the softmax's scale and the addresses of new outputs."""
         q, q_rope, stored, _, sinks, lists, q_scale, blocks = layer
         operands = (*batch, q, q_rope, *stored, sinks, q_scale, blocks, out, *(lists or ()))
-        call = self._known.find(step, operands)
-        if call is None:
+        if known := self._known.find(step, operands):
+            call = known[0]
+        else:
             call = self._describe_anew(step, batch, layer, out)
-            self._known.keep(step, operands, call)
+            self._known.keep(step, operands, call, None)
         if self._is_on_cpu and not self._is_sparse:  # The lengths may have changed since the plan.
             batch.check_lengths(step, self.geometry)
             batch.check_addresses(self.geometry, step.q_len, len(stored.cache), len(q))
@@ -162,20 +163,25 @@ class Handle:
         self, step: Step, batch: Batch, workspace: Workspace, layer: Layer, out: Tensor | None = None
     ) -> tuple[Tensor, Tensor]:
         call, q = self.describe(step, batch, layer, out), layer.q
-        tensors, (tokens, heads, _) = call.tensors, q.shape
-        if out is None:
-            out = q.new_empty(tokens, heads, self._v_dim, dtype=self.out_dtype)
-            tensors.out.data = out.data_ptr()
+        tokens, heads, _ = q.shape
+        out = q.new_empty(tokens, heads, self._v_dim, dtype=self.out_dtype) if out is None else out
         lse = q.new_empty(tokens, heads, dtype=torch.float32)
-        tensors.lse, tensors.sm_scale = lse.data_ptr(), layer.sm_scale
         if not self._is_sparse and layer.cache.cache.shape[0] == 0:
             # Every sequence is empty, and the cache has no address.
             out.zero_()
             lse.fill_(-torch.inf)
         elif tokens > 0:
-            stream = _streams.stream_of(self.device)
-            _abi.mla_run(self.choose(step), call.sequences, tensors, workspace.struct, stream)
+            self.launch(step, call, workspace, layer.sm_scale, out, lse)
         return out, lse
+
+    def launch(
+        self, step: Step, call: Call, workspace: Workspace, sm_scale: float, out: Tensor, lse: Tensor
+    ) -> None:
+        tensors = call.tensors
+        tensors.sm_scale, tensors.out.data, tensors.lse = sm_scale, out.data_ptr(), lse.data_ptr()
+        _abi.mla_run(
+            self.choose(step), call.sequences, tensors, workspace.struct, _streams.stream_of(self.device)
+        )
 
     def describe_choice(
         self, step: Step, batch: Batch, q: Tensor, cache: Tensor, weights: Tensor, outputs: dict[str, Tensor]

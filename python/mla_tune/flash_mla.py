@@ -12,6 +12,7 @@ from torch import Tensor
 
 from mla_tune import _abi, _layouts, _streams
 from mla_tune._batch import Batch
+from mla_tune._calls import KnownCalls
 from mla_tune._handle import Handle, Layer, Workspace
 from mla_tune._layouts import check
 from mla_tune._lists import Lists
@@ -23,6 +24,7 @@ SECOND_PAGE_TOKENS = 256
 WHOLLY_READ_RATIO = 128
 
 _table: Table | None = None
+_known = KnownCalls[tuple[Handle, Step]]()  # of dense layers
 
 
 class _Planned(NamedTuple):
@@ -140,6 +142,18 @@ def _decode(
     causal: bool,
     meta: FlashMLASchedMeta,
 ) -> tuple[Tensor, Tensor]:
+    if known := _known.find((v_dim, causal, _table), _operands(q, cache, block_table, lengths)):
+        call, (handle, step) = known
+        size, q_len, heads, _ = q.shape
+        out, lse = (
+            q.new_empty(size, q_len, heads, v_dim),
+            q.new_empty(size, q_len, heads, dtype=torch.float32),
+        )
+        handle.launch(
+            step, call, _planned_workspace(handle, step, Batch(block_table, lengths), meta), scale, out, lse
+        )
+        return out, _by_head(lse)
+
     check("q", q, q.device, _layouts.HALF_DTYPES, ("batch", "q_len", "heads", "dim"))
     size, _, heads, dim = q.shape
     check("k_cache", cache, q.device, (q.dtype,), ("pages", "page_size", "kv_heads", dim))
@@ -157,6 +171,13 @@ def _decode(
         parts = [_attend(*group, batch, v_dim, scale, causal, meta) for group in groups]
         out, lse = (torch.cat(halves, dim=2) for halves in zip(*parts, strict=True))
     return out, _by_head(lse)
+
+
+def _operands(
+    q: Tensor, cache: Tensor, block_table: Tensor, lengths: Tensor | None
+) -> tuple[Tensor | None, ...]:
+    """In the order of KnownCalls."""
+    return *Batch(block_table, lengths), q, None, cache
 
 
 def _by_head(lse: Tensor) -> Tensor:
@@ -263,6 +284,12 @@ def _attend(
     step = Step(shaped.shape[0], shaped.shape[1], batch.table_capacity(page_size))
     layer = Layer(shaped.flatten(0, 1), None, _layouts.Cache(cache), scale)
     out, lse = handle.run(step, batch, _planned_workspace(handle, step, batch, meta), layer)
+    # A CPU checks the lengths' values in every call.
+    if q.device.type != "cpu" and step.batch == size and q.numel() > 0 and cache.numel() > 0:
+        operands = _operands(q, cache, batch.page_ids, batch.kv_lens)
+        _known.keep(
+            (v_dim, causal, _table), operands, handle.describe(step, batch, layer, None), (handle, step)
+        )
     return out.view(size, q_len, heads, v_dim), lse.view(size, q_len, heads)
 
 

@@ -257,6 +257,7 @@ def test_devices_and_kernels_say_what_cannot_run(tool):
 
 def test_an_ambiguous_route_names_the_option_that_decides(tool):
     table = tool.shipped.parent / "results" / "h100.json"
-    words = ("route", "--table", table, "--batch", 32, "--kv-len", "8k", "--kv-format", "fp8", "--heads", 16)
-    assert tool.run(*words, code=2).stderr.endswith("narrow it with --precision\n")
-    assert tool.json(*words, "--precision", "exact")["match"] == "measured"
+    words = ("route", "--table", table, "--batch", 32, "--kv-len", "8k", "--heads", 16, "--op", "mla")
+    words += ("--page-size", 64)
+    assert tool.run(*words, code=2).stderr.endswith("narrow it with --kv-format\n")
+    assert tool.json(*words, "--kv-format", "fp8")["match"] == "measured"

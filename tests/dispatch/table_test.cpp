@@ -21,6 +21,19 @@ std::vector<Range> random_ranges(Random& random) {
   return ranges;
 }
 
+TEST(RoutingTable, TwoJoinedTablesKeepAllRoutesAndTheirBuilds) {
+  const auto table_of = [](int heads, const std::string& kernel) {
+    Route route{.geometry = default_geometry()};
+    route.geometry.heads = heads;
+    route.candidate.kernel = kernel;
+    return RoutingTable({.kernel_hashes = {{kernel, kernel + "'s hash"}}}, {route});
+  };
+  const RoutingTable both = joined(table_of(8, "first"), table_of(16, "second"));
+  EXPECT_EQ(both.geometries().size(), 2);
+  for (const Route& route : both.routes())
+    EXPECT_EQ(both.kernel_hash(route), route.candidate.kernel + "'s hash");
+}
+
 TEST(RoutingTable, FindsWhatAScanFinds) {
   for (int seed = 0; seed < 20; ++seed) {
     Random random(seed);

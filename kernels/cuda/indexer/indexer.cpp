@@ -144,10 +144,11 @@ struct Indexer {
 
 std::vector<mla_kernel> kernels() {
   constexpr const char* kFeatures = "indexer fp8_indexer q_fp8 topk compress q_len_16";
-  return {Described<Indexer<Path::kHopper>>::as("persistent_indexer_sm90", kCudaIndexerHash, MLA_BACKEND_CUDA,
-                                                kFeatures),
-          Described<Indexer<Path::kHopperFast>>::as("persistent_indexer_sm90_fast", kCudaIndexerHash,
+  // The first that a layer's precision admits is its default.
+  return {Described<Indexer<Path::kHopperFast>>::as("persistent_indexer_sm90_fast", kCudaIndexerHash,
                                                     MLA_BACKEND_CUDA, kFeatures, 0, MLA_PRECISION_FAST),
+          Described<Indexer<Path::kHopper>>::as("persistent_indexer_sm90", kCudaIndexerHash, MLA_BACKEND_CUDA,
+                                                kFeatures),
           Described<Indexer<Path::kAmpere>>::as("persistent_indexer_sm80", kCudaIndexerHash, MLA_BACKEND_CUDA,
                                                 kFeatures)};
 }

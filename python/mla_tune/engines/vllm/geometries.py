@@ -123,7 +123,8 @@ def _indexer(cache: Any, config: Any) -> Reading:
     decline_if(owner.use_sp_shardq, "an indexer whose tokens are shared among the ranks")
     # On Blackwell a key's scale is an exponent, and no fp32.
     decline_if(current_platform.has_device_capability(100), "an indexer's cache in Blackwell's layout")
-    return impls.Decoding, Geometry.indexer(heads=indexer.n_head, topk=indexer.topk_tokens)
+    # vLLM's own sums on the fp8 tensor cores too.
+    return impls.Decoding, Geometry.indexer(heads=indexer.n_head, topk=indexer.topk_tokens, precision="fast")
 
 
 def _gqa(layer: Any, config: Any) -> Reading:
