@@ -35,7 +35,7 @@ class Operands:
         geometry = self._geometry
         q_dtype = QUERY_DTYPES[geometry._struct().q_dtype]
         q = self._view(tensors.q.data, q_dtype, self._tokens, geometry.heads, geometry.qk_dim)
-        more = {
+        more: dict[str, Any] = {
             "sinks": self._optional(tensors.sinks, torch.float32, geometry.heads),
             "q_scale": self._optional(tensors.q_scale, torch.float32, 1),
             "weights": self._optional(tensors.weights, torch.float32, self._tokens, geometry.heads),

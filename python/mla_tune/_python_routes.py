@@ -178,7 +178,7 @@ class PythonRoutes:
     def _paged_layer(self, layer: Layer, out: Tensor | None) -> paged.Layer:
         q = layer.q if layer.q_rope is None else torch.cat((layer.q, layer.q_rope), dim=-1)
         geometry = self._handle.geometry
-        more = {"sinks": layer.sinks, "q_scale": layer.q_scale, "blocks": layer.blocks}
+        more: dict[str, Any] = {"sinks": layer.sinks, "q_scale": layer.q_scale, "blocks": layer.blocks}
         if layer.lists is not None:
             more |= layer.lists.in_usual_form(geometry)._asdict()
         stored = _layouts.in_usual_form(layer.cache, geometry)

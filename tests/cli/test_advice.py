@@ -164,8 +164,7 @@ def test_kinds_of_layer_weigh_by_their_counts(tool, peers):
     assert advice["default"]["step_us"] == pytest.approx(5 * times[64] + 2 * times[0], rel=1e-4)
 
     (advice,) = tool.json(*words, "--page-size", 1, *peers("sglang"))["advice"]
-    assert untimed(advice)["mla_tune", "bf16", 1] == "it leaves sliding windows to SGLang"
-    assert advice["fastest"]["is_default"]
+    assert ("mla_tune", "bf16", 1) not in untimed(advice)
 
 
 def test_on_another_device_only_ours_is_timed(tool, peers):

@@ -129,14 +129,14 @@ std::string why_left_to_engine(Engine engine, const DeviceDescription& device, c
   const auto allowed = allowed_backends(engine, device, model.kinds.front().geometry.op, layout);
   if (has_known_backends(device) && std::ranges::none_of(allowed, &EngineBackend::hosts_us))
     return "the engine has no backend for such pages";
-  // Our engine backends take no more, whatever the device's kernels can do.
-  const Features taken(engine == Engine::kVllm ? MLA_BASIC_FEATURES " sinks" : MLA_BASIC_FEATURES);
+  if (std::ranges::any_of(model.kinds, [](const LayerKind& kind) { return has_lists(kind.geometry); }))
+    return "the backends for sparse layers are not compared";
+  if (engine == Engine::kVllm) return "";
+  // Our backend takes no more, whatever the device's kernels can do.
+  const Features taken(MLA_BASIC_FEATURES " sinks chunk");
   for (const LayerKind& kind : model.kinds) {
     if (const auto refusal = taken.refusal(kind.geometry)) return "it " + *refusal;
   }
-  if (engine == Engine::kVllm) return "";
-  if (std::ranges::any_of(model.kinds, [](const LayerKind& kind) { return kind.geometry.window > 0; }))
-    return "it leaves sliding windows to SGLang";
   if (layout.is_fp8() && model.cache_format) return "it leaves a checkpoint's fp8 scales to SGLang";
   return std::has_single_bit(static_cast<uint32_t>(layout.page_size)) ? ""
                                                                       : "it needs pages of a power of two";

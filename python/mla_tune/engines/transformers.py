@@ -193,7 +193,7 @@ def _decode(
     return out if to_value is None else torch.einsum("bqhl,hdl->bqhd", out, to_value)
 
 
-def _block_fields(module: Any, blocks: Tensor | None) -> dict[str, int]:
+def _block_fields(module: Any, blocks: Tensor | None) -> dict[str, Any]:
     """`blocks` is [batch, lists, q_len, width]."""
     if blocks is None:
         return {}

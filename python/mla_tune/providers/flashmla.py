@@ -164,7 +164,7 @@ class flashmla_sparse(Kernel):
         if q.shape != self._padded_q.shape:
             self._padded_q[:, :, : geometry.heads] = q
             q = self._padded_q
-        lists = {}
+        lists: dict[str, Tensor | None] = {}
         lists["indices"], lists["topk_length"] = self._lists(layer.indices, layer.index_lens)
         if layer.cache2 is not None:
             lists["extra_indices_in_kvcache"], lists["extra_topk_length"] = self._lists(

@@ -110,7 +110,8 @@ class Steps:
             self._session.note_passed("lists that are not one for each token")
         else:
             if options.get("sinks") is not None and not kind.geometry.sinks:  # A warm-up finds them.
-                self._layers[layer] = self._kind(dataclasses.replace(kind.geometry, sinks=True), kind.table)
+                fields: dict[str, Any] = vars(kind.geometry) | {"sinks": True}
+                self._layers[layer] = self._kind(Geometry(**fields), kind.table)
                 self._session.layers.update({kind.geometry: -1, self._layers[layer].geometry: 1})
             return True
         return False

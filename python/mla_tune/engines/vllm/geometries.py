@@ -61,7 +61,7 @@ def _types(layer: Any, model_dtype: torch.dtype) -> dict[str, Any]:
     return cache_format(stored[layer.kv_cache_dtype], model_dtype)
 
 
-def _ranks(impl: Any, heads: int, config: Any) -> dict[str, int]:
+def _ranks(impl: Any, heads: int, config: Any) -> dict[str, Any]:
     """Under context parallelism a rank attends for the heads of all."""
     if impl.dcp_world_size == 1:
         return {"heads": heads}

@@ -139,7 +139,7 @@ def _derived(mixin: type, stock: type) -> type:
     return type(f"Tuned{stock.__name__}", (mixin, stock), {"__module__": __name__})
 
 
-def taking_over(stock: Any, mixin: type[Decoding], session: Session, geometry: Geometry) -> Decoding:
+def taking_over(stock: Any, mixin: type, session: Session, geometry: Geometry) -> Decoding:
     impl: Decoding = object.__new__(_derived(mixin, stock.__class__))
     # Our kernels read an fp8 cache with Q as it is, so only the rows for the stock kernel are rounded.
     vars(impl).update(
