@@ -87,7 +87,7 @@ mla_geometry random_sparse_geometry(Random& random) {
                       "kv_format=fp8 topk=8000", "kv_format=fp8_dsv4 qk_dim=512 window=128 compress=128",
                       "op=gqa kv_heads=4 qk_dim=128 v_dim=128 index_block=128 topk=2048",
                       "op=indexer kv_format=fp8_indexer q_dtype=fp8 qk_dim=128 v_dim=128 topk=512"});
-  return problem_of(fields + heads, {1}).geometry;
+  return problem_of(fields + heads + " precision=fast", {1}).geometry;
 }
 
 // One in four has the largest batch or the longest sequence there is.

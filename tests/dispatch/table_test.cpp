@@ -23,7 +23,7 @@ std::vector<Range> random_ranges(Random& random) {
 
 TEST(RoutingTable, TwoJoinedTablesKeepAllRoutesAndTheirBuilds) {
   const auto table_of = [](int heads, const std::string& kernel) {
-    Route route{.geometry = default_geometry()};
+    Route route{.geometry = default_geometry(), .q_len = 1, .batch = {1, 4}, .kv_len = {1, 64}};
     route.geometry.heads = heads;
     route.candidate.kernel = kernel;
     return RoutingTable({.kernel_hashes = {{kernel, kernel + "'s hash"}}}, {route});

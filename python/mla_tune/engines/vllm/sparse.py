@@ -101,9 +101,8 @@ class TokenListDecoding(Decoding):
             NUM_TOPK_TOKENS=positions.shape[1],
         )
         rows, operands = self._latent_operands(layer, parts)
-        return ours.decoder.run(layer, ours.step, rows, kv_c_and_k_pe_cache, indices=slots, **operands)[
-            0
-        ], None
+        out, _ = ours.decoder.run(layer, ours.step, rows, kv_c_and_k_pe_cache, indices=slots, **operands)
+        return out, None
 
 
 class BlockListDecoding(Decoding):
