@@ -170,10 +170,9 @@ def test_replay_says_what_it_leaves_out_or_refuses(tool):
     assert (setting["layers"], setting["left_out"]) == (2, "6 linear attention layers")
     text = tool.run("replay", "--model", "config.json", *words).stdout
     assert "the time and any state of 6 linear attention layers" in text
-    assert (
-        "replay does not support chunk"
-        in tool.run("replay", *model(tool, SMALL["llama4"]), *words, code=2).stderr
-    )
+    assert "chunk 8192" in tool.run("replay", *model(tool, SMALL["llama4"]), *words).stdout
+    shared = tool.write("{heads: 8, cp_size: 2, batch: 1, kv_len: 64}")
+    assert "replay runs whole sequences" in tool.run("replay", "--shapes", shared, *words, code=2).stderr
 
 
 @pytest.mark.parametrize(

@@ -167,8 +167,9 @@ def test_a_python_kernel_gets_token_lists_sinks_and_an_indexers_weights(tool):
     for right, wrong in (("lse.logaddexp(layer.sinks)", "lse"), (".relu()", "")):
         assert right in text
         text = text.replace(right, wrong)
-    result = sweep(tool, text, suite=suite, code=1)
-    assert [problem.get("kernel") for problem in result["problems"]] == ["listed_rows", None, None]
+    problems = sweep(tool, text, suite=suite, code=1)["problems"]
+    statuses = [[each["status"] for each in problem["failures"]] for problem in problems]
+    assert statuses == [[], ["incorrect"], ["incorrect"]]
 
 
 def test_the_example_runs_its_portable_path_and_peers_say_why_not(tool):

@@ -46,10 +46,11 @@ TEST(EngineBackends, LayersThatWeLeaveToTheEngineAreNotCountedAsOurs) {
     EXPECT_EQ(why_left_to_engine(engine, cpu, model, {MLA_KV_BF16, 64}), "");
     model.kinds.emplace_back().geometry.sinks = 1;
     model.kinds.back().geometry.chunk = 64;
-    EXPECT_EQ(why_left_to_engine(engine, cpu, model, {MLA_KV_BF16, 64}), "");
     model.kinds.back().geometry.cp_size = 2;
+    EXPECT_EQ(why_left_to_engine(engine, cpu, model, {MLA_KV_BF16, 64}), "");
+    model.kinds.back().geometry.cp_interleave = 16;
     EXPECT_EQ(why_left_to_engine(engine, cpu, model, {MLA_KV_BF16, 64}),
-              engine == Engine::kVllm ? "" : "it does not support cp_size");
+              engine == Engine::kVllm ? "" : "it does not support cp_interleave");
   }
 }
 

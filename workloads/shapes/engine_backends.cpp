@@ -133,7 +133,7 @@ std::string why_left_to_engine(Engine engine, const DeviceDescription& device, c
     return "the backends for sparse layers are not compared";
   if (engine == Engine::kVllm) return "";
   // Our backend takes no more, whatever the device's kernels can do.
-  const Features taken(MLA_BASIC_FEATURES " sinks chunk");
+  const Features taken(MLA_BASIC_FEATURES " sinks chunk cp_size cp_rank");
   for (const LayerKind& kind : model.kinds) {
     if (const auto refusal = taken.refusal(kind.geometry)) return "it " + *refusal;
   }

@@ -13,7 +13,7 @@ from mla_tune.providers.sdpa import sdpa_bmm
 SPLITS = {"num_splits": [0, 32]}
 PROVIDER = __name__.rpartition(".")[2]
 TUNE = {
-    "fa3": {"fa3_mla": SPLITS, "fa3_mla_wide": SPLITS, "fa3_gqa": SPLITS, "fa3_gqa_fast": SPLITS},
+    "fa3": {f"fa3_{name}": SPLITS for name in ("mla", "mla_wide", "gqa", "gqa_fast", "sinks", "sinks_fast")},
     "flashmla": {"flashmla_dense": {}, "flashmla_fast": {}},
     "vllm_triton": {"vllm_triton": SPLITS, "vllm_triton_fp8": SPLITS},
 }[PROVIDER]
@@ -34,7 +34,7 @@ class StandIn(sdpa_bmm):
 
     def __init__(self, shape, num_splits=0):
         name = type(self).__name__
-        self.behaviour = BEHAVIOUR.get(name, "declines" if name == "fa3_mla_wide" else "slow")
+        self.behaviour = BEHAVIOUR.get(name, "declines" if "_wide" in name or "_sinks" in name else "slow")
         if self.behaviour == "declines":
             raise NotImplementedError("not this shape")
         super().__init__(shape)
@@ -50,7 +50,7 @@ class StandIn(sdpa_bmm):
 
 
 for kernel in TUNE:
-    op = "gqa" if "gqa" in kernel else "mla"
+    op = "gqa" if "gqa" in kernel or "sinks" in kernel else "mla"
     formats = "fp8" if kernel.endswith(("_fast", "_fp8")) else "bf16"
     precision = "fast" if kernel.endswith("_fast") else "exact"
     declared = {"features": f"{op} q_bf16 {formats} window", "precision": precision}
