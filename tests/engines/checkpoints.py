@@ -58,6 +58,21 @@ CONFIGS_ALONE = {
         "index_n_heads": 32,
         "index_head_dim": 128,
     },
+    "v4": {
+        "architectures": ["DeepseekV4ForCausalLM"],
+        "model_type": "deepseek_v4",
+        "num_hidden_layers": 3,
+        "compress_ratios": [4, 128, 0],
+        "num_attention_heads": 16,
+        "q_lora_rank": 128,
+        "num_key_value_heads": 1,
+        "head_dim": 512,
+        "sliding_window": 128,
+        "index_head_dim": 128,
+        "o_lora_rank": 128,
+        "index_topk": 64,
+        "index_n_heads": 32,
+    },
     # A layer with a window and sinks, and one without.
     "mimo": {
         "architectures": ["MiMoV2FlashForCausalLM"],
@@ -90,8 +105,33 @@ CONFIGS_ALONE = {
         "index_n_heads": 2,
         "index_topk_blocks": 2,
     },
+    # As SGLang spells it, with a dense layer too.
+    "minimax-mixed": {
+        "architectures": ["MiniMaxM3SparseForCausalLM"],
+        "model_type": "llama",
+        **_GQA | {"num_attention_heads": 32},
+        "moe_layer_freq": [0] * LAYERS,
+        "num_local_experts": 1,
+        "dense_intermediate_size": 256,
+        "qk_norm_type": "per_head",
+        "sparse_attention_config": {
+            "sparse_attention_freq": [1, 0],
+            "sparse_disable_index_value": [1, 0],
+            "sparse_num_index_heads": 2,
+            "sparse_index_dim": 128,
+            "sparse_block_size": 64,
+            "sparse_topk_blocks": 2,
+            "sparse_init_block": 0,
+            "sparse_local_block": 1,
+        },
+    },
 }
-LONGEST_PROMPTS = {"v32": 200, "minimax": 400}  # so that their lists leave tokens out
+LONGEST_PROMPTS = {
+    "v32": 200,
+    "v4": 400,
+    "minimax": 400,
+    "minimax-mixed": 200,
+}  # so that their lists leave tokens out
 
 
 def write(name: str, folder: Path) -> None:

@@ -28,14 +28,15 @@ def register():
 
 
 def _spoil_our_lists():
-    """Half of each list is dropped."""
+    """Every other entry is dropped."""
     from mla_tune import Attention
 
     run = Attention.run
 
     def run_on_halves(*operands, **more):
         for name in filter(lambda name: more.get(name) is not None, ("indices", "blocks")):
-            more[name] = more[name][..., : more[name].shape[-1] // 2]
+            more[name] = more[name].clone()
+            more[name][..., 1::2] = -1
         return run(*operands, **more)
 
     Attention.run = run_on_halves

@@ -13,6 +13,8 @@ import types
 
 import torch
 
+import sglang_sparse_on_cpu
+
 
 class _Absent(types.ModuleType):
     """Any name may be imported from it, and none may be called."""
@@ -59,10 +61,28 @@ def install():
     # It asks only to give the CPU an fp8 cache of another kind.
     kv_cache_configurator.current_platform = copy.copy(kv_cache_configurator.current_platform)
     kv_cache_configurator.current_platform.is_cpu = lambda: False
-    if os.environ.get("SPARSE_MODEL"):
-        _serve_deepseek_v32()
+    if model := os.environ.get("SPARSE_MODEL"):
+        getattr(sglang_sparse_on_cpu, f"serve_{model}")()
     if os.environ.get("WITHOUT_EXPERTS"):
         _leave_out_experts()
+    if os.environ.get("SHARED_CONTEXT"):
+        _let_ranks_share_a_context()
+
+
+def _let_ranks_share_a_context():
+    from sglang.srt.distributed import parallel_state
+    from sglang.srt.mem_cache.memory_pool import MLATokenToKVPool
+    from sglang.srt.model_executor import model_runner
+    from sglang.srt.models.deepseek_common.utils import FORWARD_ABSORB_CORE_ATTENTION_BACKENDS
+
+    FORWARD_ABSORB_CORE_ATTENTION_BACKENDS.append("triton")  # MLA models share only under these.
+    # It allows that only on accelerators, and on a CPU it would pad the KV heads to one for each rank.
+    parallel_state.is_hip = lambda: sys._getframe(1).f_code.co_name == "initialize_model_parallel"
+    model_runner.adjust_config_with_unaligned_cpu_tp = lambda config, *_: config
+    # Only the writer of the row's two parts leaves out other ranks' tokens.
+    MLATokenToKVPool.set_kv_buffer = lambda pool, layer, slots, rows, *_, **options: pool.set_mla_kv_buffer(
+        layer, slots, *rows.tensor_split([pool.kv_lora_rank], dim=-1), **options
+    )
 
 
 def _leave_out_experts():
@@ -73,33 +93,3 @@ def _leave_out_experts():
     GptOssAttention.__init__ = lambda *parts, **more: create(*parts, **more | {"params_dtype": torch.float16})
     GptOssSparseMoeBlock.__init__ = lambda block, *_, **__: torch.nn.Module.__init__(block)
     GptOssSparseMoeBlock.forward = lambda _block, hidden, *_: torch.zeros_like(hidden)
-
-
-def _serve_deepseek_v32():
-    """SGLang's own backend describes the steps. Its indexer and its kernel have stand-ins."""
-    from sglang.srt.layers.attention.dsa.dsa_indexer import Indexer
-    from sglang.srt.layers.attention.dsa_backend import DeepseekSparseAttnBackend
-    from sglang.srt.model_executor.forward_context import get_attn_backend
-
-    def choose_slots(indexer, *, positions, forward_batch, **_):
-        """Every other token, back from the new one."""
-        slots = get_attn_backend().req_to_token[forward_batch.req_pool_indices]
-        counts = forward_batch.extend_seq_lens if forward_batch.forward_mode.is_extend() else 1
-        chosen = positions[:, None] - 2 * torch.arange(indexer.index_topk)
-        return (
-            slots.repeat_interleave(counts, 0)
-            .gather(1, chosen.clamp(min=0))
-            .masked_fill(chosen < 0, -1)
-            .int()
-        )
-
-    def attend(_backend, *, q_rope, q_nope, kv_cache, page_table, sm_scale, v_head_dim, **_):
-        rows = kv_cache.flatten(0, -2)[page_table.clamp(min=0)].float()
-        scores = torch.cat((q_nope, q_rope), -1).float() @ rows.mT * sm_scale
-        weights = scores.masked_fill(page_table[:, None] < 0, -torch.inf).softmax(-1)
-        return (weights.to(q_nope.dtype).float() @ rows[..., :v_head_dim]).to(q_nope.dtype)
-
-    torch.cuda.get_device_capability = lambda device=None: (9, 0)
-    Indexer.forward = choose_slots
-    DeepseekSparseAttnBackend._build_topk_v2_plan = lambda *_: None
-    DeepseekSparseAttnBackend._forward_fa3 = attend

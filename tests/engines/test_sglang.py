@@ -4,6 +4,9 @@ import json
 import re
 import time
 
+import pytest
+import torch
+
 import checkpoints
 import live
 from checkpoints import LAYERS
@@ -113,16 +116,30 @@ for model in MODELS:
     JOBS[f"{model}-wrong"] = job(model, *OURS, WRONG_SCALE="1")
     JOBS[f"{model}-verify"] = job(model, *OURS, *PEER, *CHAIN, "--page-size", 16)
 ON_LISTS = ["--attention-backend", "dsa", "--dsa-prefill-backend", "fa3", "--dsa-decode-backend", "fa3"]
+AS_V4 = ["--dtype", "bfloat16", "--chunked-prefill-size", 256, "--swa-full-tokens-ratio", 1]
+AS_V4 += ["--json-model-override-args", '{"index_topk": 512}']
 for model, options, variables in (
     ("gpt-oss", PEER * (not live.ON_GPU), {"WITHOUT_EXPERTS": "1"}),
+    ("v4", AS_V4, {"SPARSE_MODEL": "v4"}),
+    ("minimax-mixed", [*STOCK, "--page-size", 16], {"SPARSE_MODEL": "minimax"}),
     ("v32", [*ON_LISTS, "--dtype", "bfloat16", "--chunked-prefill-size", 64], {"SPARSE_MODEL": "v32"}),
 ):
     JOBS[f"{model}-ours"] = job(model, *options, "--decode-attention-backend", "mla_tune", **variables)
     JOBS[f"{model}-stock"] = job(model, *options, **variables)
     JOBS[f"{model}-peer"] = job(model, *options, **variables, NUDGED="1")
-JOBS["v32-wrong"] = job(
-    "v32", *options, "--decode-attention-backend", "mla_tune", **variables, WRONG_LISTS="1"
+    JOBS[f"{model}-wrong"] = job(
+        model, *options, "--decode-attention-backend", "mla_tune", **variables, WRONG_LISTS="1"
+    )
+RANKS = ["--tp", 2, "--dcp-size", 2, "--page-size", 4, "--chunked-prefill-size", 256, "--disable-radix-cache"]
+ON_GLOO = (
+    {}
+    if live.ON_GPU
+    else {"SHARED_CONTEXT": "1", "SGLANG_CPU_OMP_THREADS_BIND": "0|1", "SGLANG_NCCL_SO_PATH": "absent"}
 )
+JOBS["deepseek-ranks-ours"] = job("deepseek", *OURS, *PEER * (not live.ON_GPU), *RANKS, **ON_GLOO)
+JOBS["deepseek-ranks-stock"], JOBS["deepseek-ranks-peer"] = JOBS["deepseek-stock"], JOBS["deepseek-peer"]
+JOBS["llama-ranks-ours"] = job("llama-mqa", *OURS, *PEER, *RANKS, **ON_GLOO)
+JOBS["llama-ranks-stock"], JOBS["llama-ranks-peer"] = job("llama-mqa", *STOCK), job("llama-mqa", *PEER)
 
 
 def assert_libmla_decoded(run, q_len, page_size):
@@ -156,19 +173,33 @@ def test_it_verifies_a_chain_of_drafts_on_larger_pages(case, results):
     assert live.is_as_close_as_a_peer(*results)
 
 
-@live.against_stock("ours", "gpt-oss", "v32")
-def test_it_decodes_windows_sinks_and_token_lists(case, results):
-    assert "mla-tune decodes 2 of 2 attention layers" in results[0]["log"]
-    assert live.calls_in(results[0]["metrics"]) >= LAYERS * len(checkpoints.waves()) * (live.TOKENS - 1)
-    kinds = {(each.get("window"), each.get("sinks"), each.get("topk")) for each in live.recorded(results[0])}
-    assert kinds == (
-        {(None, None, 128)}
-        if case == "v32"
-        else {(24 if live.ON_GPU else 23, True, None), (None, True, None)}
-    )
+# The window, sinks and top-k of each geometry, and the count of layers.
+KINDS = {
+    "gpt-oss": ({(24 if live.ON_GPU else 23, True, None), (None, True, None)}, LAYERS),
+    "v32": ({(None, None, 128)}, 2 * LAYERS),
+    "v4": ({(128, True, 512), (128, True, None)}, 3),
+    "minimax-mixed": ({(None, None, 128), (None, None, None)}, LAYERS),
+}
+
+
+@live.against_stock("ours", *KINDS)
+def test_it_decodes_windows_sinks_and_lists(case, results):
+    kinds, layers = KINDS[case]
+    assert f"mla-tune decodes {layers} of {layers} attention layers" in results[0]["log"]
+    assert live.calls_in(results[0]["metrics"]) >= layers * len(checkpoints.waves()) * (live.TOKENS - 1)
+    recorded = live.recorded(results[0])
+    assert {(each.get("window"), each.get("sinks"), each.get("topk")) for each in recorded} == kinds
     assert live.is_as_close_as_a_peer(*results)
 
 
-@live.against_stock("wrong", "v32")
+@live.against_stock("wrong", "v32", "v4", "minimax-mixed")
 def test_wrong_lists_fail_that_comparison(case, results):
     assert not live.is_as_close_as_a_peer(*results)
+
+
+@pytest.mark.skipif(torch.cuda.device_count() == 1, reason="needs two GPUs, or none")
+@live.against_stock("ours", "deepseek-ranks", "llama-ranks")
+def test_ranks_share_a_context(case, results):
+    assert live.calls_in(results[0]["metrics"]) >= 2 * LAYERS * len(checkpoints.waves()) * (live.TOKENS - 1)
+    assert {workload.get("cp_rank", 0) for workload in live.recorded(results[0])} == {0, 1}
+    assert live.is_as_close_as_a_peer(*results)

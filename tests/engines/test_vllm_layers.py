@@ -23,9 +23,13 @@ for case, triton in (("mimo", "TRITON_ATTN_DIFFKV"), ("llama4", "TRITON_ATTN")):
     JOBS[f"{case}-stock"] = job(case)
     JOBS[f"{case}-peer"] = job(case, **{"attention_backend": triton} if live.ON_GPU else IN_FP32)
 
-for case, model in (("v32", "v32"), ("v32-fp8", "v32"), ("minimax", "minimax")):
-    options = {"block_size": 64 if model == "v32" else 128}
-    options |= {"kv_cache_dtype": "fp8_ds_mla"} if case == "v32-fp8" else {}
+PACKED = {"kv_cache_dtype": "fp8_ds_mla", "dtype": "bfloat16"}
+for case, model, options in (
+    ("v32", "v32", {"block_size": 64}),
+    ("v32-fp8", "v32", {"block_size": 64, **PACKED}),
+    ("v4", "v4", {"block_size": 256, **PACKED}),
+    ("minimax", "minimax", {"block_size": 128}),
+):
     variables = {"SPARSE_MODEL": model}
     JOBS[f"{case}-ours"] = job(model, variables, **OURS, **options)
     JOBS[f"{case}-wrong"] = job(model, variables | {"WRONG_LISTS": "1"}, **OURS, **options)
@@ -64,7 +68,7 @@ def test_it_decodes_unequal_dims_and_chunks(case, results):
     assert live.is_as_close_as_a_peer(*results)
 
 
-ON_LISTS = ("v32", *["v32-fp8"] * live.ON_GPU, "minimax")
+ON_LISTS = ("v32", "v32-fp8" if live.ON_GPU else "v4", "minimax")
 
 
 @live.against_stock("ours", *ON_LISTS)
@@ -72,6 +76,7 @@ def test_it_decodes_on_lists(case, results):
     [worker] = results[0]["workers"]
     kernels = {route.split()[0] for route in worker["by_route"]}
     assert sum(worker["taken"].values()) == (LAYERS if case == "minimax" else 2 * LAYERS)
+    assert case == "minimax" or not worker["left"]
     assert sum(worker["by_route"].values()) >= sum(worker["taken"].values()) * (live.TOKENS - 1)
     assert any("indexer" in kernel for kernel in kernels) == (case != "minimax")
     assert live.is_as_close_as_a_peer(*results)

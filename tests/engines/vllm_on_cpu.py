@@ -3,6 +3,7 @@
 Its Triton kernels run in Triton's interpreter. These stand in for what it has only for CUDA.
 """
 
+import importlib
 import os
 
 import torch
@@ -29,10 +30,13 @@ def register():
     _behave_as_on_hopper()
     _reduce_through_gloo()
     _leave_out_experts()
-    if model_name := os.environ.get("SPARSE_MODEL"):
-        {"v32": vllm_sparse_on_cpu.serve_deepseek_v32, "minimax": vllm_sparse_on_cpu.serve_minimax_m3}[
-            model_name
-        ]()
+    match os.environ.get("SPARSE_MODEL"):
+        case "v32":
+            vllm_sparse_on_cpu.serve_deepseek_v32()
+        case "minimax":
+            vllm_sparse_on_cpu.serve_minimax_m3()
+        case "v4":
+            importlib.import_module("vllm_v4_on_cpu").serve()  # It imports vLLM's layers.
 
 
 def _choose_backend(_platform, selected, attn_selector_config, num_heads=None):

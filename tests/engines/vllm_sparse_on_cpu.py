@@ -18,11 +18,16 @@ def serve_deepseek_v32():
         sys.modules[name].flash_attn_varlen_func = _attend_listed
     from vllm.models.deepseek_v32 import attention
     from vllm.models.deepseek_v32.nvidia.model import DeepseekV32ForCausalLM
-    from vllm.v1.attention.backends.mla import indexer
 
     ModelRegistry.register_model("DeepseekV32ForCausalLM", DeepseekV32ForCausalLM)
+    attention.sparse_attn_indexer = lambda *given, **_: choose_keys(*given[1:4], given[6], given[13])
+    keep_the_indexers_step()
+
+
+def keep_the_indexers_step():
+    from vllm.v1.attention.backends.mla import indexer
+
     torch.cuda.is_current_stream_capturing = lambda: False
-    attention.sparse_attn_indexer = _choose_keys
     build = indexer.DeepseekV32IndexerMetadataBuilder.build
 
     def build_keeping_the_step(builder, prefix, common, *more, **options):
@@ -43,10 +48,10 @@ def _attend_listed(*, q, k, v, q_v, seqused_k, block_table, softmax_scale, **_):
     return out
 
 
-def _choose_keys(_hidden, name, cache, q, _q_scale, _k, weights, *more, **_):
+def choose_keys(name, cache, q, weights, chosen, compress=1):
     from vllm.forward_context import get_forward_context
 
-    chosen, steps = more[6], get_forward_context().attn_metadata
+    steps = get_forward_context().attn_metadata
     if not isinstance(steps, dict):
         return chosen
     metadata, step = steps[name], steps[name].step
@@ -55,7 +60,7 @@ def _choose_keys(_hidden, name, cache, q, _q_scale, _k, weights, *more, **_):
         codes, scales = cache.flatten(1)[step.block_table_tensor[sequence]].split(128 * cache.shape[1], dim=1)
         keys, scales = codes.reshape(-1, 128).view(FP8).float(), scales.reshape(-1).view(torch.float32)
         for token in range(starts[sequence], starts[sequence + 1]):
-            seen = int(step.seq_lens[sequence]) - starts[sequence + 1] + token + 1
+            seen = (int(step.seq_lens[sequence]) - starts[sequence + 1] + token + 1) // compress
             logits = weights[token].float() @ (q[token].float() @ keys[:seen].T).relu() * scales[:seen]
             best = logits.topk(min(seen, chosen.shape[1])).indices
             chosen[token], chosen[token, : len(best)] = -1, best

@@ -101,3 +101,24 @@ class Decoder:
         elif step is not self._counted:
             self._session.by_route[self._routes[shape]] += 1
         return results
+
+    def answer_flashmla(
+        self, layer: object, step: DecodeStep, *, q: Tensor, **given: Any
+    ) -> tuple[Tensor, None]:
+        """In place of DeepSeek V4's call of flash_mla_with_kvcache. Nothing reads the heads that pad it."""
+        heads, out = slice(self._geometry.heads), given["out"] if "out" in given else torch.empty_like(q)
+        self.run(
+            layer,
+            step,
+            q[:, 0, heads],
+            given["k_cache"],
+            sm_scale=given["softmax_scale"],
+            sinks=given["attn_sink"][heads],
+            indices=given["indices"],
+            index_lens=given["topk_length"],
+            cache2=given["extra_k_cache"],
+            indices2=given["extra_indices_in_kvcache"],
+            index_lens2=given["extra_topk_length"],
+            out=out[:, 0, heads],
+        )
+        return out, None

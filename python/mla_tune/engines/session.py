@@ -33,7 +33,12 @@ def cache_format(cache_dtype: torch.dtype, model_dtype: torch.dtype) -> dict[str
 
 def _in_words(geometry: Geometry) -> str:
     heads = f"{geometry.heads}/{geometry.kv_heads}" if geometry.op == "gqa" else geometry.heads
-    shown = {"window": geometry.window, "chunk": geometry.chunk, "top": geometry.topk}
+    shown = {
+        "window": geometry.window,
+        "chunk": geometry.chunk,
+        "top": geometry.topk,
+        "compress": geometry.compress,
+    }
     masks = "".join(f", {name} {size}" for name, size in shown.items() if size)
     kind = geometry.op if geometry.op == "indexer" else geometry.op.upper()
     dims = f"{geometry.qk_dim}/{geometry.v_dim}"

@@ -2,16 +2,21 @@
 
 import dataclasses
 import functools
+import math
+from collections.abc import Callable
 from typing import Any
 
 import torch
 from sglang.srt.layers.attention.base_attn_backend import AttentionBackend
+from sglang.srt.layers.dcp import cp_lse_ag_out_rs_mha, get_dcp_lens
+from sglang.srt.layers.dcp.layout import is_mla_dcp_lse_base_on_e
 from sglang.srt.mem_cache.memory_pool import KVWriteLoc, window_write_locs
+from sglang.srt.runtime_context import get_parallel
 from torch import Tensor
 
 from mla_tune.engines.decoder import Decoder, DecodeStep
 from mla_tune.engines.session import Session
-from mla_tune.engines.sglang.tables import Table, TailTable
+from mla_tune.engines.sglang.tables import RankTable, Table, TailTable
 from mla_tune.routes import Geometry
 
 _MOST_PADDING = 64  # sequences, which SGLang adds to make a batch a multiple of its ranks
@@ -50,8 +55,8 @@ class Steps:
         )
         key = (geometry.window, geometry.chunk) if is_in_window_pool else None
         if key not in self._tables:
-            sizes = (self._runner, max(self._draft_tokens, 1))
-            self._tables[key] = TailTable(*sizes, geometry) if is_in_window_pool else Table(*sizes)
+            kind = RankTable if geometry.cp_size > 1 else TailTable if is_in_window_pool else Table
+            self._tables[key] = kind(self._runner, max(self._draft_tokens, 1), geometry)
         return self._tables[key]
 
     def _kind(self, geometry: Geometry, table: Table | None) -> _Kind:
@@ -82,12 +87,15 @@ class Steps:
             return
         self._steps = {None: DecodeStep(size, max(drafts, 1), {"batch": size})}
         for table in self._tables.values():
-            lengths, pages, self._new_slots[table] = table.describe(batch, drafts)
-            self._steps[table] = DecodeStep(size, max(drafts, 1), {"kv_lens": lengths, "block_table": pages})
+            indices, self._new_slots[table] = table.describe(batch, drafts)
+            self._steps[table] = DecodeStep(size, max(drafts, 1), indices)
 
         def read_lengths() -> list[int]:
             known = batch.seq_lens if batch.seq_lens_cpu is None else batch.seq_lens_cpu
-            return [length + drafts for length in known[:size].tolist() if length > 1]  # Padding has 0 or 1.
+            real = known[:size][known[:size] > 1] + drafts  # Padding has 0 or 1.
+            return list(
+                get_dcp_lens(real, get_parallel().attn_dcp_size, get_parallel().attn_dcp_rank).tolist()
+            )
 
         for kind in () if in_capture else self._kinds.values():
             if self._session.layers[kind.geometry] > 0:
@@ -102,11 +110,13 @@ class Steps:
             name for name, value in options.items() if value is not None and name not in _KNOWN_OPTIONS
         ]
         lists = options.get("topk_indices")
+        wants_lists = kind.geometry.is_sparse and kind.geometry.kv_format != "fp8_dsv4"  # V4 keeps its own.
+        dtype = torch.float8_e4m3fn if kind.geometry.op == "indexer" else self._runner.dtype
         if unknown:
             self._session.note_passed(f"the model passes {', '.join(unknown)}")
-        elif len(q) != step.size * step.q_len or q.dtype != self._runner.dtype:
+        elif len(q) != step.size * step.q_len or q.dtype != dtype:
             self._session.note_passed("a query that is padded or rounded")
-        elif (0 if lists is None else len(lists)) != (len(q) if kind.geometry.is_sparse else 0):
+        elif (0 if lists is None else len(lists)) != (len(q) if wants_lists else 0):
             self._session.note_passed("lists that are not one for each token")
         else:
             if options.get("sinks") is not None and not kind.geometry.sinks:  # A warm-up finds them.
@@ -121,12 +131,32 @@ class Steps:
         own = self._new_slots[table] if isinstance(table, TailTable) else None
         return KVWriteLoc.for_batch(batch, window_locs=window_write_locs(self._runner.runner_ids, own))
 
-    def attend(self, layer: Any, q: Tensor, options: dict[str, Any], stored: Any) -> Tensor:
+    def flashmla_for(self, layer: Any) -> Callable[..., Any]:
+        return functools.partial(self._layers[layer].decoder.answer_flashmla, layer, self._steps[None])
+
+    def choose_slots(self, indexer: Any, q: Tensor, weights: Tensor, keys: Tensor) -> Any:
+        kind = self._layers[indexer]
+        pages = keys.view(len(keys), kind.geometry.page_size, -1)
+        return kind.decoder.run(
+            indexer, self._steps[kind.table], q, pages, weights=weights.flatten(1).float(), slots=True
+        )
+
+    def attend(self, layer: Any, q: Tensor, options: dict[str, Any], stored: Any) -> Any:
+        """With several ranks an MLA model merges them, by a log-sum-exp in the stock kernel's base."""
+        geometry, rows = self._layers[layer].geometry, q.reshape(len(q), layer.tp_q_head_num, -1)
+        if geometry.cp_size <= 1:
+            return self._run(layer, rows, options, stored)[0].flatten(1)
+        if geometry.op == "mla":
+            out, lse = self._run(layer, rows, options, stored)
+            is_natural = is_mla_dcp_lse_base_on_e(self._runner.decode_attention_backend_str)
+            return out.flatten(1), lse if is_natural else lse / math.log(2)
+        ranks = get_parallel().dcp_group
+        out, lse = self._run(layer, ranks.all_gather(rows.contiguous(), dim=1), options, stored)
+        return cp_lse_ag_out_rs_mha(out.float(), lse, ranks).flatten(1).to(q.dtype)
+
+    def _run(self, layer: Any, q: Tensor, options: dict[str, Any], stored: Any) -> Any:
         kind = self._layers[layer]
         geometry = kind.geometry
-
-        def by_head(rows: Tensor | None) -> Any:
-            return None if rows is None else rows.reshape(len(q), geometry.heads, -1)
 
         def paged(slots: Tensor) -> Tensor:
             whole = len(slots) // geometry.page_size * geometry.page_size
@@ -134,20 +164,25 @@ class Steps:
 
         scale = self._unit_scale if geometry.kv_format in ("fp8", "fp8_fnuz") else None
         if geometry.op == "gqa":
-            operands = {"v_cache": paged(stored.value()), "v_scale": scale}
+            operands = {"v_cache": paged(stored.value()), "v_scale": scale, "blocks": options.get("blocks")}
         else:
-            operands = {"q_rope": by_head(options.get("q_rope")), "indices": options.get("topk_indices")}
-        out: Tensor = kind.decoder.run(
+            rope = options.get("q_rope")
+            rope = None if rope is None else rope.reshape(*q.shape[:2], -1)
+            operands = {"q_rope": rope, "indices": options.get("topk_indices")}
+        return kind.decoder.run(
             layer,
             self._steps[kind.table],
-            by_head(q),
+            q,
             paged(stored.key()),
             sm_scale=layer.scaling,
             cache_scale=scale,
             sinks=options["sinks"].float() if geometry.sinks else None,
             **operands,
-        )[0]
-        return out.flatten(1)
+        )
+
+
+def decodes(batch: Any) -> bool:
+    return bool(batch.forward_mode.is_decode() or batch.forward_mode.is_target_verify())
 
 
 class Backend(AttentionBackend):  # type: ignore[misc]
@@ -181,15 +216,16 @@ class Backend(AttentionBackend):  # type: ignore[misc]
         save_kv_cache: bool = True,
         **options: Any,
     ) -> Any:
-        mode = forward_batch.forward_mode
-        if not ((mode.is_decode() or mode.is_target_verify()) and self.mla_tune.takes(layer, q, options)):
+        if not (decodes(forward_batch) and self.mla_tune.takes(layer, q, options)):
             return super().forward(q, k, v, layer, forward_batch, save_kv_cache, **options)
         if save_kv_cache and k is not None:
             cache, slots = self.kv_layers.layer(layer.layer_id), self.mla_tune.new_slots(layer, forward_batch)
-            if options.get("k_rope") is None:
-                cache.store(layer, slots, k, v)
-            else:
+            if options.get("k_rope") is not None:
                 cache.store_mla(layer, slots, k, options["k_rope"])
+            elif get_parallel().dcp_enabled and not self.use_mla:  # It leaves out other ranks' tokens.
+                self._set_kv_buffer(forward_batch, layer, slots, k, v)
+            else:
+                cache.store(layer, slots, k, v)
         return self.mla_tune.attend(layer, q, options, self.kv_layers.read(layer.layer_id))
 
 

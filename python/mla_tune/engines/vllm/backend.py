@@ -192,7 +192,8 @@ def decoders_for(
     """By the geometries of these implementations, whose page size is settled only now."""
     decoders, limits = {}, config.scheduler_config
     for impl in layers:
-        impl.geometry = dataclasses.replace(impl.geometry, page_size=kv_cache_spec.block_size)
+        page_size = kv_cache_spec.block_size // impl.geometry.tokens_per_row
+        impl.geometry = dataclasses.replace(impl.geometry, page_size=page_size)
         if impl.geometry not in decoders:
             decoders[impl.geometry] = Decoder(
                 impl.session,

@@ -37,6 +37,8 @@ def read_layer(layer: Any, config: Any) -> Reading:
         "vllm.model_executor.layers.attention.mla_attention.MLAAttention": _mla,
         f"{sparse.V32_MODULE}.DeepseekV32Attention": _mla,
         "vllm.model_executor.models.deepseek_v2.DeepseekV32IndexerCache": _indexer,
+        "vllm.models.deepseek_v4.attention.DeepseekV4IndexerCache": _indexer,
+        "vllm.v1.attention.backends.mla.sparse_swa.DeepseekV4SWACache": _two_caches,
         "vllm.models.minimax_m3.nvidia.model.MiniMaxM3SparseAttention": _block_lists,
     }.get(_name_of(type(layer)))
     decline_if(reader is None, f"a layer of the kind {type(layer).__name__}")
@@ -113,18 +115,36 @@ def _mla(layer: Any, config: Any) -> Reading:
 
 def _indexer(cache: Any, config: Any) -> Reading:
     _check_lists_are_whole(config)
-    owner = config.compilation_config.static_forward_context.get(
-        cache.prefix.replace(".indexer.k_cache", ".attn")
-    )
-    decline_if(
-        type(owner).__module__ != sparse.V32_MODULE, "an indexer of another model than DeepSeek V3.2's"
-    )
-    indexer = owner.indexer
-    decline_if(owner.use_sp_shardq, "an indexer whose tokens are shared among the ranks")
+    owner = sparse.owner_of(cache, config)
+    module = type(owner).__module__
+    decline_if(module not in (sparse.V32_MODULE, sparse.V4_MODULE), f"the indexer of {type(owner).__name__}")
+    decline_if(getattr(owner, "use_sp_shardq", False), "an indexer whose tokens are shared among the ranks")
     # On Blackwell a key's scale is an exponent, and no fp32.
     decline_if(current_platform.has_device_capability(100), "an indexer's cache in Blackwell's layout")
-    # vLLM's own sums on the fp8 tensor cores too.
-    return impls.Decoding, Geometry.indexer(heads=indexer.n_head, topk=indexer.topk_tokens, precision="fast")
+    return sparse.IndexerDecoding, Geometry.indexer(
+        heads=owner.indexer.n_head,
+        topk=owner.indexer.topk_tokens,
+        compress=cache.compress_ratio if module == sparse.V4_MODULE else 0,
+        precision="fast",  # vLLM's own sums on the fp8 tensor cores too.
+    )
+
+
+def _two_caches(cache: Any, config: Any) -> Reading:
+    _check_lists_are_whole(config)
+    owner = sparse.owner_of(cache, config)
+    kind = f"{sparse.V4_MODULE}.DeepseekV4FlashMLAAttention"
+    decline_if(_name_of(type(owner)) != kind, f"a layer of the kind {type(owner).__name__}")
+    decline_if(owner.kv_cache_dtype != "fp8_ds_mla", f"a cache of {owner.kv_cache_dtype}")
+    return sparse.TwoCacheDecoding, Geometry(
+        heads=owner.n_local_heads,
+        qk_dim=owner.head_dim,
+        v_dim=owner.head_dim,
+        kv_format="fp8_dsv4",
+        window=owner.window_size,
+        sinks=True,
+        compress=owner.compress_ratio if owner.compress_ratio > 1 else 0,
+        topk=owner.indexer.topk_tokens if owner.indexer else 0,
+    )
 
 
 def _gqa(layer: Any, config: Any) -> Reading:

@@ -19,6 +19,9 @@ class Decoding:
     geometry: Geometry
     stock: Any  # the layer's implementation as vLLM made it
 
+    def attach(self, layer: Any, config: Any) -> None:
+        """For a model that calls its kernel without going through the layer's implementation."""
+
     def _operands(self, layer: Any, q: Tensor) -> tuple[Tensor, dict[str, Any]]:
         operands = {"sm_scale": self.stock.scale, "cache_scale": layer._k_scale if self._has_scales else None}
         # The model rounded it. Its codes widen exactly, and its scale joins the softmax's.

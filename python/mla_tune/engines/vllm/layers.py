@@ -16,7 +16,7 @@ from mla_tune.errors import UnsupportedError
 
 
 class _NoImplementation:
-    """What an indexer's cache has."""
+    """What a layer has that is only a cache."""
 
 
 def take_layers(session: Session, config: Any, device: torch.device) -> None:
@@ -33,10 +33,10 @@ def take_layers(session: Session, config: Any, device: torch.device) -> None:
         else:
             stock = getattr(layer, "impl", _NoImplementation())
             taken[name] = (layer, impls.taking_over(stock, mixin, session, geometry))
-    if any(impl.geometry.op == "indexer" for _, impl in taken.values()):
-        sparse.intercept_indexers()
     for layer, impl in taken.values():
-        ours = (sparse.beside if impl.geometry.topk else backend.around)(layer.get_attn_backend())
+        impl.attach(layer, config)
+        has_lists = impl.geometry.topk or impl.geometry.is_sparse
+        ours = (sparse.beside if has_lists else backend.around)(layer.get_attn_backend())
         layer.impl, layer.attn_backend, layer.get_attn_backend = impl, ours, lambda ours=ours: ours
     # vLLM files its compiled models under this config, and whether a layer rounds Q is compiled in.
     config.additional_config["mla_tune_layers"] = list(taken)
@@ -53,7 +53,13 @@ def start(session: Session, config: Any, metrics_folder: str | None) -> None:
 
 def _attention_layers(config: Any) -> dict[str, Any]:
     layers = config.compilation_config.static_forward_context.items()
-    return {name: layer for name, layer in layers if hasattr(layer, "get_attn_backend")}
+    return {
+        name: layer
+        for name, layer in layers
+        # A layer of DeepSeek V4 registers each of its caches, and that of its window stands for it.
+        if hasattr(layer, "get_attn_backend")
+        and not (hasattr(layer, "swa_cache_layer") or type(layer).__name__ == "CompressorStateCache")
+    }
 
 
 def _check_release() -> None:

@@ -5,6 +5,7 @@ import importlib
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 from typing import Any, NamedTuple
+from unittest.mock import patch
 
 import torch
 from torch import Tensor
@@ -17,6 +18,7 @@ from mla_tune.engines.vllm.impls import Decoding
 from mla_tune.routes import Geometry
 
 V32_MODULE = "vllm.models.deepseek_v32.attention"
+V4_MODULE = "vllm.models.deepseek_v4.nvidia.flashmla"
 
 
 class Ours(NamedTuple):
@@ -24,11 +26,11 @@ class Ours(NamedTuple):
 
     step: DecodeStep
     tokens: int
-    decoder: Decoder
+    decoders: dict[Geometry, Decoder]
 
 
 class Beside:
-    """Stands before the stock builder of layers that have one geometry."""
+    """Stands before the stock builder of layers that are all indexers, or all read lists."""
 
     def __init__(
         self, kv_cache_spec: Any, layer_names: list[str], vllm_config: Any, device: Any, **options: Any
@@ -39,9 +41,9 @@ class Beside:
         self._our_layers = [context[name].impl for name in layer_names]
         self._most_new_tokens = max_decode_query_len(vllm_config)
         capacity = vllm_config.model_config.max_model_len
-        [self._our_decoder] = backend.decoders_for(
+        self._our_decoders = backend.decoders_for(
             self._our_layers, kv_cache_spec, vllm_config, device, capacity
-        ).values()
+        )
 
     def build(self, common_prefix_len: int, common_attn_metadata: Any, *more: Any, **options: Any) -> Any:
         parent: Any = super()
@@ -49,21 +51,23 @@ class Beside:
         metadata = parent.build(common_prefix_len, common, *more, **options)
         metadata.mla_tune = ours = self._our_part(common, metadata, impl.geometry)
         if ours is not None:
-            backend.announce(ours.step, common, [ours.decoder])
+            backend.announce(ours.step, common, ours.decoders.values())
         if ours is None or metadata.num_prefills > 0:
             impl.session.passed["prefill"] += len(self._our_layers)
         return metadata
 
     def _our_part(self, common: Any, metadata: Any, geometry: Geometry) -> Ours | None:
         size, tokens = metadata.num_decodes, metadata.num_decode_tokens
-        if size == 0 or (geometry.is_sparse and metadata.num_prefills > 0 and _prefills_on_lists(metadata)):
+        if size == 0 or (geometry.is_sparse and _prefills_on_lists(metadata)):
             return None
         step = backend.decode_step(common, size, tokens, geometry, self._most_new_tokens)
-        return Ours(step, tokens, self._our_decoder) if self._our_decoder.holds(step) else None
+        return Ours(step, tokens, self._our_decoders) if self._our_decoders[geometry].holds(step) else None
 
 
 def _prefills_on_lists(metadata: Any) -> bool:
-    """The stock kernel then takes the whole step, since it cannot take the prefill alone."""
+    """V3.2's stock kernel then takes the whole step, since it cannot take the prefill alone. V4's can."""
+    if metadata.num_prefills == 0 or not hasattr(metadata, "prefill"):
+        return False
     return metadata.prefill is None or metadata.prefill.route.name == "SPARSE_MQA"
 
 
@@ -101,8 +105,8 @@ class TokenListDecoding(Decoding):
             NUM_TOPK_TOKENS=positions.shape[1],
         )
         rows, operands = self._latent_operands(layer, parts)
-        out, _ = ours.decoder.run(layer, ours.step, rows, kv_c_and_k_pe_cache, indices=slots, **operands)
-        return out, None
+        decoder = ours.decoders[self.geometry]
+        return decoder.run(layer, ours.step, rows, kv_c_and_k_pe_cache, indices=slots, **operands)[0], None
 
 
 class BlockListDecoding(Decoding):
@@ -112,30 +116,74 @@ class BlockListDecoding(Decoding):
         if ours is None:
             return self.stock.forward(layer, query, kv_cache, output)  # type: ignore[no-any-return]
         q, out = (rows[: ours.tokens].view(ours.tokens, self.geometry.heads, -1) for rows in (query, output))
-        blocks = layer.topk_indices_buffer[: ours.tokens]
-        self._attend_by_head(layer, ours.decoder, ours.step, q, kv_cache, out=out, blocks=blocks)
+        decoder, blocks = ours.decoders[self.geometry], layer.topk_indices_buffer[: ours.tokens]
+        self._attend_by_head(layer, decoder, ours.step, q, kv_cache, out=out, blocks=blocks)
         with hidden_decodes(steps[layer.layer_name]):
             self.stock.forward(layer, query, kv_cache, output)
         return output
 
 
+def owner_of(cache: Any, config: Any) -> Any:
+    """The attention layer of an indexer's cache, or of a V4 window's."""
+    context, name = config.compilation_config.static_forward_context, cache.prefix
+    parent = name.removesuffix(".swa_cache").removesuffix(".indexer.k_cache")
+    return context.get(f"{parent}.attn", context.get(parent))
+
+
+class IndexerDecoding(Decoding):
+    """Stands on the indexer's cache, which is what vLLM describes a step for."""
+
+    def attach(self, layer: Any, config: Any) -> None:
+        owner = owner_of(layer, config)
+        if type(owner).__module__ == V32_MODULE:
+            _intercept_v32_indexers()
+            return
+        choose = owner.indexer.indexer_op.forward
+
+        def forward(hidden: Tensor, q: Tensor, keys: None, weights: Tensor) -> Tensor:
+            stock = functools.partial(choose, hidden, q, keys, weights)
+            return _choose_keys(stock, layer.prefix, layer.kv_cache, q, weights)
+
+        owner.indexer.indexer_op.forward = forward
+
+
 @functools.cache
-def intercept_indexers() -> None:
+def _intercept_v32_indexers() -> None:
     """The model calls a function, and has no object that we could replace."""
     module: Any = importlib.import_module(V32_MODULE)
-    module.sparse_attn_indexer = functools.partial(_choose_keys, module.sparse_attn_indexer)
+    choose = module.sparse_attn_indexer
+
+    def sparse_attn_indexer(*arguments: Any, **options: Any) -> Tensor:
+        _, name, cache, q, _, _, weights = arguments[:7]
+        return _choose_keys(functools.partial(choose, *arguments, **options), name, cache, q, weights)
+
+    module.sparse_attn_indexer = sparse_attn_indexer
 
 
-def _choose_keys(stock: Callable[..., Tensor], *arguments: Any, **options: Any) -> Tensor:
-    _, name, cache, q, _, _, weights = arguments[:7]
+def _choose_keys(stock: Callable[[], Tensor], name: str, cache: Tensor, q: Tensor, weights: Tensor) -> Tensor:
     steps = get_forward_context().attn_metadata
     ours = getattr(steps[name], "mla_tune", None) if isinstance(steps, dict) else None
     if ours is None:
-        return stock(*arguments, **options)
+        return stock()
     with hidden_decodes(steps[name]):
-        chosen = stock(*arguments, **options)
-    rows = slice(ours.tokens)
-    ours.decoder.run(
-        name, ours.step, q[rows], cache, weights=weights[rows].to(torch.float32), out=chosen[rows]
-    )
+        chosen = stock()
+    rows, [decoder] = slice(ours.tokens), ours.decoders.values()
+    decoder.run(name, ours.step, q[rows], cache, weights=weights[rows].to(torch.float32), out=chosen[rows])
     return chosen
+
+
+class TwoCacheDecoding(Decoding):
+    """Stands on the cache of a V4 layer's window. vLLM makes the lists, and we answer its FlashMLA call."""
+
+    def attach(self, layer: Any, config: Any) -> None:
+        owner = owner_of(layer, config)
+        decode = owner._forward_decode
+
+        def forward_decode(*, swa_metadata: Any, **operands: Any) -> Any:
+            if (ours := swa_metadata.mla_tune) is None:
+                return decode(swa_metadata=swa_metadata, **operands)
+            answer = functools.partial(ours.decoders[self.geometry].answer_flashmla, layer, ours.step)
+            with patch(f"{V4_MODULE}.flash_mla_with_kvcache", answer):
+                return decode(swa_metadata=swa_metadata, **operands)
+
+        owner._forward_decode = forward_decode
