@@ -94,7 +94,7 @@ TEST_P(SparseConformance, SinksOfDenseLayers) {
     geometry.sinks = 1;
     const Problem problem{.geometry = geometry, .batch = 3, .kv_len = 300, .q_len = 2, .each = {300, 0, 2}};
     std::set<std::string> families{"persistent", "splitk"};
-    if (GetParam() == MLA_BACKEND_CPU) families.insert("bmm");
+    if (GetParam() != MLA_BACKEND_HIP) families.insert("bmm");
     if (GetParam() != MLA_BACKEND_HIP && geometry.op == MLA_OP_GQA) families.insert("verify");
     EXPECT_EQ(run_all(problem, splits_of(3)), families);
   }
