@@ -1,6 +1,7 @@
 """Runs engines in processes of their own, on loopback, and compares what they generate."""
 
 import json
+import math
 import os
 import re
 import signal
@@ -124,6 +125,7 @@ def distance(run, other):
     """The mean difference of the likeliest tokens' log-probabilities in decode steps.
 
     Greedy tokens fork at near-ties, also between stock backends, so a sequence counts up to its fork.
+    Runs that fork at once are infinitely far apart.
     """
     differences = []
     for sequence in zip(run["tokens"], other["tokens"], run["logprobs"], other["logprobs"], strict=True):
@@ -132,13 +134,13 @@ def distance(run, other):
                 differences += [abs(top[key] - other_top[key]) for key in top.keys() & other_top.keys()]
             if token != other_token:
                 break
-    assert len(differences) >= 50, "the runs fork too early to be compared"
-    return statistics.fmean(differences)
+    return statistics.fmean(differences) if len(differences) >= 50 else math.inf
 
 
 def is_as_close_as_a_peer(run, stock, peer):
     ours, theirs = distance(run, stock), distance(peer, stock)
     print(f"from stock: {ours:.5f}; another stock backend: {theirs:.5f}")
+    assert theirs < math.inf, "the stock backends fork too early to be compared"
     return ours <= SAMPLING_SLACK * theirs
 
 

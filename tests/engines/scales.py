@@ -74,6 +74,11 @@ def _nudge_sglangs_softmax():
         layer.scaling *= NUDGE
 
     RadixAttention.__init__ = create_nudged
+    if os.environ.get("SPARSE_MODEL") == "minimax":  # Its kernel does not ask the layer.
+        from sglang.srt.layers.attention.minimax_sparse_ops import minimax_sparse as kernels
+
+        attend = kernels.flash_decode_with_gqa_share_sparse
+        kernels.flash_decode_with_gqa_share_sparse = lambda **given: attend(**given | {"q_scale": NUDGE})
 
 
 def _draw_dummy_weights(is_sglang):

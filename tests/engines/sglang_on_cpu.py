@@ -10,6 +10,7 @@ import multiprocessing
 import os
 import sys
 import types
+from unittest.mock import patch
 
 import torch
 
@@ -71,6 +72,7 @@ def install():
 
 def _let_ranks_share_a_context():
     from sglang.srt.distributed import parallel_state
+    from sglang.srt.layers.attention.triton_backend import TritonAttnBackend
     from sglang.srt.mem_cache.memory_pool import MLATokenToKVPool
     from sglang.srt.model_executor import model_runner
     from sglang.srt.models.deepseek_common.utils import FORWARD_ABSORB_CORE_ATTENTION_BACKENDS
@@ -79,6 +81,14 @@ def _let_ranks_share_a_context():
     # It allows that only on accelerators, and on a CPU it would pad the KV heads to one for each rank.
     parallel_state.is_hip = lambda: sys._getframe(1).f_code.co_name == "initialize_model_parallel"
     model_runner.adjust_config_with_unaligned_cpu_tp = lambda config, *_: config
+    extend = TritonAttnBackend.forward_extend
+
+    def extend_alone_for_mla(backend, *operands, **options):
+        """A whole prompt needs no cache, and so no other rank."""
+        with patch.object(backend, "dcp_size", 1 if backend.use_mla else backend.dcp_size):
+            return extend(backend, *operands, **options)
+
+    TritonAttnBackend.forward_extend = extend_alone_for_mla
     # Only the writer of the row's two parts leaves out other ranks' tokens.
     MLATokenToKVPool.set_kv_buffer = lambda pool, layer, slots, rows, *_, **options: pool.set_mla_kv_buffer(
         layer, slots, *rows.tensor_split([pool.kv_lora_rank], dim=-1), **options

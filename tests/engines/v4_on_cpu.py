@@ -16,7 +16,7 @@ def with_heads_added(hidden, out):
 def _rows(cache, lists, lengths, token):
     slots = lists[token, 0, : lengths[token]]
     pages, places = (part[slots >= 0] for part in (slots // cache.shape[1], slots % cache.shape[1]))
-    values, scales = cache[pages].flatten(1).split(576 * cache.shape[1], dim=1)
+    values, scales = cache[pages].view(torch.uint8).flatten(1).split(576 * cache.shape[1], dim=1)
     values, scales = (
         part.unflatten(1, (cache.shape[1], -1))[range(len(pages)), places] for part in (values, scales)
     )

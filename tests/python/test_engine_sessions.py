@@ -1,8 +1,10 @@
 """What the backends for vLLM and SGLang share. tests/engines runs the engines themselves."""
 
+import itertools
 import json
 import subprocess
 import sys
+import time
 from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
 from typing import Any
@@ -139,6 +141,17 @@ def test_a_recording_that_cannot_be_saved_does_not_stop_the_engine(
     assert "stops recording" in caplog.text
     with pytest.raises(MlaError, match="folder cannot be written"):
         Session()
+
+
+def test_a_slow_save_puts_off_the_next_but_not_the_last(tmp_path: Path, monkeypatch: Any) -> None:
+    monkeypatch.setenv("MLA_RECORD", str(path := tmp_path / "steps.json"))
+    monkeypatch.setattr(time, "thread_time", itertools.count().__next__)  # Each save takes a second.
+    session, counts = Session(), []
+    for length, only_if_due in ((100, True), (1000, True), (8000, False)):
+        session.recorder.add(MLA, 1, 8192, [length])
+        session.publish(only_if_due=only_if_due)
+        counts.append(len(json.loads(path.read_text())["workloads"]))
+    assert counts == [1, 1, 3]
 
 
 def test_the_tuner_reads_a_recording(tmp_path: Path) -> None:

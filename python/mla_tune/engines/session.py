@@ -18,6 +18,7 @@ from mla_tune.routes import Geometry, as_table
 
 LOG_SECONDS = 60.0
 PUBLISH_SECONDS = 2.0
+SAVE_SHARE = 0.003  # of the time, at most, that goes into saving the recording
 
 
 def cache_format(cache_dtype: torch.dtype, model_dtype: torch.dtype) -> dict[str, str]:
@@ -60,6 +61,7 @@ class Session(Counters):
         self._table_name = f"the table {table}" if table else "the built-in table"
         self._supported: set[Geometry] = set()
         self._metrics: MetricsFile | None = None
+        self._save_due = 0.0
         self._publishing = threading.Lock()
 
     def check(self, geometry: Geometry, device: torch.device) -> None:
@@ -91,13 +93,15 @@ class Session(Counters):
         atexit.register(self.publish)
         threading.Thread(target=self._report, args=(logs,), name="mla-tune", daemon=True).start()
 
-    def publish(self) -> None:
+    def publish(self, *, only_if_due: bool = False) -> None:
         with self._publishing:
             if self._metrics is not None:
                 self._metrics.write(self)
             try:
-                if self.recorder is not None:
+                if self.recorder is not None and not (only_if_due and time.monotonic() < self._save_due):
+                    begun = time.thread_time()
                     self.recorder.save()
+                    self._save_due = time.monotonic() + (time.thread_time() - begun) / SAVE_SHARE
             except (OSError, MlaError) as error:  # A full disk must not stop the engine.
                 logger.error("mla-tune stops recording: %s", error)
                 self.recorder = None
@@ -117,7 +121,7 @@ class Session(Counters):
         logged, due = self.summary(), 0.0
         while True:
             time.sleep(PUBLISH_SECONDS)
-            self.publish()
+            self.publish(only_if_due=True)  # Saving holds the interpreter, which the steps need.
             if logs and time.monotonic() >= due and (summary := self.summary()) != logged:
                 logger.info("%s", summary)
                 logged, due = summary, time.monotonic() + LOG_SECONDS

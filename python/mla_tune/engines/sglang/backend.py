@@ -30,6 +30,7 @@ class _Kind:
     geometry: Geometry
     table: Table | None  # Sparse layers bring lists instead.
     decoder: Decoder
+    has_run: bool = False  # Only a call shows whether a layer has sinks.
 
 
 class Steps:
@@ -98,7 +99,7 @@ class Steps:
             )
 
         for kind in () if in_capture else self._kinds.values():
-            if self._session.layers[kind.geometry] > 0:
+            if kind.has_run:
                 kind.decoder.announce(self._steps[kind.table], read_lengths)
 
     def takes(self, layer: Any, q: Tensor, options: dict[str, Any]) -> bool:
@@ -123,6 +124,7 @@ class Steps:
                 fields: dict[str, Any] = vars(kind.geometry) | {"sinks": True}
                 self._layers[layer] = self._kind(Geometry(**fields), kind.table)
                 self._session.layers.update({kind.geometry: -1, self._layers[layer].geometry: 1})
+            self._layers[layer].has_run = True
             return True
         return False
 
