@@ -20,6 +20,8 @@ def register():
         _spoil_our_lists()
     if os.environ.get("NOT_CAUSAL"):
         _let_new_tokens_see_each_other()
+    if os.environ.get("SHORT_STEPS"):
+        _cut_a_lone_prompt_too()
     is_sglang = "sglang" in sys.modules
     if os.environ.get("NUDGED"):
         _nudge_sglangs_softmax() if is_sglang else _nudge_vllms_softmax()
@@ -48,6 +50,14 @@ def _let_new_tokens_see_each_other():
 
     create = CommonAttentionMetadata.__init__
     CommonAttentionMetadata.__init__ = lambda *parts, **fields: create(*parts, **fields | {"causal": False})
+
+
+def _cut_a_lone_prompt_too():
+    """vLLM keeps to long_prefill_token_threshold only while another request waits."""
+    from vllm.v1.core.sched.scheduler import Scheduler
+
+    counts = Scheduler.get_request_counts
+    Scheduler.get_request_counts = lambda scheduler: (counts(scheduler)[0], counts(scheduler)[1] + 1)
 
 
 def _nudge_vllms_softmax():

@@ -44,7 +44,8 @@ for model in ("deepseek", "llama"):
     }
     ranks = {"tensor_parallel_size": 2, "decode_context_parallel_size": 2}
     single = "llama-mqa" if model == "llama" else model
-    JOBS[f"{model}-ranks-ours"] = job(single, {"ANY_BACKEND_SHARES": "1"}, **OURS, **short, **ranks)
+    variables = {"ANY_BACKEND_SHARES": "1", "SHORT_STEPS": "1"}  # No step may reach that stock backend.
+    JOBS[f"{model}-ranks-ours"] = job(single, variables, **OURS, **short, **ranks)
 JOBS["deepseek-ranks-stock"], JOBS["deepseek-ranks-peer"] = JOBS["deepseek-stock"], JOBS["deepseek-peer"]
 JOBS["llama-ranks-stock"] = job("llama-mqa")
 JOBS["llama-ranks-peer"] = job(
