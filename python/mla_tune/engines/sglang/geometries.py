@@ -33,6 +33,9 @@ def is_indexer(module: Any) -> bool:
 
 def read_layer(layer: Any, backend: Any, name: str, runner: Any) -> Geometry:
     """`name` is that of the stock backend."""
+    has_blocks = layer.layer_id in getattr(runner.token_to_kv_pool, "sparse_layer_id_mapping", ())
+    has_lists = is_indexer(layer) or name in ("dsa", "dsv4") or has_blocks
+    decline_if(has_lists and get_parallel().dcp_enabled, "lists under context parallelism")
     if is_indexer(layer):
         return _indexer(layer, backend, runner)
     if name == "dsv4":
@@ -65,7 +68,7 @@ def read_layer(layer: Any, backend: Any, name: str, runner: Any) -> Geometry:
     }
     if name == "dsa":
         fields |= _token_lists(backend)
-    if layer.layer_id in getattr(runner.token_to_kv_pool, "sparse_layer_id_mapping", ()):
+    if has_blocks:
         fields |= _block_lists(layer, runner)
     if get_parallel().dcp_enabled:
         fields |= _ranks(fields, name, runner)
@@ -92,7 +95,6 @@ def _token_lists(backend: Any) -> dict[str, Any]:
 
 def _indexer(indexer: Any, backend: Any, runner: Any) -> Geometry:
     decline_if(type(indexer).__name__ != "Indexer", f"an indexer of the kind {type(indexer).__name__}")
-    decline_if(get_parallel().dcp_enabled, "lists under context parallelism")
     decline_if(indexer.num_init_tokens or indexer.num_local_tokens, "an indexer that must choose some keys")
     is_plain = runner.token_to_kv_pool.index_page_size == runner.page_size and not indexer.fp4_index_k
     decline_if(torch.version.hip or not is_plain, "an indexer's cache in another layout")
@@ -112,7 +114,6 @@ def _two_caches(layer: Any, backend: Any, runner: Any) -> Geometry:
     _check_kernel_is_hoppers(runner)
     decline_if(type(backend) is not DeepseekV4AttnBackend, f"the backend {type(backend).__name__}")
     decline_if(backend.is_dsv41 or pool.get_swa_key_layout() != "v4", "a cache that is not in V4's layout")
-    decline_if(get_parallel().dcp_enabled, "lists under context parallelism")
     ratio = pool.layer_mapping[layer.layer_id].compress_ratio
     return Geometry(
         heads=layer.tp_q_head_num,
@@ -146,7 +147,6 @@ def _block_lists(layer: Any, runner: Any) -> dict[str, Any]:
 def _ranks(fields: dict[str, Any], name: str, runner: Any) -> dict[str, Any]:
     """Under context parallelism a rank attends for the heads of all."""
     parallel = get_parallel()
-    decline_if("topk" in fields, "lists under context parallelism")
     decline_if(type(runner.token_to_kv_pool) is SWAKVPool, "a pool of windows under context parallelism")
     heads = runner.model_config.num_attention_heads // parallel.attn_tp_size * parallel.attn_dcp_size
     if fields["op"] == "mla":  # The model gathers the heads.
