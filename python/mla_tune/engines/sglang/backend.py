@@ -208,8 +208,16 @@ class Backend(AttentionBackend):  # type: ignore[misc]
         self.mla_tune.prepare(forward_batch, in_capture)
         self._prepared = True
 
-    def forward(
+    # A hybrid model's backend calls these two, and never `forward`.
+    def forward_decode(self, *operands: Any, **options: Any) -> Any:
+        return self._take_or_pass(super().forward_decode, *operands, **options)
+
+    def forward_extend(self, *operands: Any, **options: Any) -> Any:
+        return self._take_or_pass(super().forward_extend, *operands, **options)
+
+    def _take_or_pass(
         self,
+        stock: Callable[..., Any],
         q: Tensor,
         k: Any,
         v: Any,
@@ -219,7 +227,7 @@ class Backend(AttentionBackend):  # type: ignore[misc]
         **options: Any,
     ) -> Any:
         if not (decodes(forward_batch) and self.mla_tune.takes(layer, q, options)):
-            return super().forward(q, k, v, layer, forward_batch, save_kv_cache, **options)
+            return stock(q, k, v, layer, forward_batch, save_kv_cache, **options)
         if save_kv_cache and k is not None:
             cache, slots = self.kv_layers.layer(layer.layer_id), self.mla_tune.new_slots(layer, forward_batch)
             if options.get("k_rope") is not None:

@@ -7,7 +7,7 @@ from unittest.mock import patch
 from sglang.srt.layers.attention.minimax_sparse import resolve_minimax_sparse_backend_cls
 from torch import Tensor
 
-from mla_tune.engines.sglang.backend import Backend, Steps, decodes
+from mla_tune.engines.sglang.backend import Steps, decodes
 
 
 def intercept_indexer(steps: Steps, indexer: Any, pool: Any) -> None:
@@ -22,7 +22,7 @@ def intercept_indexer(steps: Steps, indexer: Any, pool: Any) -> None:
 
 
 def intercept_two_caches(backend: Any) -> None:
-    steps, stock = backend.mla_tune, super(Backend, backend).forward
+    steps, stock = backend.mla_tune, backend.forward
 
     def forward(q: Tensor, k: Any, v: Any, layer: Any, forward_batch: Any, **options: Any) -> Any:
         is_ours = decodes(forward_batch) and steps.takes(layer, q, {})
