@@ -46,7 +46,9 @@ def read_layer(layer: Any, backend: Any, name: str, runner: Any) -> Geometry:
         "attention that is not a decoder's own",
     )
     # SGLang's backends differ among themselves in how they read chunks and scales.
-    decline_if(layer.use_irope and name != "fa3", f"chunks, which {name} does not mask")
+    chunk = (runner.attention_chunk_size or 0) if layer.use_irope else 0
+    masks_chunks = name == "fa3" and backend.has_local_attention  # It goes by the architecture's name.
+    decline_if(chunk and not masks_chunks, f"chunks, which {name} does not mask in this model")
     decline_if(layer.logit_cap and layer.logit_capping_method != "tanh", "a soft cap that is not tanh")
     decline_if({layer.k_scale_float, layer.v_scale_float} - {None, 1.0}, "fp8 scales other than 1")
     decline_if(
@@ -63,7 +65,7 @@ def read_layer(layer: Any, backend: Any, name: str, runner: Any) -> Geometry:
         "page_size": runner.page_size,
         "soft_cap": layer.logit_cap or 0,
         "window": _window(layer, name, runner),
-        "chunk": (runner.attention_chunk_size or 0) if layer.use_irope else 0,
+        "chunk": chunk,
         **cache_format(pool.dtype, runner.dtype),
     }
     if name == "dsa":
