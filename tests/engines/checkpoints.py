@@ -95,6 +95,31 @@ CONFIGS_ALONE = {
         "interleave_moe_layer_step": LAYERS + 1,
         "intermediate_size_mlp": 256,
     },
+    # SGLang gives chunks to three layers in four, and only under this architecture's name.
+    "llama4-whole": {
+        "architectures": ["Llama4ForConditionalGeneration"],
+        "model_type": "llama4_text",
+        **_GQA,
+        "num_hidden_layers": 4,
+        "attention_chunk_size": 24,  # One prompt ends just before a border, and another spans several.
+        "interleave_moe_layer_step": 5,
+        "intermediate_size_mlp": 256,
+        "use_qk_norm": False,  # On a CPU it gives bf16.
+        "attn_temperature_tuning": False,  # It needs torch.compile.
+    },
+    # Linear and full layers take turns, so that a full layer's number is not its place in the cache.
+    "qwen3.5": {
+        "architectures": ["Qwen3_5ForCausalLM"],
+        "model_type": "qwen3_5_text",
+        **_GQA | {"head_dim": 256},
+        "num_hidden_layers": 2 * LAYERS,
+        "full_attention_interval": 2,
+        "rope_parameters": {"rope_type": "default", "rope_theta": 10000, "partial_rotary_factor": 0.25},
+        "linear_num_key_heads": 1,
+        "linear_num_value_heads": 1,
+        "linear_key_head_dim": 32,
+        "linear_value_head_dim": 32,
+    },
     "minimax": {
         "architectures": ["MiniMaxM3SparseForCausalLM"],
         "model_type": "minimax_m3_vl_text",

@@ -18,6 +18,8 @@ def register():
         _keep_vllm_from_rounding_tritons_q()
     if os.environ.get("WRONG_LISTS"):
         _spoil_our_lists()
+    if os.environ.get("WITHOUT_CHUNKS"):
+        _drop_our_chunks()
     if os.environ.get("NOT_CAUSAL"):
         _let_new_tokens_see_each_other()
     if os.environ.get("SHORT_STEPS"):
@@ -42,6 +44,13 @@ def _spoil_our_lists():
         return run(*operands, **more)
 
     Attention.run = run_on_halves
+
+
+def _drop_our_chunks():
+    from mla_tune.routes import Geometry
+
+    create = Geometry.__init__
+    Geometry.__init__ = lambda *parts, **fields: create(*parts, **fields | {"chunk": 0})
 
 
 def _let_new_tokens_see_each_other():

@@ -68,6 +68,72 @@ def install():
         _leave_out_experts()
     if os.environ.get("SHARED_CONTEXT"):
         _let_ranks_share_a_context()
+    if os.environ.get("WITH_FA3"):
+        _stand_in_for_fa3()
+    if os.environ.get("LINEAR_LAYERS"):
+        _run_linear_layers_in_triton()
+
+
+def _stand_in_for_fa3():
+    """Only for its kernel. SGLang's backend still cuts the sequences into chunks."""
+    from sglang.srt.layers.attention import attention_registry, flashattention_backend
+
+    def choose_kernels(backend, _capability):
+        backend._get_scheduler_metadata = backend._get_fa_runtime_policy = None
+        backend._fa_kernels = {3: (None, _attend_paged)}
+
+    for module in (attention_registry, flashattention_backend):
+        module.get_device_capability = lambda *_: (9, 0)
+    flashattention_backend.FlashAttentionBackend._init_flash_attention_functions = choose_kernels
+
+
+def _attend_paged(*, q, k_cache, v_cache, page_table, cache_seqlens, cu_seqlens_q, softmax_scale, **_):
+    outputs = []
+    sequences = q.split(cu_seqlens_q.diff().tolist())
+    for rows, pages, length in zip(sequences, page_table, cache_seqlens.tolist(), strict=True):
+        k, v = (
+            cache[pages].flatten(0, 1)[:length].repeat_interleave(q.shape[1] // cache.shape[2], 1).float()
+            for cache in (k_cache, v_cache)
+        )
+        scores = torch.einsum("qhd,khd->hqk", rows.float(), k) * softmax_scale
+        is_later = torch.arange(length) > torch.arange(length - len(rows), length)[:, None]
+        weights = scores.masked_fill(is_later, -torch.inf).softmax(-1)
+        outputs.append(torch.einsum("hqk,khd->qhd", weights.to(q.dtype).float(), v))
+    return torch.cat(outputs).to(q.dtype)
+
+
+def _run_linear_layers_in_triton():
+    """These modules choose their kernels on import, and a CPU's own are compiled."""
+    from sglang.kernels.ops.attention.fla import fused_recurrent
+    from sglang.srt import utils
+    from sglang.srt.models import qwen3_next  # noqa: F401 (What it shares with them must still see a CPU.)
+    from triton import language
+    from triton.runtime.interpreter import _interpreter as memory
+
+    with patch.object(utils, "is_cpu", lambda: False):
+        from sglang.srt.layers.attention import hybrid_linear_attn_backend as hybrid
+        from sglang.srt.layers.attention.linear import gdn_backend
+        from sglang.srt.models import qwen3_5  # noqa: F401
+    fused_recurrent.exp = lambda x: language.exp(x)  # The interpreter does not replace an alias.
+    gdn_backend.TritonGDNKernel.extend = _scan_prompts  # It cannot run the kernel for prefill.
+    # It makes integers of masks that compare scalars, as the convolutions' do, and then refuses them.
+    load, store = memory.load, memory.store
+    memory.load = lambda pointers, mask, *more: load(pointers, mask.astype(bool), *more)
+    memory.store = lambda pointers, values, mask: store(pointers, values, mask.astype(bool))
+    # The kernels that keep the states of accepted drafts ask for an accelerator's tensors.
+    as_on_xpu = patch.object(torch.Tensor, "is_xpu", True)
+    hybrid.scatter_mamba_states_after_mtp_verify = as_on_xpu(hybrid.scatter_mamba_states_after_mtp_verify)
+
+
+def _scan_prompts(_kernel, q, k, v, g, beta, *, ssm_states, cache_indices, query_start_loc, **_):
+    """The gated delta rule, a token at a time. A state is heads by V's dim by K's."""
+    q, k = (torch.nn.functional.normalize(each[0].float(), dim=-1)[..., None] for each in (q, k))
+    outputs = []
+    for token, slot in enumerate(cache_indices.repeat_interleave(query_start_loc.diff()).tolist()):
+        state = ssm_states[slot].mul_(g[0, token, :, None, None].exp())
+        state += beta[0, token, :, None, None] * (v[0, token, ..., None] - state @ k[token]) * k[token].mT
+        outputs.append(state @ q[token] * q.shape[2] ** -0.5)
+    return torch.stack(outputs).view(v.shape).to(v.dtype), None, None
 
 
 def _let_ranks_share_a_context():

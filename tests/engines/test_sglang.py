@@ -54,6 +54,7 @@ CHAIN = [
     *("--speculative-num-steps", 3, "--speculative-num-draft-tokens", 4),
 ]
 MODELS = ("deepseek", "llama")
+DRAFTS = {"llama4-whole": "llama4-whole", "qwen3.5": "llama"}  # SGLang's drafts have no linear layers.
 
 
 def generate(port, model):
@@ -80,7 +81,8 @@ def generate(port, model):
 def job(model, *options, **environment):
     def run(lab, name):
         port, path, recording = live.free_port(), lab.folder / model, lab.folder / f"{name}.shapes"
-        draft = ["--speculative-draft-model-path", f"{path}-draft"] if "STANDALONE" in options else []
+        drafter = lab.folder / DRAFTS.get(model, f"{model}-draft")
+        draft = ["--speculative-draft-model-path", drafter] if "STANDALONE" in options else []
         drawn = model in checkpoints.CONFIGS_ALONE
         variables = ENVIRONMENT | environment | {"MLA_RECORD": str(recording), "DRAWN_WEIGHTS": "1" * drawn}
         arguments = [
@@ -140,18 +142,48 @@ JOBS["deepseek-ranks-ours"] = job("deepseek", *OURS, *PEER * (not live.ON_GPU), 
 JOBS["deepseek-ranks-stock"], JOBS["deepseek-ranks-peer"] = JOBS["deepseek-stock"], JOBS["deepseek-peer"]
 JOBS["llama-ranks-ours"] = job("llama-mqa", *OURS, *PEER, *RANKS, **ON_GLOO)
 JOBS["llama-ranks-stock"], JOBS["llama-ranks-peer"] = job("llama-mqa", *STOCK), job("llama-mqa", *PEER)
+ON_FA3 = ["--attention-backend", "fa3"]
+BEFORE_FA3 = [*ON_FA3, "--decode-attention-backend", "mla_tune"]
+ONE_POOL = ["--disable-hybrid-swa-memory"]
+TEXT_ALONE = ["--json-model-override-args", '{"architectures": ["Llama4ForCausalLM"]}']
+for name, options, variables in (
+    ("ours", BEFORE_FA3, {}),
+    ("stock", ON_FA3, {}),
+    ("peer", ON_FA3, {"NUDGED": "1"}),
+    ("verify", [*BEFORE_FA3, *CHAIN, "--page-size", 8], {}),
+    ("pooled", [*BEFORE_FA3, *ONE_POOL], {}),
+    ("wrong", [*BEFORE_FA3, *ONE_POOL], {"WITHOUT_CHUNKS": "1"}),
+    ("text-ours", [*BEFORE_FA3, *TEXT_ALONE], {}),
+    ("text-stock", [*ON_FA3, *TEXT_ALONE], {}),
+    ("text-peer", [*ON_FA3, *TEXT_ALONE], {"NUDGED": "1"}),
+):
+    JOBS[f"llama4-{name}"] = job("llama4-whole", *options, **variables, WITH_FA3="1")
+for name, options, variables in (
+    ("ours", OURS, {}),
+    ("stock", STOCK, {}),
+    ("peer", PEER, {}),
+    ("wrong", OURS, {"WRONG_SCALE": "1"}),
+    # Linear layers verify with other kernels than they decode with, so the baselines verify too.
+    ("chain-ours", [*OURS, *PEER, *CHAIN], {}),
+    ("chain-stock", [*PEER, *CHAIN], {}),
+    ("chain-peer", [*PEER, *CHAIN], {"NUDGED": "1"}),
+):
+    JOBS[f"qwen3.5-{name}"] = job(
+        "qwen3.5", *options, "--max-mamba-cache-size", 64, **variables, LINEAR_LAYERS="1"
+    )
 
 
-def assert_libmla_decoded(run, q_len, page_size):
-    assert re.search(f"mla-tune decodes 2 of 2 attention layers .* pages of {page_size}]", run["log"])
-    assert live.calls_in(run["metrics"]) >= LAYERS * len(checkpoints.waves()) * (live.TOKENS - 1) / q_len
+def assert_libmla_decoded(run, q_len, page_size, layers=LAYERS, shares_prefix=True):
+    assert re.search(f"decodes {layers} of {layers} attention layers .* pages of {page_size}]", run["log"])
+    assert live.calls_in(run["metrics"]) >= layers * len(checkpoints.waves()) * (live.TOKENS - 1) / q_len
     assert re.findall('^mla_tune_passed_calls_total{reason="(.*)"}', run["metrics"], re.MULTILINE) == [
         "prefill"
     ]
     assert {(workload["q_len"], workload["page_size"]) for workload in live.recorded(run)} == {
         (q_len, page_size)
     }
-    assert run["shared_tokens"] > 0
+    if shares_prefix:  # Linear layers have no saved state where the prompts part.
+        assert run["shared_tokens"] > 0
 
 
 @live.against_stock("ours", *MODELS, "deepseek-fp8", "llama-fp8")
@@ -161,7 +193,7 @@ def test_it_decodes_as_the_stock_backend_does(case, results):
     assert live.is_as_close_as_a_peer(*results)
 
 
-@live.against_stock("wrong", *MODELS)
+@live.against_stock("wrong", *MODELS, "qwen3.5")
 def test_a_wrong_scale_fails_that_comparison(case, results):
     assert not live.is_as_close_as_a_peer(*results)
 
@@ -195,6 +227,63 @@ def test_it_decodes_windows_sinks_and_lists(case, results):
 @live.against_stock("wrong", "v32", "v4", "minimax-mixed")
 def test_wrong_lists_fail_that_comparison(case, results):
     assert not live.is_as_close_as_a_peer(*results)
+
+
+needs_fa3 = pytest.mark.skipif(
+    live.ON_GPU and torch.cuda.get_device_capability()[0] not in (8, 9), reason="needs a card with fa3"
+)
+
+
+def assert_libmla_decoded_chunks(run, q_len, page_size):
+    assert_libmla_decoded(run, q_len, page_size, layers=4)
+    assert {workload.get("chunk") for workload in live.recorded(run)} == {24, None}
+
+
+@needs_fa3
+@live.against_stock("ours", "llama4")
+def test_it_decodes_chunks_in_a_pool_of_their_own(case, results):
+    assert_libmla_decoded_chunks(results[0], q_len=1, page_size=1)
+    assert live.is_as_close_as_a_peer(*results)
+
+
+@needs_fa3
+@live.against_stock("pooled", "llama4")
+def test_it_decodes_chunks_in_the_main_pool(case, results):
+    assert_libmla_decoded_chunks(results[0], q_len=1, page_size=1)
+    assert live.is_as_close_as_a_peer(*results)
+
+
+@needs_fa3
+@live.against_stock("wrong", "llama4")
+def test_ignoring_chunks_fails_that_comparison(case, results):
+    assert not live.is_as_close_as_a_peer(*results)
+
+
+@needs_fa3
+@live.against_stock("verify", "llama4")
+def test_it_verifies_drafts_across_the_borders_of_chunks(case, results):
+    assert_libmla_decoded_chunks(results[0], q_len=4, page_size=8)
+    assert results[0]["accepted_tokens"] > 0
+    assert live.is_as_close_as_a_peer(*results)
+
+
+@needs_fa3
+@live.against_stock("ours", "llama4-text")
+def test_chunks_that_fa3_does_not_mask_stay_with_it(case, results):
+    assert live.is_as_close_as_a_peer(*results)
+    assert re.search("decodes 1 of 4 attention layers .* chunks, which fa3 does not mask", results[0]["log"])
+
+
+@live.against_stock("ours", "qwen3.5")
+def test_it_decodes_the_full_layers_between_linear_ones(case, results):
+    assert_libmla_decoded(results[0], q_len=1, page_size=1, shares_prefix=False)
+    assert live.is_as_close_as_a_peer(*results)
+
+
+@live.against_stock("ours", "qwen3.5-chain")
+def test_it_verifies_drafts_between_linear_layers(case, results):
+    assert_libmla_decoded(results[0], q_len=4, page_size=1, shares_prefix=False)
+    assert live.is_as_close_as_a_peer(*results)
 
 
 @pytest.mark.skipif(torch.cuda.device_count() == 1, reason="needs two GPUs, or none")
