@@ -165,6 +165,30 @@ TEST_P(Conformance, ScoresMayRiseAlongTheSequence) {
   }
 }
 
+// The last head's rising scores share their threads with those of a head whose Q is NaN.
+TEST_P(Conformance, NanInOneRowOfQLeavesTheOthers) {
+  for (const int heads : {16, 64}) {
+    CaseSpec spec = random_values(geometry_of(MLA_KV_FP8, 64, heads), {700}, 13);
+    spec.sm_scale = 1;
+    spec.query = [=](int64_t index) { return index == heads * 576 - 1 ? 16.0F : 0.0F; };
+    spec.key = [](int, int position, int column) {
+      return column == 575 ? static_cast<float>(position) / 100 : normal_at(position, column);
+    };
+    Case data = make_case(spec);
+    constexpr uint16_t kNan = 0x7FC0;
+    std::fill_n(data.q.begin() + static_cast<ptrdiff_t>(heads - 9) * 576, 8 * 576, kNan);
+    for_each_candidate(data, splits_of(1), 1,
+                       [&](const Kernel& kernel, const Candidate& candidate, const Operands& operands) {
+                         const Execution execution(kernel, candidate.params, operands);
+                         execution.plan();
+                         execution.run();
+                         const Observed observed = execution.observe();
+                         EXPECT_NEAR(observed.lse.back(), data.expected.lse.back(), 0.3);
+                         EXPECT_LT(observed.out.back() & 0x7FFF, 0x7F80) << "the output is not finite";
+                       });
+  }
+}
+
 // With a lane for each sequence the default takes 16 rows, until one sequence needs a second lane.
 TEST_P(Conformance, RowsAdaptToTheLengths) {
   if (GetParam() != MLA_BACKEND_CUDA) GTEST_SKIP() << "only CUDA's kernels have several widths";
@@ -175,6 +199,43 @@ TEST_P(Conformance, RowsAdaptToTheLengths) {
       kv_lens.back() = longest;
       expect_conformance(make_case(random_values(geometry_of(format, 16, heads), kv_lens, 9)), {}, 1);
     }
+  }
+}
+
+// Two CTAs of 64 rows share their copies, until a sequence has rows for only one of them.
+TEST_P(Conformance, EdgePairsOfCtasMayPartWays) {
+  if (GetParam() != MLA_BACKEND_CUDA) GTEST_SKIP() << "only CUDA's kernels have clusters";
+  for (const auto& [format, page_size] : {std::pair(MLA_KV_BF16, 64), {MLA_KV_FP8, 16}, {MLA_KV_MXFP4, 8}}) {
+    CaseSpec spec = random_values(geometry_of(format, page_size, 64), {200, 70, 0, 130, 260}, 10);
+    spec.q_lens = {2, 1, 2, 0, 2};
+    expect_conformance(make_case(spec), {{"rows", 64}, {"loader", 2}}, 1);
+  }
+}
+
+TEST_P(Conformance, PairsOfCtasServeSeveralSequences) {
+  if (GetParam() != MLA_BACKEND_CUDA) GTEST_SKIP() << "only CUDA's kernels have clusters";
+  for (const mla_kv_format format : formats()) {
+    Random random(11);
+    CaseSpec spec = random_values(geometry_of(format, 64, 64), {}, 11);
+    // In quarters, which fp8 holds. Among so many rows, rounding alone would fail one at precision `fast`.
+    spec.query = [](int64_t index) {
+      return std::clamp(std::round(4 * normal_at(11, index)), -15.0F, 15.0F) / 4;
+    };
+    for (int batch = 2 * device().info().units; batch > 0; --batch) {
+      spec.kv_lens.push_back(random.log_uniform(1, 400));
+      spec.q_lens.push_back(batch % 5 == 0 ? random.below(2) : 2);
+    }
+    expect_conformance(make_case(spec), {{"loader", 2}}, 1);
+  }
+}
+
+// A stage that is released before it has been read gives an error of about one token, which only the bits
+// show.
+TEST_P(Conformance, RepeatsGiveTheSameBitsWhileTheRingTurns) {
+  if (!is_real_gpu()) GTEST_SKIP() << "needs copies that run beside the warps";
+  for (const mla_kv_format format : formats()) {
+    for (const int heads : {16, 128})
+      expect_repeatable(make_case(random_values(geometry_of(format, 64, heads), {2100}, 12)), splits_of(2));
   }
 }
 

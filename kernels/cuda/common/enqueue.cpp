@@ -1,5 +1,7 @@
 #include "kernels/cuda/common/enqueue.hpp"
 
+#include <array>
+
 #include "device/cuda_check.hpp"
 
 namespace mla::fused {
@@ -11,16 +13,21 @@ void allow_shared_memory(const void* function, int64_t bytes) {
 }
 
 void enqueue(const void* function, int ctas, int threads, int shared_bytes, bool early, void* arguments,
-             void* stream) {
-  cudaLaunchAttribute attribute{};
-  attribute.id = cudaLaunchAttributeProgrammaticStreamSerialization;
-  attribute.val.programmaticStreamSerializationAllowed = 1;
+             void* stream, bool in_pairs) {
+  std::array<cudaLaunchAttribute, 2> attributes{};
+  unsigned count = 0;
+  if (early) {
+    attributes.at(count++) = {.id = cudaLaunchAttributeProgrammaticStreamSerialization,
+                              .val = {.programmaticStreamSerializationAllowed = 1}};
+  }
+  if (in_pairs)
+    attributes.at(count++) = {.id = cudaLaunchAttributeClusterDimension, .val = {.clusterDim = {2, 1, 1}}};
   const cudaLaunchConfig_t config{.gridDim = dim3(ctas),
                                   .blockDim = dim3(threads),
                                   .dynamicSmemBytes = static_cast<size_t>(shared_bytes),
                                   .stream = static_cast<cudaStream_t>(stream),
-                                  .attrs = &attribute,
-                                  .numAttrs = early ? 1U : 0U};
+                                  .attrs = attributes.data(),
+                                  .numAttrs = count};
   check_cuda(cudaLaunchKernelExC(&config, function, &arguments), "launching the attention kernel");
 }
 

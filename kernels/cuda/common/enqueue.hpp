@@ -36,7 +36,8 @@ void describe_call(Args& args, const mla_config& config, const PartialStore& sto
 
 // `early` lets the launch overlap the previous kernel's end; the kernel must call follow_previous_kernel().
 // That pays only after a kernel that lets it, as ours do. After any other it costs 0.35 us.
+// `in_pairs` makes clusters of two CTAs.
 void enqueue(const void* function, int ctas, int threads, int shared_bytes, bool early, void* arguments,
-             void* stream);
+             void* stream, bool in_pairs = false);
 
 }  // namespace mla::fused

@@ -13,7 +13,24 @@ namespace mla::fused {
 inline constexpr float kNoReference = -FLT_MAX;
 
 // No weight passes 2^15, which fp16 holds.
-__device__ __forceinline__ bool outgrows(float score, float reference) { return score - reference > 15; }
+inline constexpr float kLargestExponent = 15;
+
+__device__ __forceinline__ bool outgrows(float score, float reference) {
+  return score - reference > kLargestExponent;
+}
+
+// The same for scores less their references. Positive floats order as integers, of which one instruction
+// takes three. A NaN counts too, or it would hide the scores of other rows.
+template <int Groups>
+__device__ __forceinline__ bool any_outgrows(const float (&exponents)[Groups][4]) {
+  int largest[2] = {};
+#pragma unroll
+  for (int i = 0; i < 2 * Groups; ++i) {
+    const float* pair = &exponents[i / 2][i % 2 * 2];
+    largest[i % 2] = __vimax3_s32(largest[i % 2], __float_as_int(pair[0]), __float_as_int(pair[1]));
+  }
+  return max(largest[0], largest[1]) > __float_as_int(kLargestExponent);
+}
 
 // A new maximum weighs 2^6, which leaves later scores room to rise. But one that towers over `low`, a low
 // score near it, is a sink: it weighs up to 2^14, so that the other weights stay above fp16's underflow.

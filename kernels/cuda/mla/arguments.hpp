@@ -25,6 +25,7 @@ struct Arguments {
   int32_t kv_format;
   int32_t stages;
   int32_t box_tokens;  // of a TMA copy; 0 loads with cp.async
+  int32_t paired;      // Clusters of two CTAs, which differ only in their rows, share each copy.
   Extras extras;
 };
 

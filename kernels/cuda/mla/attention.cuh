@@ -18,6 +18,7 @@
 #include "kernels/cuda/mla/start.cuh"
 #include "kernels/cuda/mla/value_warps.cuh"
 #include "kernels/cuda/mla/variant.hpp"
+#include "kernels/cuda/mla/wide/fp8_score_warps.cuh"
 
 namespace mla::fused::latent {
 
@@ -77,7 +78,7 @@ __global__ void __launch_bounds__(S::kThreads, 1) attend(const __grid_constant__
 
 // 16 rows in the threads and registers of a wider form.
 template <typename S>
-using NarrowShape = Shape<typename S::Engine, typename S::Cache, S::kQkDim, S::kVDim, 16, S::kTokens,
+using NarrowShape = Shape<typename S::Engine, typename S::Cache, S::kQkDim, S::kVDim, 16, 64, Layers::kPlain,
                           (S::kScoreThreads > kGroupThreads)>;
 
 // Either form, as the plan has chosen.
@@ -94,9 +95,12 @@ __global__ void __launch_bounds__(S::kThreads, 1)
   }
 }
 
-template <typename S, typename Score = ScoreWarps<S>, typename Value = ValueWarps<S>>
+template <typename S,
+          typename Score = std::conditional_t<S::kScoresByRow, wide::Fp8ScoreWarps<S>, ScoreWarps<S>>,
+          typename Value = ValueWarps<S>>
 Variant variant_of() {
   constexpr bool kFast = S::Cache::kKeyType == ptx::Element::kFp8;
+  constexpr bool kHalved = S::Engine::kHopper && S::kTokens == 32;
   return {.function = reinterpret_cast<const void*>(attend<S, Score, Value>),
           .path = kFast                ? Path::kHopperFast
                   : S::Engine::kHopper ? Path::kHopper
@@ -107,8 +111,9 @@ Variant variant_of() {
           .rows = S::kRows,
           .threads = S::kThreads,
           .computes_in_bf16 = S::kBf16 || S::kPacked,
-          .fixed_bytes = sizeof(typename S::Shared),
-          .stage_bytes = S::Tile::kBytes,
+          .fixed_bytes = sizeof(typename S::Shared) + (kHalved ? S::Tile::kBytes : 0),
+          .stage_bytes = (kHalved ? 2 : 1) * S::Tile::kBytes,
+          .halves_stages = kHalved,
           .reads_lists = S::kListed,
           .has_extras = !kIsPlain<typename S::Args>,
           .least_qk_dim = !S::kMayBeNarrower ? S::kQkDim
@@ -121,8 +126,7 @@ template <typename S, typename Score = ScoreWarps<S>, typename Value = ValueWarp
 Variant either_variant_of() {
   Variant variant = variant_of<S, Score, Value>();
   variant.function = reinterpret_cast<const void*>(attend_either<S, Score, Value>);
-  variant.has_narrow_form = true;
-  static_assert(sizeof(typename NarrowShape<S>::Shared) <= sizeof(typename S::Shared));
+  variant.narrow_fixed_bytes = sizeof(typename NarrowShape<S>::Shared);
   return variant;
 }
 
@@ -146,20 +150,18 @@ std::vector<Variant> hopper_variants() {
 template <typename Cache>
 std::vector<Variant> ampere_variants() {
   using Engine = ptx::WarpEngine;
-  return {variant_of<
-              Shape<Engine, Cache, 576, 512, 16, Cache::kBits == 16 ? 32 : 64, true, Layers::kWithExtras>>(),
-          variant_of<Shape<Engine, Cache, 320, 256, 16, 64, true, Layers::kWithExtras>>()};
+  return {variant_of<Shape<Engine, Cache, 576, 512, 16, Cache::kBits == 16 ? 32 : 64, Layers::kWithExtras>>(),
+          variant_of<Shape<Engine, Cache, 320, 256, 16, 64, Layers::kWithExtras>>()};
 }
 
 template <Layers Served, typename Cache, int QkDim, int... Rows>
 void add_hopper_variants(std::vector<Variant>& variants) {
-  (variants.push_back(variant_of<Shape<ptx::WarpgroupEngine, Cache, QkDim, 512, Rows, 64, true, Served>>()),
-   ...);
+  (variants.push_back(variant_of<Shape<ptx::WarpgroupEngine, Cache, QkDim, 512, Rows, 64, Served>>()), ...);
 }
 
 template <typename Cache, int QkDim>
 Variant ampere_list_variant() {
-  return variant_of<Shape<ptx::WarpEngine, Cache, QkDim, 512, 16, 32, true, Layers::kSparse>>();
+  return variant_of<Shape<ptx::WarpEngine, Cache, QkDim, 512, 16, 32, Layers::kSparse>>();
 }
 
 }  // namespace mla::fused::latent

@@ -12,6 +12,15 @@
 
 namespace mla::fused::latent {
 
+struct HalfBlock {
+  ptx::Fragment halves[2];
+
+  __device__ void decode(ptx::Fragment (&fragments)[2]) const {
+#pragma unroll
+    for (int i = 0; i < 8; ++i) fragments[i / 4][i % 4] = halves[i / 4][i % 4];
+  }
+};
+
 template <mla_kv_format Format>
 struct HalfCache {
   static constexpr mla_kv_format kFormat = Format;
@@ -27,18 +36,9 @@ struct HalfCache {
     ptx::shared_at<uint4>(row + chunk * stride) = columns;
   }
 
-  struct Block {
-    ptx::Fragment halves[2];
-
-    __device__ void decode(ptx::Fragment (&fragments)[2]) const {
-#pragma unroll
-      for (int i = 0; i < 8; ++i) fragments[i / 4][i % 4] = halves[i / 4][i % 4];
-    }
-  };
-
   template <typename Tile, bool Transposed>
-  __device__ static Block read_block(uint32_t address, int tokens, int block) {
-    Block raw;
+  __device__ static HalfBlock read_block(uint32_t address, int tokens, int block) {
+    HalfBlock raw;
     ptx::load_matrices<Transposed>(Tile::advance(address, tokens, 4 * block), raw.halves[0]);
     ptx::load_matrices<Transposed>(Tile::advance(address, tokens, 4 * block + 2), raw.halves[1]);
     return raw;
@@ -48,14 +48,14 @@ struct HalfCache {
   struct Keys {
     uint32_t address;
     __device__ Keys(uint32_t tile, int first_token) : address(tile + Tile::key_lane_offset(first_token)) {}
-    __device__ Block read(int block) const { return read_block<Tile, false>(address, 0, block); }
+    __device__ HalfBlock read(int block) const { return read_block<Tile, false>(address, 0, block); }
   };
 
   template <typename Tile>
   struct Values {
     uint32_t address;
     __device__ Values(uint32_t tile, int panel) : address(tile + Tile::value_lane_offset(panel)) {}
-    __device__ Block read(int first_token, int block) const {
+    __device__ HalfBlock read(int first_token, int block) const {
       return read_block<Tile, true>(address, first_token, block);
     }
   };

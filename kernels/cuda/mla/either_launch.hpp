@@ -45,8 +45,12 @@ class EitherLaunch {
     const Arguments wide = wide_.arguments(sequences, tensors);
     EitherArguments arguments{{narrow}, {wide}, takes_narrow_};
     const Variant& variant = *variant_for(config_, params_);
-    enqueue(variant.function, std::max(arguments.narrow.schedule.ctas, arguments.wide.schedule.ctas),
-            variant.threads, variant.shared_bytes(params_.pipeline.stages), false, &arguments, stream);
+    const int ctas = std::max(narrow.schedule.ctas, wide.schedule.ctas);
+    const bool paired = wide.paired != 0;
+    const int shared_bytes =
+        std::max(variant.fixed_bytes + wide_.ring_bytes(), variant.narrow_fixed_bytes + narrow_.ring_bytes());
+    enqueue(variant.function, paired ? round_up(ctas, 2) : ctas, variant.threads, shared_bytes, false,
+            &arguments, stream, paired);
   }
 
  private:

@@ -25,6 +25,7 @@ Launch::Launch(Path path, const mla_config& config, const Pipeline& pipeline, co
       variant_(*find_variant(path, config.geometry, pipeline.rows)),
       pipeline_(pipeline),
       shape_(shape) {
+  pipeline_.stages = std::min(pipeline.stages, most_stages(variant_, config.device));
   Arena state(workspace.state);
   Arena scratch(workspace.scratch);
   plan_ =
@@ -65,13 +66,15 @@ ShortPlan Launch::stand_by(const PlanShape& shape, int most_tiles, int32_t* take
 }
 
 Arguments Launch::arguments(const mla_sequences& sequences, const mla_tensors& tensors) const {
-  const int box_tokens = pipeline_.loader == kTma ? box_tokens_for(config_.geometry.page_size) : 0;
+  const int most_tokens = pipeline_.loader == kCpAsync ? 0 : variant_.halves_stages ? 32 : 64;
+  const int box_tokens = std::min(box_tokens_for(config_.geometry.page_size), most_tokens);
   Arguments arguments{.cache_map = box_tokens > 0 ? map_cache(config_, tensors.k, box_tokens) : CUtensorMap{},
                       .schedule = schedule_of(plan_, shape_, row_tiles(config_, pipeline_), shape_.lanes),
                       .query_codes = query_codes_,
                       .query_scale = query_scale_,
-                      .box_tokens = box_tokens};
-  describe_call(arguments, config_, store_, pipeline_.stages, sequences, tensors);
+                      .box_tokens = box_tokens,
+                      .paired = pipeline_.loader == kTmaInPairs && can_pair(config_, pipeline_.rows) ? 1 : 0};
+  describe_call(arguments, config_, store_, variant_.ring_tiles(pipeline_.stages), sequences, tensors);
   return arguments;
 }
 
@@ -86,7 +89,7 @@ void Launch::run(const mla_sequences& sequences, const mla_tensors& tensors, voi
   }
   const int ctas = arguments.schedule.ctas;
   enqueue(variant_.function, ctas, variant_.threads, variant_.shared_bytes(pipeline_.stages),
-          pipeline_.quantiser != kInKernel, &arguments, stream);
+          pipeline_.quantiser != kInKernel, &arguments, stream, arguments.paired != 0);
   if (store_.needs_second_kernel()) {
     enqueue(merge_kernel(variant_), ctas, kMergeThreads, 0, variant_.path != Path::kAmpere, &arguments,
             stream);

@@ -32,8 +32,13 @@ inline constexpr mla_param kRowsParam{"rows", "query rows (heads x new tokens) o
 template <Path ThePath, typename... Own>
 constexpr auto params_with_pipeline(mla_param rows, Own... own) {
   const auto list = [&](auto... last) {
-    return std::array{own...,      rows,         mla_param{"stages", "tiles in flight", 2, kMaxStages},
-                      kMergeParam, kLoaderParam, last...};
+    return std::array{own...,
+                      rows,
+                      mla_param{"stages", "the most tiles in flight", 2, kMaxStages},
+                      kMergeParam,
+                      mla_param{"loader", "0: cp.async; 1: TMA; 2: one TMA copy for two CTAs of 64 rows",
+                                kCpAsync, kTmaInPairs},
+                      last...};
   };
   if constexpr (ThePath == Path::kHopperFast) {
     return list(mla_param{
@@ -54,6 +59,10 @@ std::vector<std::vector<Pipeline>> propose_pipelines(Path path, const mla_config
 
 inline int row_tiles(const mla_config& config, const Pipeline& pipeline) {
   return ceil_div(config.geometry.heads * config.step.q_len, pipeline.rows);
+}
+
+inline bool can_pair(const mla_config& config, int rows) {
+  return rows == 64 && row_tiles(config, {.rows = rows}) % 2 == 0;
 }
 
 // One call of the MLA kernel; see launch_shape.hpp.
@@ -79,6 +88,7 @@ class Launch {
   // that.
   ShortPlan stand_by(const PlanShape& shape, int most_tiles, int32_t* taken, void* stream) const;
   Arguments arguments(const mla_sequences& sequences, const mla_tensors& tensors) const;
+  int ring_bytes() const { return pipeline_.stages * variant_.stage_bytes; }
 
  private:
   PlanShape with_costs(PlanShape shape) const;

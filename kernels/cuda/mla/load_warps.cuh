@@ -6,6 +6,7 @@
 
 #include "kernels/cuda/common/lookahead.cuh"
 #include "kernels/cuda/mla/block_scales.cuh"
+#include "kernels/cuda/mla/pair.cuh"
 #include "kernels/cuda/mla/query_tile.cuh"
 #include "kernels/cuda/mla/start.cuh"
 
@@ -28,7 +29,7 @@ class LoadWarps {
       : args_(args),
         shared_(shared),
         thread_(thread),
-        policy_(ptx::l2_policy(args.schedule.row_tiles.value == 1)),
+        policy_(ptx::l2_policy(args.schedule.row_tiles.value == 1 + (S::kMayBePaired && args.paired))),
         box_panel_((thread % 32u * 4 + thread / 32u) % Tile::kPanels),
         box_token_((thread % 32u * 4 + thread / 32u) / Tile::kPanels * args.box_tokens) {}
 
@@ -39,6 +40,7 @@ class LoadWarps {
     Lookahead::touch_sinks(unread(), args_);
     const auto preview = [&](const Segment& segment) {
       lookahead_.preview(unread(), args_, segment, pages_);
+      if constexpr (S::kMayBePaired) pair_.preview(args_, segment);
     };
     int jobs = 0;
     for_each_segment(args_, cta_lane(args_), preview, [&](const Segment& segment, RowTile rows, int index) {
@@ -47,6 +49,7 @@ class LoadWarps {
         Lookahead::read_query<S::kQkDim, S::kVDim>(args_, stored_columns<S>(args_), segment.sequence.q_begin,
                                                    rows);
       end_ = segment.token_end;
+      read_scales(segment.token_begin);
       jobs = shared_.agenda.note(args_, segment, rows, jobs, thread_ == kSettlingThread);
 #pragma unroll 1
       for (int begin = segment.token_begin; begin < end_; begin += S::kTokens) load_tile(begin);
@@ -60,25 +63,32 @@ class LoadWarps {
   __device__ uint32_t unread() const { return ptx::shared_address(&shared_.unread[threadIdx.x]); }
 
   __device__ void load_query(int q_begin, RowTile rows) {
-    copy_query_tile<S>(args_, await_stage(), q_begin, rows, policy_);
-    shared_.tile_full[stage_.index].arrive_after_copies();
-    stage_.advance(args_.stages);
+#pragma unroll 1
+    for (int first = 0; first < S::kRows; first += S::kTokens) {
+      copy_query_tile<S>(args_, await_stage(), q_begin, rows, first, policy_);
+      shared_.tile_full[stage_.index].arrive_after_copies();
+      stage_.advance(args_.stages);
+    }
+  }
+
+  // A tile ahead of their use.
+  __device__ void read_scales(int begin) {
+    if constexpr (Tile::kScaled) {
+      if (begin >= end_) return;
+      scales_.read(slot_address(args_.tensors.k_scale, slot_of(min(begin + thread_ / 2, end_ - 1))),
+                   stored_columns<S>(args_) / kBlock);
+    }
   }
 
   __device__ Slot slot_of(int token) const { return pages_.slot_of(args_, token); }
 
   __device__ void load_tile(int begin) {
-    const bool boxed = S::Engine::kHopper && args_.box_tokens > 0 && begin + S::kTokens <= end_ &&
-                       (begin & (args_.box_tokens - 1)) == 0;
-    BlockScales<Tile> scales;
-    if constexpr (Tile::kScaled)
-      scales.read(slot_address(args_.tensors.k_scale, slot_of(min(begin + thread_ / 2, end_ - 1))),
-                  stored_columns<S>(args_) / kBlock);
+    const bool boxed = is_boxed<S>(args_, begin, end_);
     if constexpr (S::Engine::kHopper) {
       if (boxed) copy_boxes(begin);
     }
     if (!boxed) copy_rows(begin);
-    if constexpr (Tile::kScaled) scales.store(shared_.tile_address(stage_.index), thread_ / 2);
+    if constexpr (Tile::kScaled) scales_.store(shared_.tile_address(stage_.index), thread_ / 2);
 
     ptx::PhaseBarrier& full = shared_.tile_full[stage_.index];
     if (Tile::kScaled && !boxed) full.expect_copies();
@@ -88,6 +98,7 @@ class LoadWarps {
       full.arrive_after_copies();
     }
     stage_.advance(args_.stages);
+    read_scales(begin + S::kTokens);
 
     // Boxes need large pages, whose table is small.
     if (!boxed) lookahead_.reach(unread(), args_, pages_, begin + kTableLeadTokens, end_);
@@ -98,16 +109,26 @@ class LoadWarps {
     return shared_.tile_address(stage_.index);
   }
 
-  __device__ void copy_boxes(int begin) const {
+  __device__ void copy_boxes(int begin) {
+    constexpr int kTokenBytes = Tile::kPanelChunks * 16;
     const bool mine = box_token_ < S::kTokens;
+    const bool paired = S::kMayBePaired && pair_.is_in_step(args_);
+    const bool issues = mine && (!paired || pair_.has_turn());
     const Slot slot = mine ? slot_of(begin + box_token_) : Slot{};
-    const uint32_t tile = await_stage();
-    if (mine) {
-      constexpr int kTokenBytes = Tile::kPanelChunks * 16;
-      ptx::PhaseBarrier& full = shared_.tile_full[stage_.index];
-      full.expect_bytes(args_.box_tokens * kTokenBytes);
-      ptx::copy_box_async(tile + box_panel_ * Tile::kPanelBytes + box_token_ * kTokenBytes, &args_.cache_map,
-                          box_panel_ * kTokenBytes, slot.offset, slot.page, full.address(), policy_);
+    const uint32_t box = await_stage() + box_panel_ * Tile::kPanelBytes + box_token_ * kTokenBytes;
+    ptx::PhaseBarrier& full = shared_.tile_full[stage_.index];
+    if constexpr (S::kMayBePaired) {
+      if (paired) pair_.meet(shared_.pair_ready);
+    }
+    if (mine) full.expect_bytes(args_.box_tokens * kTokenBytes);
+    if (issues) {
+      if (paired) {
+        ptx::copy_box_to_pair(box, &args_.cache_map, box_panel_ * kTokenBytes, slot.offset, slot.page,
+                              full.address(), policy_);
+      } else {
+        ptx::copy_box_async(box, &args_.cache_map, box_panel_ * kTokenBytes, slot.offset, slot.page,
+                            full.address(), policy_);
+      }
     }
     __syncwarp();
   }
@@ -145,6 +166,8 @@ class LoadWarps {
   ptx::RingCursor stage_;
   PageList pages_;
   Lookahead lookahead_;
+  Pair pair_;
+  BlockScales<Tile> scales_;
   int end_ = 0;
 };
 

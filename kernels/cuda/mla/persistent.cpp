@@ -79,8 +79,10 @@ struct Persistent : BalancedSchedule<Launch, ThePath> {
                                           const Params& pinned) {
     if (is_second_choice(ThePath, config)) return {};
     std::vector<Params> proposals{usual, usual};
-    proposals[0].pipeline.loader = kCpAsync;
-    ++proposals[1].pipeline.stages;
+    proposals[0].pipeline.loader = usual.pipeline.loader == kTmaInPairs ? kTma : kCpAsync;
+    const Variant& variant =
+        *find_variant(ThePath, config.geometry, with_fixed_rows(config, usual).pipeline.rows);
+    if (++proposals[1].pipeline.stages > most_stages(variant, config.device)) proposals.pop_back();
     for (const auto& pipelines :
          propose_pipelines(ThePath, config, with_fixed_rows(config, pinned).pipeline, false))
       proposals.push_back({usual.plan, pipelines.front()});

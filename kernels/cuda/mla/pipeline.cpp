@@ -36,6 +36,12 @@ std::vector<int> stages_to_try(int most, bool exhaustive) {
   return stages;
 }
 
+std::vector<int> loaders_to_try(Path path, const mla_config& config, int rows) {
+  if (!has_tma(path, config.geometry)) return {kCpAsync};
+  if (can_pair(config, rows)) return {kTmaInPairs, kTma, kCpAsync};
+  return {kTma, kCpAsync};
+}
+
 int changes(const Pipeline& a, const Pipeline& b) {
   const std::array differs{a.stages != b.stages, a.merge != b.merge, a.loader != b.loader,
                            a.quantiser != b.quantiser};
@@ -46,8 +52,8 @@ int changes(const Pipeline& a, const Pipeline& b) {
 
 void check_pipeline(Path path, const mla_config& config, const Pipeline& pipeline) {
   const mla_geometry& geometry = config.geometry;
-  check_variant(path, config, pipeline.rows, pipeline.stages);
-  require(pipeline.loader != kTma || has_tma(path, geometry),
+  check_variant(path, config, pipeline.rows);
+  require(pipeline.loader == kCpAsync || has_tma(path, geometry),
           "TMA needs Hopper and a page size that 8 divides");
 }
 
@@ -76,8 +82,7 @@ std::vector<std::vector<Pipeline>> propose_pipelines(Path path, const mla_config
     vary(group, &Pipeline::rows, {rows});
     vary(group, &Pipeline::quantiser, {kInKernel, small_query ? kOneBlock : kTwoPasses});
     vary(group, &Pipeline::merge, {kSameLaunch, kSecondKernel});
-    vary(group, &Pipeline::loader,
-         has_tma(path, config.geometry) ? std::vector<int>{kTma, kCpAsync} : std::vector<int>{kCpAsync});
+    vary(group, &Pipeline::loader, loaders_to_try(path, config, rows));
     vary(group, &Pipeline::stages, stages_to_try(most, exhaustive));
     // The parameters hardly interact, so each is varied alone; and for the narrower rows not at all.
     const Pipeline likeliest = group.front();

@@ -5,7 +5,8 @@
 #pragma once
 
 #include "kernels/cuda/common/softmax.cuh"
-#include "kernels/cuda/mla/block_pipeline.cuh"
+#include "kernels/cuda/mla/held_arrival.cuh"
+#include "kernels/cuda/mla/key_product.cuh"
 #include "kernels/cuda/mla/query_loader.cuh"
 #include "kernels/cuda/mla/start.cuh"
 
@@ -28,6 +29,7 @@ class ScoreWarps {
   using Message = typename S::Message;
   using Scores = ptx::Accumulator<S::kRows>;
   static constexpr int kGroups = S::kRows / 8;
+  static constexpr int kReleasingStep = S::kQkDim / 16 - 6;  // see held_arrival.cuh
   static constexpr bool kSharesScale = S::kListed && S::Cache::kFormat == MLA_KV_FP8;
 
  public:
@@ -53,6 +55,7 @@ class ScoreWarps {
           } else {
             score_tiles(segment);
           }
+          if (S::kWide) held_.release();
           send_destinations(segment_at<S>(args_, index));
         });
   }
@@ -65,9 +68,13 @@ class ScoreWarps {
     const Seen open = seen_by_all(shared_.row_spans);
     for (int begin = segment.token_begin; begin < segment.token_end; begin += S::kTokens) {
       shared_.tile_full[stage_.index].wait(stage_.parity);
+      if (S::kReadsKeysInPlace && !is_boxed<S>(args_, begin, segment.token_end))
+        ptx::publish_to_async_proxy();
       Scores scores = {};
       score(scores);
-      if (begin < open.begin || begin + S::kTokens > open.end || !has_tokens() || args_.soft_cap != 0) {
+      if (__builtin_expect(
+              begin < open.begin || begin + S::kTokens > open.end || !has_tokens() || args_.soft_cap != 0,
+              0)) {
         apply_soft_cap(scores, args_.soft_cap);
         mask(scores, begin);
       }
@@ -125,47 +132,35 @@ class ScoreWarps {
 
   template <int FirstBlock, int Blocks>
   __device__ void multiply(Scores& scores) {
-    constexpr ptx::Element kType = S::Cache::kKeyType;
-    constexpr int kSteps = kType == ptx::Element::kFp8 ? 1 : 2;
-    constexpr int kBatch = kSteps == 1 && Blocks % 3 == 0                      ? 3
-                           : S::kShortOfRegisters                              ? 1
-                           : S::kHelped && S::Tile::kScaled && Blocks % 3 == 0 ? 3
-                           : Blocks % 2 == 0                                   ? 2
-                                                                               : 1;
     const uint32_t tile = shared_.tile_address(stage_.index);
-    const auto product = [&](auto type, int step, const ptx::Fragment& keys) {
-      const typename Engine::template Operand<S::kRows, ptx::Major::kDepth> operand(
-          ptx::shared_address(shared_.query), step, S::kQueryStride);
-      Engine::template multiply<decltype(type)::kType>(scores, keys, operand);
-    };
-    if constexpr (kSharesScale && FirstBlock == 0)
-      token_scales_[0] = token_scales_[1] = shared_.notes[stage_.index].share;
+    if constexpr (FirstBlock == 0) read_token_scales(tile);
     if (has_tokens()) {
-      if constexpr (S::Tile::kScaled && FirstBlock == 0) {
-#pragma unroll
-        for (int i = 0; i < 2; ++i)
-          token_scales_[i] =
-              ptx::shared_at<float>(tile + S::Tile::token_scale_offset(16 * warp_ + lane_ / 4 + 8 * i));
-      }
       ptx::pin(scores);
-      if constexpr (S::kPacked) {
-        S::Cache::template multiply_keys<Engine, typename S::Tile, FirstBlock, Blocks, kBatch>(
-            scores, tile, 16 * warp_, product);
-        if (FirstBlock == 0) kept_.read(tile, 16 * warp_);
+      if constexpr (S::kReadsKeysInPlace) {
+        multiply_keys_in_place<S>(scores, shared_, __shfl_sync(ptx::kAllLanes, tile, 0));
       } else {
-        typename S::Cache::template Keys<typename S::Tile> keys(tile, 16 * warp_);
-        multiply_blocks<Engine, Blocks, kBatch, kSteps, true>(
-            [&](int block) { return keys.read(FirstBlock + block); },
-            [&](int block, const ptx::Fragment(&fragments)[kSteps]) {
-#pragma unroll
-              for (int i = 0; i < kSteps; ++i)
-                product(ptx::ElementOf<kType>{}, (FirstBlock + block) * kSteps + i, fragments[i]);
+        if constexpr (S::kDecodesOnce) await_message();
+        decode_and_multiply_keys<S, FirstBlock, Blocks>(
+            scores, shared_, tile, 16 * warp_, [&](int step, const ptx::Fragment& keys) {
+              if constexpr (S::kDecodesOnce) shared_.decoded[message_.index].keep(16 * warp_, step, keys);
+              if (S::kWide && step == kReleasingStep) held_.release();
             });
+        if constexpr (S::kPacked && FirstBlock == 0) kept_.read(tile, 16 * warp_);
       }
       ptx::pin(scores);
     }
-    shared_.tile_empty[stage_.index].arrive();
+    (S::kReadsKeysInPlace ? shared_.tile_scored : shared_.tile_empty)[stage_.index].arrive();
     stage_.advance(args_.stages);
+  }
+
+  __device__ void read_token_scales(uint32_t tile) {
+    if constexpr (kSharesScale) token_scales_[0] = token_scales_[1] = shared_.notes[stage_.index].share;
+    if constexpr (S::Tile::kScaled) {
+#pragma unroll
+      for (int i = 0; i < 2; ++i)
+        token_scales_[i] =
+            ptx::shared_at<float>(tile + S::Tile::token_scale_offset(16 * warp_ + lane_ / 4 + 8 * i));
+    }
   }
 
   // The second warpgroup's part.
@@ -181,7 +176,9 @@ class ScoreWarps {
         }
         shared_.help_full.arrive();
         help_parity_ ^= 1;
+        message_.advance(S::kMessages);
       });
+      message_.advance(S::kMessages);  // past the destinations
     }
   }
 
@@ -238,40 +235,53 @@ class ScoreWarps {
     message_.advance(S::kMessages);
   }
 
+  __device__ void subtract_references(const Scores& scores, Scores& exponents) const {
+#pragma unroll
+    for (int i = 0; i < 4 * kGroups; ++i)
+      exponents[i / 4][i % 4] = scores[i / 4][i % 4] - references_[i / 4][i % 2];
+  }
+
   __device__ void send_weights(const Scores& scores) {
-    bool outgrown = false;
-#pragma unroll
-    for (int i = 0; i < 2 * kGroups; ++i) {
-      outgrown |= outgrows(fmaxf(scores[i / 2][i % 2], scores[i / 2][i % 2 + 2]), references_[i / 2][i % 2]);
+    Scores exponents;
+    subtract_references(scores, exponents);
+    Message& message = S::kDecodesOnce ? shared_.messages[message_.index] : await_message();
+    const bool rescaled = S::SoftmaxBarrier::any(any_outgrows(exponents));
+    if (__builtin_expect(rescaled, 0)) {
+      raise_references(scores, message);
+      subtract_references(scores, exponents);
     }
-    const bool rescaled = S::SoftmaxBarrier::any(outgrown);
-    if (rescaled) raise_references(scores);
-
-    uint32_t pairs[kGroups][2];
 #pragma unroll
-    for (int i = 0; i < 2 * kGroups; ++i) {
-      const int group = i / 2;
-      const float even = ptx::fast_exp2(scores[group][i % 2 * 2] - references_[group][0]);
-      const float odd = ptx::fast_exp2(scores[group][i % 2 * 2 + 1] - references_[group][1]);
-      sums_[group][0] += unshifted(even, i % 2);
-      sums_[group][1] += unshifted(odd, i % 2);
-      pairs[group][i % 2] =
-          ptx::pack_pair(S::kBf16, with_token_scale(even, i % 2), with_token_scale(odd, i % 2));
-    }
-
-    // A warp's pairs for eight tokens and eight rows are one core matrix as they stand.
-    Message& message = await_message();
-    auto* cores = reinterpret_cast<uint32_t(*)[kGroups][32]>(message.weights);
-#pragma unroll
-    for (int i = 0; i < 2 * kGroups; ++i) {
-      if (has_tokens()) cores[2 * warp_ + i % 2][i / 2][lane_] = pairs[i / 2][i % 2];
-    }
+    for (int part = 0; part < kGroups / 2; ++part) store_weights(exponents, part, message);
     if constexpr (S::kPacked) {
       if (has_tokens()) kept_.send(ptx::shared_address(message.value_scales), 16 * warp_);
     }
     if (thread_ == 0) message.rescaled = rescaled;
-    if (S::ValueEngine::kHopper) ptx::publish_to_async_proxy();
-    send_message();
+    if constexpr (!S::kWide) return send_message();
+    held_.hold(shared_.message_full[message_.index]);
+    message_.advance(S::kMessages);
+  }
+
+  // For 16 rows. A warp's pairs for eight tokens and eight rows are one core matrix as they stand.
+  __device__ void store_weights(const Scores& exponents, int part, Message& message) {
+    ptx::Fragment pairs;
+#pragma unroll
+    for (int i = 0; i < 4; ++i) {
+      const int group = 2 * part + i % 2;
+      const float even = ptx::fast_exp2(exponents[group][i / 2 * 2]);
+      const float odd = ptx::fast_exp2(exponents[group][i / 2 * 2 + 1]);
+      sums_[group][0] += unshifted(even, i / 2);
+      sums_[group][1] += unshifted(odd, i / 2);
+      pairs[i] = ptx::pack_pair(S::kBf16, with_token_scale(even, i / 2), with_token_scale(odd, i / 2));
+    }
+    const uint32_t cores = ptx::shared_address(message.weights) + 2 * part * 128;
+    if constexpr (Engine::kHopper) {
+      ptx::store_matrices(cores + threadIdx.x / 16 % 8 * kGroups * 128 + threadIdx.x % 16 * 16, pairs);
+    } else if (has_tokens()) {
+#pragma unroll
+      for (int i = 0; i < 4; ++i)
+        ptx::shared_at<uint32_t>(cores + ((2 * warp_ + i / 2) * kGroups + i % 2) * 128 + 4 * lane_) =
+            pairs[i];
+    }
   }
 
   // Reduces each row over this warp's tokens into table[row][warp].
@@ -291,13 +301,12 @@ class ScoreWarps {
     for (int i = 0; i < 2 * kGroups; ++i) table[row_of(i / 2) + i % 2][warp_] = values[i / 2][i % 2];
   }
 
-  __device__ void raise_references(const Scores& scores) {
+  __device__ void raise_references(const Scores& scores, Message& message) {
     float peaks[kGroups][2];
 #pragma unroll
     for (int i = 0; i < 2 * kGroups; ++i)
       peaks[i / 2][i % 2] = fmaxf(scores[i / 2][i % 2], scores[i / 2][i % 2 + 2]);
     reduce_rows(peaks, shared_.warp_peaks, [](float a, float b) { return fmaxf(a, b); });
-    Message& message = await_message();
     S::SoftmaxBarrier::sync();
     float rescales[kGroups][2];
 #pragma unroll
@@ -338,6 +347,7 @@ class ScoreWarps {
   ptx::RingCursor stage_;
   ptx::RingCursor message_;
   uint32_t help_parity_ = 0;
+  HeldArrival held_;
   float token_scales_[2];
   KeptScales<S> kept_{};
   float references_[kGroups][2];

@@ -2,8 +2,10 @@
 #pragma once
 
 #include "kernels/cuda/common/merge.cuh"
+#include "kernels/cuda/mla/decoded_values.cuh"
 #include "kernels/cuda/mla/destinations.cuh"
 #include "kernels/cuda/mla/lists/tile.cuh"
+#include "kernels/cuda/mla/pair.cuh"
 
 namespace mla::fused::latent {
 
@@ -49,8 +51,12 @@ requires(Cache::kScaleGroups > 0) struct MessageScales<Cache, Tokens> {
   uint16_t value_scales[Cache::kScaleGroups][Tokens];
 };
 
+// With 16 rows on 16-bit tiles, the registers of a second score warpgroup are of more use to the value warps.
+template <typename Cache, int Rows, Layers Served>
+inline constexpr bool kWantsHelp = Cache::kBits<16 || Rows> 16 || Served == Layers::kSparse;
+
 template <typename EngineType, typename CacheType, int QkDim, int VDim, int Rows, int Tokens = 64,
-          bool MayBeHelped = true, Layers Served = Layers::kPlain>
+          Layers Served = Layers::kPlain, bool MayBeHelped = kWantsHelp<CacheType, Rows, Served>>
 struct Shape {
   using Engine = EngineType;
   using Cache = CacheType;
@@ -76,6 +82,9 @@ struct Shape {
   static constexpr bool kHelped = MayBeHelped && Engine::kHopper && Rows <= (kFp8Query ? 16 : 32);
   // With two score warpgroups on wgmma, mma.sync sums the values as fast, and is done sooner.
   using ValueEngine = std::conditional_t<kHelped || Rows == 16, ptx::WarpEngine, Engine>;
+  // Unhelped, wgmma reads 16-bit keys from the tile, and values wait in registers for their weights.
+  static constexpr bool kReadsKeysInPlace = Engine::kHopper && Cache::kBits == 16 && !kHelped;
+  static constexpr bool kDecodesOnce = kHelped && Rows == 16 && Tile::kScaled;  // see decoded_values.cuh
   static constexpr int kBlocks = QkDim / kBlock;
   static constexpr int kOwnBlocks = !kHelped ? kBlocks : kPacked ? 8 : kBlocks * 4 / 9;
 
@@ -88,19 +97,31 @@ struct Shape {
   // warpgroups start with 96 each, too few to score or merge without spills, and the one role that does not
   // merge can spare some.
   static constexpr bool kWide = Rows == 64;
+  static constexpr bool kMayBePaired = kWide && !kListed;
+  static constexpr bool kScoresByRow = kWide && kFp8Query;  // see wide/fp8_score_warps.cuh
   static constexpr bool kCrowded = kThreads == 5 * kGroupThreads;
   static constexpr Mergers kMergers = Engine::kHopper && Rows == 16 ? Mergers::kFirstFree
                                       : kHelped                     ? Mergers::kScoreAndValueWarps
                                                                     : Mergers::kValueWarps;
   static constexpr int kLaunchRegisters = kCrowded ? 96 : 128;
-  static constexpr int kLoadRegisters = kWide ? 40 : !kCrowded ? kLaunchRegisters : Rows == 16 ? 104 : 48;
-  static constexpr int kScoreRegisters = kWide ? 120 : kCrowded ? 104 : kLaunchRegisters;
-  static constexpr int kValueRegisters = kWide ? 176 : !kCrowded ? kLaunchRegisters : Rows == 16 ? 80 : 112;
-  static constexpr bool kShortOfRegisters = kWide || (kCrowded && Rows == 32);
+  // At 64 rows, lists and block scales take the registers for that.
+  static constexpr bool kValuesReadAhead = !kWide || (!kListed && !Tile::kScaled);
+  static constexpr int kWideValueRegisters = kScoresByRow ? 192 : kListed ? 176 : 184;
+  static constexpr int kWideScoreRegisters = kScoresByRow ? 88 : 120;
+  static constexpr int kLoadRegisters = kWide        ? 512 - kWideScoreRegisters - 2 * kWideValueRegisters
+                                        : !kCrowded  ? kLaunchRegisters
+                                        : Rows == 16 ? 104
+                                                     : 48;
+  static constexpr int kScoreRegisters = kWide ? kWideScoreRegisters : kCrowded ? 104 : kLaunchRegisters;
+  static constexpr int kValueRegisters = kWide        ? kWideValueRegisters
+                                         : !kCrowded  ? kLaunchRegisters
+                                         : Rows == 16 ? 80
+                                                      : 112;
+  static constexpr bool kShortOfRegisters = (kWide && !kScoresByRow) || (kCrowded && Rows == 32);
 
   // At 64 rows only the value warps have the registers to read all of Q at once, and they convert it twice as
   // fast as one score warpgroup.
-  static constexpr bool kValueWarpsBringQuery = kWide || !MayBeHelped;
+  static constexpr bool kValueWarpsBringQuery = kWide || (!MayBeHelped && Cache::kBits < 16);
   static constexpr int kQueryThreads = kValueWarpsBringQuery ? kValueThreads : kScoreThreads;
   static constexpr bool kScoreWarpsCheckPlan =
       kValueWarpsBringQuery;  // It falls to the role that does not read Q.
@@ -110,7 +131,7 @@ struct Shape {
   using SoftmaxBarrier = ptx::NamedBarrier<2, kGroupThreads>;
   using QueryBarrier = ptx::NamedBarrier<3, kScoreThreads + (kValueWarpsBringQuery ? kValueThreads : 0)>;
 
-  static constexpr int kMessages = kHelped && Tile::kScaled ? 4 : 2;
+  static constexpr int kMessages = kHelped && Tile::kScaled && !kDecodesOnce ? 4 : 2;
 
   // From the score warps to the value warps: one for each tile, and a last one for each segment.
   struct alignas(128) Message : MessageScales<Cache, Tokens> {
@@ -125,33 +146,38 @@ struct Shape {
   struct Shared {
     ptx::PhaseBarrier tile_full[kMaxStages];
     ptx::PhaseBarrier tile_empty[kMaxStages];
+    ptx::PhaseBarrier tile_scored[kReadsKeysInPlace ? kMaxStages : 1];
     ptx::PhaseBarrier message_full[kMessages];
     ptx::PhaseBarrier message_empty[kMessages];
     ptx::PhaseBarrier help_full;
     ptx::PhaseBarrier help_empty;
     ptx::PhaseBarrier results_out;
+    ptx::PhaseBarrier pair_ready;
     MergeAgenda agenda;
     uint32_t unread[kGroupThreads];  // see lookahead.cuh
     alignas(16) float row_scales[Rows];
     alignas(16) TokenSpan row_spans[Rows];
-    float warp_peaks[Rows][kScoreWarps];
+    alignas(16) float warp_peaks[Rows][kScoreWarps];
     float warp_sums[Rows][kScoreWarps];
     float references[Rows];
     TileNote notes[kListed ? kMaxStages : 1];
     float4 help[kHelped ? Rows / 8 : 1][kHelped ? kGroupThreads : 1];
     Message messages[kMessages];
+    DecodedValues<kDecodesOnce ? Tokens : 0, VDim> decoded[kMessages];
     alignas(1024) uint8_t query[kQueryStride * QkDim / (kFp8Query ? 16 : 8)];
 
     // By one thread, since the lanes of a warp would take turns, with a fence each. Every thread arrives for
     // itself, which lets racecheck see the order.
     __device__ void init_barriers() {
       init_all(tile_full, kGroupThreads);
-      init_all(tile_empty, kScoreThreads + kValueThreads);
+      init_all(tile_empty, (kReadsKeysInPlace ? 0 : kScoreThreads) + (kDecodesOnce ? 0 : kValueThreads));
+      if (kReadsKeysInPlace) init_all(tile_scored, kScoreThreads);
       init_all(message_full, kGroupThreads);
       init_all(message_empty, kValueThreads);
-      help_full.init(kGroupThreads);
-      help_empty.init(kGroupThreads);
+      if (kHelped) help_full.init(kGroupThreads);
+      if (kHelped) help_empty.init(kGroupThreads);
       results_out.init(kValueThreads);
+      if (kMayBePaired) pair_ready.init(Pair::kArrivals);
       agenda.settled.init(1);
     }
 

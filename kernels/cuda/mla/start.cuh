@@ -23,6 +23,16 @@ __device__ __forceinline__ void start_cta(const typename S::Args& args, typename
     ptx::publish_to_async_proxy();
   }
   __syncwarp();
+  if constexpr (S::kMayBePaired) {
+    if (args.paired) ptx::sync_cluster();
+  }
+}
+
+// Whether a tile comes by TMA. What comes by cp.async needs a fence before wgmma reads it.
+template <typename S>
+__device__ __forceinline__ bool is_boxed(const Arguments& args, int begin, int end) {
+  return S::Engine::kHopper && args.box_tokens > 0 && begin + S::kTokens <= end &&
+         (begin & (args.box_tokens - 1)) == 0;
 }
 
 // The walk over the segments of the score warps or the value warps, one of which checks the plan.

@@ -1,7 +1,7 @@
 #pragma once
 
-#include "kernels/cuda/common/ptx/mma.cuh"
 #include "kernels/cuda/common/ptx/shared.cuh"
+#include "kernels/cuda/common/ptx/wgmma.cuh"
 #include "kernels/cuda/mla/arguments.hpp"
 
 namespace mla::fused::latent {
@@ -43,6 +43,15 @@ struct TileLayout {
   }
 
   __device__ static uint32_t token_scale_offset(int token) { return kTokenScalesOffset + 4 * token; }
+
+  // For wgmma: 32 bytes of each token.
+  __device__ static uint64_t key_descriptor(uint32_t tile, int step) {
+    static_assert(Bits >= 8);
+    constexpr int kSteps = kPanelChunks / 2;
+    return ptx::further(ptx::matrix_descriptor(tile, 16, 128 * kPanelChunks,
+                                               Bits == 16 ? ptx::Swizzle::k128Bytes : ptx::Swizzle::k64Bytes),
+                        step / kSteps * kPanelBytes + step % kSteps * 32);
+  }
 
   // What a lane gives ldmatrix to read two chunks of 16 tokens, as keys or as values.
   __device__ static uint32_t key_lane_offset(int first_token) {

@@ -13,6 +13,9 @@ class ValueWarps {
   using Engine = typename S::ValueEngine;
   using Message = typename S::Message;
   using RowDestinations = Destinations<S::kRows, S::kValueWarps, S::Cache::kFormat>;
+  using Weights = typename Engine::template Operand<S::kRows, S::kScoresByRow ? ptx::Major::kDepth
+                                                                              : ptx::Major::kColumns>;
+  static constexpr int kSteps = S::kTokens / 16;
   static constexpr int kGroups = S::kRows / 8;
   static constexpr int kParts = kPanelColumns / 16;
 
@@ -28,7 +31,7 @@ class ValueWarps {
             QueryLoader<S>(args_, shared_, ptx::unhoisted(thread_)).load(segment, rows);
 #pragma unroll
           for (int i = 0; i < kParts * kGroups * 4; ++i) sums_[i / 4 / kGroups][i / 4 % kGroups][i % 4] = 0;
-          for_each_tile<S>(args_, shared_, shared_.tile_full, stage_, segment, [&] { add_tile(); });
+          add_tiles(segment);
           const auto& destinations = await_message().destinations;
           if (partials_have_ranges(S::Cache::kFormat, true) &&
               destinations.packing == Packing::kFp16WithRange) {
@@ -70,28 +73,80 @@ class ValueWarps {
     }
   }
 
-  __device__ void add_tile() {
+  __device__ void release_stage() {
+    // An arrival can overtake ldmatrix, and then so could TMA. wgmma has waited for what it multiplies.
+    if (!Engine::kHopper) ptx::publish_to_async_proxy();
+    shared_.tile_empty[stage_.index].arrive();
+    stage_.advance(args_.stages);
+  }
+
+  __device__ void add_tiles(const Segment& segment) {
+    if constexpr (S::kDecodesOnce) {
+      for (int left = segment.token_end - segment.token_begin; left > 0; left -= S::kTokens) {
+        add_halves([&](int step, int block) {
+          return shared_.decoded[message_.index].read(16 * step, 2 * panel_ + block);
+        });
+      }
+    } else if constexpr (S::kReadsKeysInPlace) {
+      for_each_tile<S>(args_, shared_, shared_.tile_scored, stage_, segment, [&] { hold_and_add_tile(); });
+    } else {
+      for_each_tile<S>(args_, shared_, shared_.tile_full, stage_, segment, [&] { decode_and_add_tile(); });
+    }
+  }
+
+  // Returns their address, once the sums are ready for them.
+  __device__ uint32_t await_weights() {
+    const Message& message = await_message();
+    if (Engine::kHopper) ptx::publish_to_async_proxy();  // The score warps have less time for it.
+    if (message.rescaled) rescale(message);
+    return ptx::shared_address(message.weights);
+  }
+
+  __device__ void add_block(int block, const ptx::Fragment (&fragments)[2], const Weights& weights) {
+#pragma unroll
+    for (int i = 0; i < 2; ++i)
+      Engine::template multiply<S::Cache::kValueType>(sums_[2 * block + i], fragments[i], weights);
+  }
+
+  // For values that need no decoding.
+  template <typename Read>
+  __device__ void add_halves(Read&& read) {
+    const uint32_t address = await_weights();
+#pragma unroll
+    for (int step = 0; step < kSteps; ++step) {
+      const Weights weights(address, step);
+      const HalfBlock blocks[2] = {read(step, 0), read(step, 1)};
+#pragma unroll
+      for (int block = 0; block < 2; ++block) add_block(block, blocks[block].halves, weights);
+    }
+    release_message();
+  }
+
+  // The values are read during the softmax, when shared memory is idle, and the stage is free that much
+  // sooner.
+  __device__ void hold_and_add_tile() {
+    const auto values = values_of_tile();
+    HalfBlock blocks[kSteps][2];
+#pragma unroll
+    for (int i = 0; i < 2 * kSteps; ++i) blocks[i / 2][i % 2] = values.read(i / 2 * 16, i % 2);
+    release_stage();
+    add_halves([&](int step, int block) { return blocks[step][block]; });
+  }
+
+  __device__ void decode_and_add_tile() {
     constexpr int kBatch = S::kShortOfRegisters ? 1 : 2;
     auto values = values_of_tile();
-    const Message& message = await_message();
-    if (message.rescaled) rescale(message);
-    const uint32_t weights = ptx::shared_address(message.weights);
+    const uint32_t weights = await_weights();
 #pragma unroll
     for (auto& part : sums_) ptx::pin(part);
-    multiply_blocks<Engine, S::kTokens / 16 * 2, kBatch, 2, !S::kWide>(
+    multiply_blocks<Engine, 2 * kSteps, kBatch, 2, S::kValuesReadAhead>(
         [&](int block) { return values.read(block / 2 * 16, block % 2); },
-
         [&](int block, const ptx::Fragment(&fragments)[2]) {
-          const typename Engine::template Operand<S::kRows, ptx::Major::kColumns> operand(weights, block / 2);
-#pragma unroll
-          for (int i = 0; i < 2; ++i) {
-            Engine::template multiply<S::Cache::kValueType>(sums_[block % 2 * 2 + i], fragments[i], operand);
-          }
+          add_block(block % 2, fragments, Weights(weights, block / 2));
         });
 #pragma unroll
     for (auto& part : sums_) ptx::pin(part);
-    shared_.tile_empty[stage_.index].arrive();
-    stage_.advance(args_.stages);
+    release_stage();
     release_message();
   }
 

@@ -27,13 +27,13 @@ const Variant* find_variant(Path path, const mla_geometry& geometry, int rows, b
     return variant.path == path && variant.kv_format == geometry.kv_format && variant.rows == rows &&
            variant.reads_lists == is_sparse(geometry) && variant.least_qk_dim <= geometry.qk_dim &&
            geometry.qk_dim <= variant.qk_dim && variant.v_dim == geometry.v_dim &&
-           variant.has_narrow_form == has_narrow_form &&
+           variant.has_narrow_form() == has_narrow_form &&
            (variant.has_extras || !Extras::are_needed_by(geometry));
   });
   return found == all_variants().end() ? nullptr : &*found;
 }
 
-void check_variant(Path path, const mla_config& config, int rows, int stages) {
+void check_variant(Path path, const mla_config& config, int rows) {
   const mla_geometry& geometry = config.geometry;
   require(find_variant(path, geometry, 16) != nullptr || find_variant(Path::kAmpere, geometry, 16) == nullptr,
           "leaves this layer to the sm80 kernels");
@@ -45,8 +45,7 @@ void check_variant(Path path, const mla_config& config, int rows, int stages) {
   require(!variant->computes_in_bf16 || geometry.q_dtype != MLA_DTYPE_FP16,
           "computes this format in bf16, which would round an fp16 Q");
   require(takes_query(*variant, geometry), "needs Q in the cache's type at {} rows", rows);
-  require(stages <= most_stages(*variant, config.device), "at most {} stages fit in shared memory",
-          most_stages(*variant, config.device));
+  require(most_stages(*variant, config.device) >= 2, "needs more shared memory");
 }
 
 bool takes_query(const Variant& variant, const mla_geometry& geometry) {

@@ -18,20 +18,23 @@ struct Variant {
   bool computes_in_bf16;
   int fixed_bytes;  // shared memory before the stages
   int stage_bytes;
+  bool halves_stages;  // Its ring has tiles of 32 tokens: two for each stage, and one more.
   bool reads_lists;
   bool has_extras;
   int least_qk_dim;
-  bool converts_query;           // If not, Q must have the cache's type.
-  bool has_narrow_form = false;  // If so, it takes EitherArguments.
+  bool converts_query;         // If not, Q must have the cache's type.
+  int narrow_fixed_bytes = 0;  // of its form of 16 rows
 
+  bool has_narrow_form() const { return narrow_fixed_bytes > 0; }  // If so, it takes EitherArguments.
+  int ring_tiles(int stages) const { return halves_stages ? 2 * stages + 1 : stages; }
   int shared_bytes(int stages) const { return fixed_bytes + stages * stage_bytes; }
 };
 
 const std::vector<Variant>& all_variants();  // those without extras first
 // Null if there is none.
 const Variant* find_variant(Path path, const mla_geometry& geometry, int rows, bool has_narrow_form = false);
-// Throws unless the variant exists and can run the layer with that many stages.
-void check_variant(Path path, const mla_config& config, int rows, int stages);
+// Throws unless the variant exists and can run the layer.
+void check_variant(Path path, const mla_config& config, int rows);
 bool takes_query(const Variant& variant, const mla_geometry& geometry);
 int most_stages(const Variant& variant, const mla_device_info& device);
 

@@ -56,6 +56,16 @@ __device__ __forceinline__ void copy_box_async(uint32_t destination, const void*
       : "memory");
 }
 
+// The same, to both CTAs of a cluster of two. The addresses are offsets within each.
+__device__ __forceinline__ void copy_box_to_pair(uint32_t destination, const void* tensor_map, int x, int y,
+                                                 int z, uint32_t barrier, uint64_t policy) {
+  asm volatile(
+      "cp.async.bulk.tensor.3d.shared::cluster.global.mbarrier::complete_tx::bytes.multicast::cluster"
+      ".L2::cache_hint [%0], [%1, {%2, %3, %4}], [%5], %6, %7;" ::"r"(destination),
+      "l"(tensor_map), "r"(x), "r"(y), "r"(z), "r"(barrier), "h"(uint16_t{3}), "l"(policy)
+      : "memory");
+}
+
 // A run of bytes by TMA.
 __device__ __forceinline__ void copy_bulk_async(uint32_t destination, const void* source, uint32_t bytes,
                                                 uint32_t barrier, uint64_t policy) {

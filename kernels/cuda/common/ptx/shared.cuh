@@ -55,6 +55,22 @@ class PhaseBarrier {
     asm volatile("{ .reg .b64 state; mbarrier.arrive.shared.b64 state, [%0]; }" ::"r"(address()) : "memory");
   }
 
+  __device__ static void arrive_unless_null(uint32_t address) {
+    asm volatile(
+        "{ .reg .b64 state; .reg .pred p; setp.ne.u32 p, %0, 0; @p mbarrier.arrive.shared.b64 state, [%0]; "
+        "}" ::"r"(address)
+        : "memory");
+  }
+
+  // At this barrier of a CTA of the cluster.
+  __device__ void arrive_at(uint32_t cta) {
+    asm volatile(
+        "{ .reg .b32 there; mapa.shared::cluster.u32 there, %0, %1; mbarrier.arrive.shared::cluster.b64 _, "
+        "[there]; }" ::"r"(address()),
+        "r"(cta)
+        : "memory");
+  }
+
   // Arrives once this thread's cp.async copies have landed.
   __device__ void arrive_after_copies() {
     asm volatile("cp.async.mbarrier.arrive.noinc.shared.b64 [%0];" ::"r"(address()) : "memory");
@@ -116,6 +132,12 @@ struct RingCursor {
     }
   }
 };
+
+// All threads of the cluster. Afterwards its CTAs may use each other's mbarriers.
+__device__ __forceinline__ void sync_cluster() {
+  asm volatile("fence.mbarrier_init.release.cluster; barrier.cluster.arrive.relaxed; barrier.cluster.wait;" ::
+                   : "memory");
+}
 
 // Makes this thread's stores visible to wgmma and TMA.
 __device__ __forceinline__ void publish_to_async_proxy() {

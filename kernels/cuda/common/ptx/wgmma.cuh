@@ -21,13 +21,23 @@ namespace mla::ptx {
   ", %32, %33, %34, %35, %36, %37, %38, %39, %40, %41, %42, %43, %44, %45, %46, %47" \
   ", %48, %49, %50, %51, %52, %53, %54, %55, %56, %57, %58, %59, %60, %61, %62, %63"
 
-enum class Swizzle : uint8_t { kNone = 0, k128Bytes = 1 };
+enum class Swizzle : uint8_t { kNone = 0, k128Bytes = 1, k64Bytes = 2 };
 
 __device__ __forceinline__ uint64_t matrix_descriptor(uint32_t address, uint32_t leading_bytes,
                                                       uint32_t stride_bytes, Swizzle swizzle) {
-  const uint32_t low = (address >> 4) + (leading_bytes << 12);
+  // In a cluster, an address also names its CTA.
+  const uint32_t low = (address % (1 << 18) >> 4) + (leading_bytes << 12);
   const uint32_t high = (stride_bytes >> 4) | (static_cast<uint32_t>(swizzle) << 30);
   return (static_cast<uint64_t>(high) << 32) | low;
+}
+
+// No carry reaches the high word, but the compiler would allow for one.
+__device__ __forceinline__ uint64_t further(uint64_t descriptor, uint32_t bytes) {
+  uint64_t moved;
+  asm("mov.b64 %0, {%1, %2};"
+      : "=l"(moved)
+      : "r"(static_cast<uint32_t>(descriptor) + bytes / 16), "r"(static_cast<uint32_t>(descriptor >> 32)));
+  return moved;
 }
 
 struct WarpgroupEngine {
@@ -39,7 +49,7 @@ struct WarpgroupEngine {
 
     __device__ explicit Operand(uint64_t any_layout) : descriptor(any_layout) {}
     __device__ Operand(uint32_t matrix, int step, int stride = 16 * Columns)
-        : descriptor(matrix_descriptor(matrix, stride, 128, Swizzle::kNone) + 2 * step * stride / 16) {}
+        : descriptor(further(matrix_descriptor(matrix, stride, 128, Swizzle::kNone), 2 * step * stride)) {}
   };
 
   template <Element Type, int Columns, Major Layout>
@@ -83,7 +93,14 @@ struct WarpgroupEngine {
   } else {                                                       \
     MLA_WGMMA("m64n" COLUMNS "k16.f32.f16.f16", SUMS, INPUTS);   \
   }
-    if constexpr (Groups == 8) {
+    if constexpr (Type == Element::kFp8) {
+      static_assert(Groups == 8 && Layout == Major::kDepth);
+      MLA_WGMMA("m64n64k32.f32.e4m3.e4m3", 32, "%32, %33, 1, 1, 1");
+    } else if constexpr (Groups == 2) {
+      MLA_WGMMA_OF_TYPE("16", 8, "%8, %9, 1, 1, 1, 0, %10")
+    } else if constexpr (Groups == 4) {
+      MLA_WGMMA_OF_TYPE("32", 16, "%16, %17, 1, 1, 1, 0, %18")
+    } else if constexpr (Groups == 8) {
       MLA_WGMMA_OF_TYPE("64", 32, "%32, %33, 1, 1, 1, 0, %34")
     } else {
       static_assert(Groups == 16);

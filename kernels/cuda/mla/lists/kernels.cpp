@@ -48,7 +48,7 @@ struct TokenLists {
 
   static void check(Path path, const mla_config& config, const Pipeline& pipeline) {
     require(is_sparse(config.geometry), "reads only token lists");
-    check_variant(path, config, pipeline.rows == kAdaptiveRows ? 16 : pipeline.rows, 2);
+    check_variant(path, config, pipeline.rows == kAdaptiveRows ? 16 : pipeline.rows);
   }
 
   // Widths beyond the one that holds all heads are of no use.
@@ -111,7 +111,7 @@ struct TokenLists {
         {source_of(geometry, tensors, 0, 0), source_of(geometry, tensors, 1, second_part)},
         pipeline.loader == kTma && has_bulk_copies(path, geometry, variant) ? 1 : 0,
         schedule.row_tiles.value == 1 && config.step.q_len == 1 ? 1 : 0};
-    describe_call(arguments, by_token(config), store, stages, {}, tensors);
+    describe_call(arguments, by_token(config), store, variant.ring_tiles(stages), {}, tensors);
     arguments.extras.parts = parts;
     enqueue(variant.function, schedule.ctas, variant.threads, variant.shared_bytes(stages), false, &arguments,
             stream);

@@ -43,8 +43,11 @@ class ListLoadWarps {
         Lookahead::read_query<S::kQkDim, S::kVDim>(args_, stored_columns<S>(args_), token, rows);
       }
       if constexpr (S::kQueryInRing) {
-        copy_query_tile<S>(args_, await_stage(), token, rows, policy());
-        send_stage();
+#pragma unroll 1
+        for (int first = 0; first < S::kRows; first += S::kTokens) {
+          copy_query_tile<S>(args_, await_stage(), token, rows, first, policy());
+          send_stage();
+        }
       }
       jobs = shared_.agenda.note(args_, segment, rows, jobs, threadIdx.x == kSettlingThread);
       while (now[0].place >= 0) {

@@ -25,8 +25,11 @@ class ValueWarps {
   __device__ void run() {
     walk_plan<S, !S::kScoreWarpsCheckPlan, S::kValueThreads>(
         args_, thread_, [&](const Segment& segment, RowTile /*rows*/, int /*index*/) {
-          shared_.tile_scored[stage_.index].wait(stage_.parity);  // Q
-          release_stage();
+#pragma unroll 1
+          for (int row = 0; row < S::kRows; row += S::kTokens) {
+            shared_.tile_scored[stage_.index].wait(stage_.parity);  // Q
+            release_stage();
+          }
 #pragma unroll
           for (int i = 0; i < kParts * kPartGroups * 4; ++i)
             sums_[i / 4 / kPartGroups][i / 4 % kPartGroups][i % 4] = 0;
@@ -42,6 +45,7 @@ class ValueWarps {
   }
 
   __device__ void add_tile() {
+    ptx::publish_to_async_proxy();  // the weights
     const float* rescales = shared_.rescales[stage_.index] + first_own_row();
     const float factors[2] = {rescales[0], rescales[8]};
     if (__any_sync(ptx::kAllLanes, factors[0] != 1 || factors[1] != 1)) {
@@ -50,17 +54,17 @@ class ValueWarps {
         sums_[i / 4 / kPartGroups][i / 4 % kPartGroups][i % 4] *= factors[i % 4 / 2];
     }
     const uint32_t tile = shared_.tile_address(stage_.index);
+    const uint64_t values = ptx::matrix_descriptor(tile + first_panel_ * Tile::kPanelBytes, Tile::kPanelBytes,
+                                                   1024, ptx::Swizzle::k128Bytes);
 #pragma unroll
     for (auto& part : sums_) ptx::pin(part);
     Engine::begin();
 #pragma unroll
     for (int i = 0; i < S::kTokens / 16 * kParts; ++i) {
       const int step = i / kParts;
-      const uint32_t values =
-          tile + (first_panel_ + i % kParts * kPartColumns / kPanelColumns) * Tile::kPanelBytes + step * 2048;
       Engine::template multiply_shared<S::Cache::kValueType, ptx::Major::kColumns>(
-          sums_[i % kParts], S::core_descriptor(tile + S::kValuePanels * Tile::kPanelBytes, step),
-          ptx::matrix_descriptor(values, Tile::kPanelBytes, 1024, ptx::Swizzle::k128Bytes));
+          sums_[i % kParts], core_descriptor(tile + S::kValuePanels * Tile::kPanelBytes, step),
+          ptx::further(values, i % kParts * kPartColumns / kPanelColumns * Tile::kPanelBytes + step * 2048));
     }
     Engine::commit();
     Engine::template wait<0>();
