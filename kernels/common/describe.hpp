@@ -11,9 +11,11 @@
 
 #include <algorithm>
 #include <array>
+#include <bit>
 #include <cstdio>
 #include <cstring>
 #include <initializer_list>
+#include <numeric>
 #include <tuple>
 #include <vector>
 
@@ -48,6 +50,19 @@ void vary(std::vector<Params>& proposals, Field field, const std::vector<int>& v
     }
   }
   proposals = std::move(varied);
+}
+
+// Where parameters hardly interact, few need to be varied at a time.
+template <typename Params>
+void keep_near_the_first(std::vector<Params>& proposals, int most_changes) {
+  if (proposals.empty()) return;
+  using Values = std::array<int32_t, sizeof(Params) / sizeof(int32_t)>;
+  const auto first = std::bit_cast<Values>(proposals.front());
+  std::erase_if(proposals, [&](const Params& proposal) {
+    const auto values = std::bit_cast<Values>(proposal);
+    return std::inner_product(first.begin(), first.end(), values.begin(), 0, std::plus{},
+                              std::not_equal_to{}) > most_changes;
+  });
 }
 
 inline bool has_length_hint(const mla_step& step) { return step.max_kv_len != MLA_ANY_LENGTH; }

@@ -35,9 +35,11 @@ inline constexpr std::array kLayoutParams{
 // A schedule's own parameters, then the pipeline's, then any last ones.
 template <size_t Own, typename... Last>
 constexpr auto params_around_pipeline(const std::array<mla_param, Own>& own, Last... last) {
-  return joined(own, kLayoutParams,
-                std::array{mla_param{"prefetch", "how many tiles further L2 is filled; 0 is off", 0, 16},
-                           fused::kMergeParam, fused::kLoaderParam, last...});
+  return joined(
+      own, kLayoutParams,
+      std::array{mla_param{"prefetch", "how many tiles further L2 is filled; 0 is off", 0, 16},
+                 fused::kMergeParam, mla_param{"loader", "0: cp.async; 1: TMA", fused::kCpAsync, fused::kTma},
+                 last...});
 }
 
 // The CTAs among which one KV head's query rows are divided.

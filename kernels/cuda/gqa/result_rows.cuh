@@ -21,7 +21,7 @@ __device__ __forceinline__ void store_result_rows(const Shared& shared, int warp
         const float* pair = &sums[step + i / 2][i % 2 * 2];
         words[i] = ptx::pack_pair(false, pair[0] * factors[0], pair[1] * factors[1]);
       }
-      ptx::store_transposed(columns + 32 * step, words);
+      ptx::store_matrices<true>(columns + 32 * step, words);
     }
   } else {
 #pragma unroll

@@ -12,7 +12,7 @@ class alignas(128) DecodedValues {
   // 16 tokens and the 16 columns of a step of the score.
   __device__ void keep(int first_token, int step, const ptx::Fragment& keys) {
     if (step < VDim / 16)
-      ptx::store_matrices(ptx::shared_address(rows_[first_token / 16][step] + threadIdx.x % 32), keys);
+      ptx::store_matrices<false>(ptx::shared_address(rows_[first_token / 16][step] + threadIdx.x % 32), keys);
   }
 
   // Transposing a fragment also swaps its second and third matrix.

@@ -42,12 +42,6 @@ std::vector<int> loaders_to_try(Path path, const mla_config& config, int rows) {
   return {kTma, kCpAsync};
 }
 
-int changes(const Pipeline& a, const Pipeline& b) {
-  const std::array differs{a.stages != b.stages, a.merge != b.merge, a.loader != b.loader,
-                           a.quantiser != b.quantiser};
-  return static_cast<int>(std::ranges::count(differs, true));
-}
-
 }  // namespace
 
 void check_pipeline(Path path, const mla_config& config, const Pipeline& pipeline) {
@@ -84,12 +78,8 @@ std::vector<std::vector<Pipeline>> propose_pipelines(Path path, const mla_config
     vary(group, &Pipeline::merge, {kSameLaunch, kSecondKernel});
     vary(group, &Pipeline::loader, loaders_to_try(path, config, rows));
     vary(group, &Pipeline::stages, stages_to_try(most, exhaustive));
-    // The parameters hardly interact, so each is varied alone; and for the narrower rows not at all.
-    const Pipeline likeliest = group.front();
-    const int most_changes = groups.empty() ? 1 : 0;
-    std::erase_if(group, [&](const Pipeline& pipeline) {
-      return !exhaustive && changes(pipeline, likeliest) > most_changes;
-    });
+    // For the narrower rows, only the likeliest is tried.
+    if (!exhaustive) keep_near_the_first(group, groups.empty() ? 1 : 0);
     groups.push_back(std::move(group));
   }
   return groups;

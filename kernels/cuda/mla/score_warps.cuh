@@ -7,6 +7,7 @@
 #include "kernels/cuda/common/softmax.cuh"
 #include "kernels/cuda/mla/held_arrival.cuh"
 #include "kernels/cuda/mla/key_product.cuh"
+#include "kernels/cuda/mla/message_sender.cuh"
 #include "kernels/cuda/mla/query_loader.cuh"
 #include "kernels/cuda/mla/start.cuh"
 
@@ -139,10 +140,10 @@ class ScoreWarps {
       if constexpr (S::kReadsKeysInPlace) {
         multiply_keys_in_place<S>(scores, shared_, __shfl_sync(ptx::kAllLanes, tile, 0));
       } else {
-        if constexpr (S::kDecodesOnce) await_message();
+        if constexpr (S::kDecodesOnce) messages_.await_empty(shared_);
         decode_and_multiply_keys<S, FirstBlock, Blocks>(
             scores, shared_, tile, 16 * warp_, [&](int step, const ptx::Fragment& keys) {
-              if constexpr (S::kDecodesOnce) shared_.decoded[message_.index].keep(16 * warp_, step, keys);
+              if constexpr (S::kDecodesOnce) shared_.decoded[messages_.index()].keep(16 * warp_, step, keys);
               if (S::kWide && step == kReleasingStep) held_.release();
             });
         if constexpr (S::kPacked && FirstBlock == 0) kept_.read(tile, 16 * warp_);
@@ -176,9 +177,9 @@ class ScoreWarps {
         }
         shared_.help_full.arrive();
         help_parity_ ^= 1;
-        message_.advance(S::kMessages);
+        messages_.pass();
       });
-      message_.advance(S::kMessages);  // past the destinations
+      messages_.pass();  // past the destinations
     }
   }
 
@@ -225,16 +226,6 @@ class ScoreWarps {
     }
   }
 
-  __device__ Message& await_message() const {
-    shared_.message_empty[message_.index].wait(message_.parity ^ 1);
-    return shared_.messages[message_.index];
-  }
-
-  __device__ void send_message() {
-    shared_.message_full[message_.index].arrive();
-    message_.advance(S::kMessages);
-  }
-
   __device__ void subtract_references(const Scores& scores, Scores& exponents) const {
 #pragma unroll
     for (int i = 0; i < 4 * kGroups; ++i)
@@ -244,7 +235,7 @@ class ScoreWarps {
   __device__ void send_weights(const Scores& scores) {
     Scores exponents;
     subtract_references(scores, exponents);
-    Message& message = S::kDecodesOnce ? shared_.messages[message_.index] : await_message();
+    Message& message = S::kDecodesOnce ? shared_.messages[messages_.index()] : messages_.await_empty(shared_);
     const bool rescaled = S::SoftmaxBarrier::any(any_outgrows(exponents));
     if (__builtin_expect(rescaled, 0)) {
       raise_references(scores, message);
@@ -256,9 +247,9 @@ class ScoreWarps {
       if (has_tokens()) kept_.send(ptx::shared_address(message.value_scales), 16 * warp_);
     }
     if (thread_ == 0) message.rescaled = rescaled;
-    if constexpr (!S::kWide) return send_message();
-    held_.hold(shared_.message_full[message_.index]);
-    message_.advance(S::kMessages);
+    if constexpr (!S::kWide) return messages_.send(shared_);
+    held_.hold(shared_.message_full[messages_.index()]);
+    messages_.pass();
   }
 
   // For 16 rows. A warp's pairs for eight tokens and eight rows are one core matrix as they stand.
@@ -275,7 +266,7 @@ class ScoreWarps {
     }
     const uint32_t cores = ptx::shared_address(message.weights) + 2 * part * 128;
     if constexpr (Engine::kHopper) {
-      ptx::store_matrices(cores + threadIdx.x / 16 % 8 * kGroups * 128 + threadIdx.x % 16 * 16, pairs);
+      ptx::store_matrices<false>(cores + threadIdx.x / 16 % 8 * kGroups * 128 + threadIdx.x % 16 * 16, pairs);
     } else if (has_tokens()) {
 #pragma unroll
       for (int i = 0; i < 4; ++i)
@@ -328,7 +319,7 @@ class ScoreWarps {
     for (int i = 0; i < 2 * kGroups; ++i) {
       if (thread_ < 4) shared_.references[row_of(i / 2) + i % 2] = references_[i / 2][i % 2];
     }
-    Message& message = await_message();
+    Message& message = messages_.await_empty(shared_);
     S::SoftmaxBarrier::sync();
     if (thread_ < S::kRows) {
       const float4 warps = reinterpret_cast<const float4&>(shared_.warp_sums[thread_]);
@@ -336,7 +327,7 @@ class ScoreWarps {
                                shared_.references[thread_], (warps.x + warps.y) + (warps.z + warps.w),
                                S::Cache::kDecodedScale, scale_of_tiles<S>(args_));
     }
-    send_message();
+    messages_.send(shared_);
   }
 
   const typename S::Args& args_;
@@ -345,7 +336,7 @@ class ScoreWarps {
   int warp_;
   int lane_;
   ptx::RingCursor stage_;
-  ptx::RingCursor message_;
+  MessageSender<S> messages_;
   uint32_t help_parity_ = 0;
   HeldArrival held_;
   float token_scales_[2];

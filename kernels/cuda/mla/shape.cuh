@@ -53,7 +53,7 @@ requires(Cache::kScaleGroups > 0) struct MessageScales<Cache, Tokens> {
 
 // With 16 rows on 16-bit tiles, the registers of a second score warpgroup are of more use to the value warps.
 template <typename Cache, int Rows, Layers Served>
-inline constexpr bool kWantsHelp = Cache::kBits<16 || Rows> 16 || Served == Layers::kSparse;
+inline constexpr bool kWantsHelp = (Cache::kBits < 16) || (Rows > 16) || Served == Layers::kSparse;
 
 template <typename EngineType, typename CacheType, int QkDim, int VDim, int Rows, int Tokens = 64,
           Layers Served = Layers::kPlain, bool MayBeHelped = kWantsHelp<CacheType, Rows, Served>>

@@ -69,16 +69,18 @@ __device__ __forceinline__ void load_transposed_if(bool wanted, uint32_t address
 }
 
 // Four 8 x 8 matrices. Lane i gives the address of row i % 8 of matrix i / 8. Needs sm_90.
+template <bool Transposed>
 __device__ __forceinline__ void store_matrices(uint32_t address, const uint32_t (&words)[4]) {
-  asm volatile("stmatrix.sync.aligned.m8n8.x4.shared.b16 [%0], {%1, %2, %3, %4};" ::"r"(address),
-               "r"(words[0]), "r"(words[1]), "r"(words[2]), "r"(words[3])
-               : "memory");
-}
-
-__device__ __forceinline__ void store_transposed(uint32_t address, const uint32_t (&words)[4]) {
-  asm volatile("stmatrix.sync.aligned.m8n8.x4.trans.shared.b16 [%0], {%1, %2, %3, %4};" ::"r"(address),
-               "r"(words[0]), "r"(words[1]), "r"(words[2]), "r"(words[3])
-               : "memory");
+#define MLA_STMATRIX(FORM)                                                                                \
+  asm volatile("stmatrix.sync.aligned.m8n8.x4" FORM ".shared.b16 [%0], {%1, %2, %3, %4};" ::"r"(address), \
+               "r"(words[0]), "r"(words[1]), "r"(words[2]), "r"(words[3])                                 \
+               : "memory")
+  if constexpr (Transposed) {
+    MLA_STMATRIX(".trans");
+  } else {
+    MLA_STMATRIX("");
+  }
+#undef MLA_STMATRIX
 }
 
 // An 8 x 8 matrix of 16-bit values, two to a lane.

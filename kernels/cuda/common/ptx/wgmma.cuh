@@ -100,8 +100,6 @@ struct WarpgroupEngine {
       MLA_WGMMA_OF_TYPE("16", 8, "%8, %9, 1, 1, 1, 0, %10")
     } else if constexpr (Groups == 4) {
       MLA_WGMMA_OF_TYPE("32", 16, "%16, %17, 1, 1, 1, 0, %18")
-    } else if constexpr (Groups == 8) {
-      MLA_WGMMA_OF_TYPE("64", 32, "%32, %33, 1, 1, 1, 0, %34")
     } else {
       static_assert(Groups == 16);
       MLA_WGMMA_OF_TYPE("128", 64, "%64, %65, 1, 1, 1, 0, %66")

@@ -75,14 +75,7 @@ struct TokenLists {
     vary(pipelines, &Pipeline::loader,
          path == Path::kHopper ? std::vector<int>{kTma, kCpAsync} : std::vector<int>{kCpAsync});
     vary(pipelines, &Pipeline::stages, exhaustive ? std::vector{4, 2, 3, 5} : std::vector{4, 3});
-    if (exhaustive || pipelines.empty()) return pipelines;
-    // The parameters hardly interact, so each is varied alone.
-    const Pipeline usual = pipelines.front();
-    std::erase_if(pipelines, [&](const Pipeline& other) {
-      const std::array differs{other.rows != usual.rows, other.stages != usual.stages,
-                               other.loader != usual.loader};
-      return std::ranges::count(differs, true) > 1;
-    });
+    if (!exhaustive) keep_near_the_first(pipelines, 1);
     return pipelines;
   }
 

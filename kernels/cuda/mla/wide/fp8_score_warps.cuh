@@ -3,6 +3,7 @@
 #pragma once
 
 #include "kernels/cuda/mla/key_product.cuh"
+#include "kernels/cuda/mla/message_sender.cuh"
 #include "kernels/cuda/mla/start.cuh"
 #include "kernels/cuda/mla/wide/row_softmax.cuh"
 
@@ -24,7 +25,7 @@ class Fp8ScoreWarps {
           softmax_.start();
           score_tiles(segment.token_begin, segment.token_end);
           softmax_.finish(args_, segment_at<S>(args_, index), await_message().destinations);
-          send_message();
+          messages_.send(shared_);
         });
   }
 
@@ -40,11 +41,12 @@ class Fp8ScoreWarps {
       softmax_.scale(scores, factors);
       softmax_.cap_and_mask(scores, args_.soft_cap, shared_.row_spans, open, begin);
       Message& message = await_message();
-      const bool rescaled = softmax_.take(scores, message.rescales);
+      Scores exponents;
+      const bool rescaled = softmax_.take(scores, exponents, message.rescales);
       // Each warp has a byte of the flag.
       if (thread_ % 32 == 0) reinterpret_cast<uint8_t*>(&message.rescaled)[thread_ / 32] = rescaled;
-      softmax_.store_weights(ptx::shared_address(message.weights));
-      send_message();
+      softmax_.store_weights(exponents, ptx::shared_address(message.weights));
+      messages_.send(shared_);
     }
   }
 
@@ -57,21 +59,16 @@ class Fp8ScoreWarps {
   }
 
   __device__ Message& await_message() const {
-    shared_.message_empty[message_.index].wait(message_.parity ^ 1);
+    Message& message = messages_.await_empty(shared_);
     __syncwarp();
-    return shared_.messages[message_.index];
-  }
-
-  __device__ void send_message() {
-    shared_.message_full[message_.index].arrive();
-    message_.advance(S::kMessages);
+    return message;
   }
 
   const typename S::Args& args_;
   typename S::Shared& shared_;
   int thread_;
   ptx::RingCursor stage_;
-  ptx::RingCursor message_;
+  MessageSender<S> messages_;
   RowSoftmax<S> softmax_;
 };
 

@@ -20,7 +20,7 @@ __device__ __forceinline__ uint64_t core_descriptor(uint32_t panel, int step) {
 
 __device__ __forceinline__ void store_cores(uint32_t panel, int step, const ptx::Fragment& fragment) {
   const uint32_t lane = threadIdx.x % 32;
-  ptx::store_matrices(
+  ptx::store_matrices<false>(
       panel + step * 2048 + threadIdx.x % kGroupThreads / 32 * 256 + lane / 16 * 1024 + lane % 16 * 16,
       fragment);
 }
@@ -58,30 +58,30 @@ class RowSoftmax {
     }
   }
 
-  // Takes a tile's scores, and leaves each row's factor for its sums so far. Returns whether any of this
-  // warp's is not 1.
-  __device__ bool take(const Scores& scores, float* rescales) {
+  // Turns a tile's scores into exponents, and leaves each row's factor for its sums so far. Returns whether
+  // any of this warp's is not 1.
+  __device__ bool take(const Scores& scores, Scores& exponents, float* rescales) {
     float factors[2] = {1, 1};
-    subtract_references(scores);
-    const bool outgrown = __any_sync(ptx::kAllLanes, any_outgrows(exponents_));
+    subtract_references(scores, exponents);
+    const bool outgrown = __any_sync(ptx::kAllLanes, any_outgrows(exponents));
     if (__builtin_expect(outgrown, 0)) {
 #pragma unroll
       for (int half = 0; half < 2; ++half) factors[half] = raise(scores, half);
-      subtract_references(scores);
+      subtract_references(scores, exponents);
     }
     if (const int half = threadIdx.x % 4; half < 2)
       rescales[first_own_row() + 8 * half] = half == 0 ? factors[0] : factors[1];
     return outgrown;
   }
 
-  // Those of that tile, as core matrices.
-  __device__ void store_weights(uint32_t panel) {
+  // As core matrices.
+  __device__ void store_weights(const Scores& exponents, uint32_t panel) {
 #pragma unroll
     for (int step = 0; step < S::kTokens / 16; ++step) {
       ptx::Fragment weights;
 #pragma unroll
       for (int i = 0; i < 4; ++i) {
-        const float* pair = &exponents_[2 * step + i / 2][i % 2 * 2];
+        const float* pair = &exponents[2 * step + i / 2][i % 2 * 2];
         const float even = ptx::fast_exp2(pair[0]);
         const float odd = ptx::fast_exp2(pair[1]);
         sums_[i % 2] += even + odd;
@@ -106,10 +106,10 @@ class RowSoftmax {
   }
 
  private:
-  __device__ void subtract_references(const Scores& scores) {
+  __device__ void subtract_references(const Scores& scores, Scores& exponents) const {
 #pragma unroll
     for (int i = 0; i < S::kTokens / 2; ++i)
-      exponents_[i / 4][i % 4] = scores[i / 4][i % 4] - references_[i % 4 / 2];
+      exponents[i / 4][i % 4] = scores[i / 4][i % 4] - references_[i % 4 / 2];
   }
 
   __device__ float raise(const Scores& scores, int half) {
@@ -130,7 +130,6 @@ class RowSoftmax {
     return factor;
   }
 
-  Scores exponents_;
   float references_[2];
   float sums_[2];  // over this thread's tokens only
 };

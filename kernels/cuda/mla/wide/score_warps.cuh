@@ -131,9 +131,10 @@ class ScoreWarps {
   }
 
   __device__ void leave_weights(const Scores& scores) {
-    softmax_.take(scores, shared_.rescales[stage_.index]);
+    Scores exponents;
+    softmax_.take(scores, exponents, shared_.rescales[stage_.index]);
     S::SoftmaxBarrier::sync();  // Every warp has read the panel that the weights replace.
-    softmax_.store_weights(shared_.tile_address(stage_.index) + kLastPanel);
+    softmax_.store_weights(exponents, shared_.tile_address(stage_.index) + kLastPanel);
     held_.hold(shared_.tile_scored[stage_.index]);
     stage_.advance(args_.stages);
   }
