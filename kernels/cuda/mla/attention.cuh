@@ -81,7 +81,8 @@ template <typename S>
 using NarrowShape = Shape<typename S::Engine, typename S::Cache, S::kQkDim, S::kVDim, 16, 64, Layers::kPlain,
                           (S::kScoreThreads > kGroupThreads)>;
 
-// Either form, as the plan has chosen.
+// Either form, as the plan has chosen. The `else` comes first in the machine code, and the form that comes
+// second is slower: by 1 us if that is the narrow one, but by 2 to 5 us if it is the wide one.
 template <typename S, typename Score, typename Value>
 __global__ void __launch_bounds__(S::kThreads, 1)
     attend_either(const __grid_constant__ EitherArguments args) {
