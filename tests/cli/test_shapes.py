@@ -1,3 +1,5 @@
+import json
+
 import pytest
 
 CLEAN = "kv_format: [bf16, fp8]\nheads: 16\nbatch: [1, 4]\nkv_len: [1000, 8192]\n"
@@ -44,6 +46,12 @@ def test_workloads_are_products_without_repeats(tool):
 )
 def test_other_spellings_mean_the_same(tool, content):
     assert tool.json("shapes", tool.write(content, "other.yaml")) == tool.json("shapes", tool.write(CLEAN))
+
+
+@pytest.mark.parametrize("name", ["\N{ROCKET} caf\xe9 \N{ROCKET}", r"\ud83d\ude80", '\ud7ff"'])
+def test_escapes_in_json_keep_their_meaning(tool, name):
+    suite = tool.write(json.dumps({"name": name, "batch": 1, "kv_len": 8}), "suite.json")
+    assert f"mla-tune: {name}: 1 problem" in tool.run("shapes", suite).stderr
 
 
 @pytest.mark.parametrize(

@@ -7,6 +7,7 @@
 #include <sstream>
 
 #include "base/files.hpp"
+#include "base/json.hpp"
 #include "workloads/shapes/yaml.hpp"
 
 namespace mla {
@@ -30,6 +31,26 @@ std::string tidied(const std::string& text) {
       at += no_break_space ? 1 : 0;
     }
     result += '\n';
+  }
+  return result;
+}
+
+// JSON escapes a character beyond 16 bits as two halves, which yaml-cpp refuses.
+std::string with_surrogates_joined(std::string_view text) {
+  constexpr size_t kPairLength = 12;
+  std::string result;
+  for (size_t at = 0; at < text.size();) {
+    const std::string_view pair = text.substr(at, kPairLength);
+    const Json character =
+        pair.starts_with("\\u") ? Json::parse(fmt::format("\"{}\"", pair), nullptr, false) : Json();
+    if (character.is_string() && static_cast<uint8_t>(character.get<std::string>().front()) >= 0xF0) {
+      result += character.get<std::string>();
+      at += kPairLength;
+    } else {
+      const size_t kept = pair.starts_with("\\\\") ? 2 : 1;
+      result += pair.substr(0, kept);
+      at += kept;
+    }
   }
   return result;
 }
@@ -135,7 +156,7 @@ std::vector<YAML::Node> load_yaml_documents(const std::filesystem::path& path) {
   const std::string content = read_text_file(path, kDocumentLimitBytes);
   if (content.find('\0') != std::string::npos)
     reject("{}:1: not text, or UTF-16 without a byte-order mark; save it as UTF-8", path.string());
-  const std::string text = tidied(content);
+  const std::string text = with_surrogates_joined(tidied(content));
   Surveyor surveyor(path.string());
   // The scanner holds all that is within brackets before the surveyor sees any of it.
   const auto starts_node = [](char letter) {
