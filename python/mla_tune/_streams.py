@@ -9,13 +9,23 @@ import torch
 from mla_tune.errors import MlaError
 
 
+@functools.cache  # PyTorch spells out a device's type anew each time.
+def _is_gpu(device: torch.device) -> bool:
+    return device.type == "cuda"
+
+
 def stream_of(device: torch.device) -> int | None:
     # torch.cuda.current_stream takes as long as a launch.
-    return torch._C._cuda_getCurrentRawStream(device.index) if device.type == "cuda" else None
+    return torch._C._cuda_getCurrentRawStream(device.index) if _is_gpu(device) else None
 
 
 def is_capturing(device: torch.device) -> bool:
-    return device.type == "cuda" and torch.cuda.is_current_stream_capturing()
+    return _is_gpu(device) and torch.cuda.is_current_stream_capturing()
+
+
+def stream_and_capture(device: torch.device) -> tuple[int | None, int | None]:
+    stream = stream_of(device)
+    return stream, None if stream == 0 else capture_of(device)  # The default stream cannot be captured.
 
 
 def capture_of(device: torch.device) -> int | None:
