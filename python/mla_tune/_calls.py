@@ -13,15 +13,25 @@ MOST_LAYOUTS = 1024
 Note = TypeVar("Note")
 
 
-class Call(ctypes.Structure):
+class _Parts(ctypes.Structure):
     _fields_ = (("sequences", _abi.mla_sequences), ("tensors", _abi.mla_tensors))
 
 
-_Words = ctypes.c_uint64 * (ctypes.sizeof(Call) // 8)
+class Call(ctypes.Union):
+    """Its `sequences` and `tensors`, which `words` overlays so that an address takes one store."""
+
+    _anonymous_ = ("parts",)
+    _fields_ = (("parts", _Parts), ("words", ctypes.c_uint64 * (ctypes.sizeof(_Parts) // 8)))
+
+
+def places(sequences: str, tensors: str) -> list[int]:
+    """The words of a Call that hold these members of its two parts."""
+    paths = [f"sequences.{name}" for name in sequences.split()]
+    return [_word_of(path) for path in paths + [f"tensors.{name}" for name in tensors.split()]]
 
 
 def _word_of(path: str) -> int:
-    kind: Any = Call
+    kind: Any = _Parts
     offset = 0
     for name in path.split("."):
         offset += getattr(kind, name).offset
@@ -29,47 +39,48 @@ def _word_of(path: str) -> int:
     return offset // 8
 
 
-# Where each operand's address goes: the fields of a Batch, those of a Layer but for its lists, the output,
-# and then the fields of Lists.
-_SEQUENCES = "page_ids kv_lens kv_indptr qo_indptr global_lens"
-_TENSORS = """q.data q_rope.data k.data k_scale.data v.data v_scale.data sinks q_scale lists.indices out.data
-    lists.indices lists.lens k2.data k2_scale lists2.indices lists2.lens"""
-_PLACES = [_word_of(f"sequences.{name}") for name in _SEQUENCES.split()]
-_PLACES += [_word_of(f"tensors.{name}") for name in _TENSORS.split()]
+_Layout = list[Hashable]
+_Known = tuple[bytes, list[tuple[int, int]], Note]  # a call, and each given operand's index and place
 
 
 class KnownCalls(Generic[Note]):
-    """`context` is all else on which a call depends. A note is whatever its maker wants back with it."""
+    """`places` say where each operand's address goes.
 
-    def __init__(self) -> None:
-        self._by_layout: dict[Hashable, tuple[bytes, Note]] = {}
+    `context` is all else on which a call depends. A note is whatever its maker wants back with it.
+    """
 
-    def find(self, context: Hashable, operands: Sequence[Tensor | None]) -> tuple[Call, Note] | None:
+    def __init__(self, places: Sequence[int]) -> None:
+        self._places = places
+        self._by_layout: dict[Hashable, _Known[Note]] = {}
+        self._latest: tuple[_Layout, _Known[Note]] | None = None  # Comparing costs less than hashing.
+
+    def find(self, context: Hashable, operands: Sequence[Any]) -> tuple[Call, Note] | None:
         """With these operands' addresses, if others of their layout have passed the checks."""
+        latest = self._latest  # read once, as another thread may replace it
         try:
-            known = self._by_layout.get(_layout(context, operands))
-        except AttributeError:  # The checks will say which is no tensor.
+            layout = _layout(context, operands)
+            if latest is None or latest[0] != layout:
+                latest = self._latest = (layout, self._by_layout[tuple(layout)])
+        except (AttributeError, KeyError):  # The checks will say which is no tensor.
             return None
-        return None if known is None else (_with_addresses(known[0], operands), known[1])
+        known, given, note = latest[1]
+        call = Call.from_buffer_copy(known)
+        words = call.words
+        for index, place in given:
+            words[place] = operands[index].data_ptr()
+        return call, note
 
-    def keep(self, context: Hashable, operands: Sequence[Tensor | None], call: Call, note: Note) -> None:
+    def keep(self, context: Hashable, operands: Sequence[Any], call: Call, note: Note) -> None:
         if len(self._by_layout) >= MOST_LAYOUTS:
             self._by_layout.clear()
+        given = [(index, place) for index, place in enumerate(self._places) if operands[index] is not None]
         # An empty cache is described without its address, and a copy by another.
-        if bytes(_with_addresses(known := bytes(call), operands)) == known:
-            self._by_layout[_layout(context, operands)] = (known, note)
+        if all(call.words[place] == operands[index].data_ptr() for index, place in given):
+            self._by_layout[tuple(_layout(context, operands))] = (bytes(call), given, note)
 
 
-def _layout(context: Hashable, operands: Sequence[Tensor | None]) -> Hashable:
-    return context, *[
-        each if each is None else (each.shape, each.stride(), each.dtype, each.device) for each in operands
-    ]
-
-
-def _with_addresses(known: bytes, operands: Sequence[Tensor | None]) -> Call:
-    call = Call.from_buffer_copy(known)
-    words = _Words.from_buffer(call)
-    for place, operand in zip(_PLACES, operands, strict=False):
-        if operand is not None:
-            words[place] = operand.data_ptr()
-    return call
+def _layout(context: Hashable, operands: Sequence[Tensor | None]) -> _Layout:
+    layout = [context]
+    for each in operands:
+        layout.append(each if each is None else (each.shape, each.stride(), each.dtype, each.device))
+    return layout

@@ -3,33 +3,29 @@
 import ctypes
 import warnings
 import weakref
-from typing import NamedTuple
 
 import torch
 from torch import Tensor
 
 from mla_tune import _abi, _layouts, _streams
 from mla_tune._batch import Batch
-from mla_tune._calls import Call, KnownCalls
-from mla_tune._layouts import Cache, address_and_strides, check
-from mla_tune._lists import Lists, describe_blocks
+from mla_tune._calls import Call, KnownCalls, places
+from mla_tune._layer import Layer
+from mla_tune._layouts import address_and_strides, check
+from mla_tune._lists import describe_blocks
 from mla_tune.errors import InvalidArgumentError
 from mla_tune.routes import Geometry, Route, Step, Table, read_route
 
 _MODES = (None, *_abi.names_of("MLA_MODE_")[1:])  # None is MLA_MODE_ANY.
 
 
-class Layer(NamedTuple):
-    """One layer's inputs."""
-
-    q: Tensor
-    q_rope: Tensor | None
-    cache: Cache
-    sm_scale: float
-    sinks: Tensor | None = None
-    lists: Lists | None = None
-    q_scale: Tensor | None = None
-    blocks: Tensor | None = None
+_BATCH = " ".join(Batch._fields)
+_RUN_PLACES = places(  # of a Batch, the output and a Layer's tensors
+    _BATCH,
+    """out.data q.data k.data k_scale.data v.data v_scale.data q_rope.data sinks q_scale lists.indices
+    lists.indices lists.lens k2.data k2_scale lists2.indices lists2.lens""",
+)
+_CHOICE_PLACES = places(_BATCH, "q.data k.data weights positions slots")
 
 
 class Workspace:
@@ -63,7 +59,7 @@ class Handle:
     ) -> None:
         self.geometry = geometry
         self.device = device
-        self._is_sparse, self._v_dim = geometry.is_sparse, geometry.v_dim
+        self._is_sparse, self._heads, self._v_dim = geometry.is_sparse, geometry.heads, geometry.v_dim
         options = _abi.mla_attention_options(
             struct_size=ctypes.sizeof(_abi.mla_attention_options),
             backend=_layouts.backend_of(device),
@@ -75,7 +71,8 @@ class Handle:
         struct = geometry._struct()
         self._dtypes = (_layouts.QUERY_DTYPES[struct.q_dtype],)
         self.out_dtype = _layouts.output_dtype(geometry)
-        self._is_on_cpu, self._known = device.type == "cpu", KnownCalls[None]()
+        self.checks_values = device.type == "cpu" and not self._is_sparse  # of a Batch, in every call
+        self._known = KnownCalls[None](_CHOICE_PLACES if geometry.op == "indexer" else _RUN_PLACES)
         self._pointer = ctypes.c_void_p()
         self._latest: tuple[Step, _abi.mla_step_plan] | None = None
         _abi.mla_attention_create(struct, options, self._pointer)
@@ -109,7 +106,7 @@ class Handle:
         if self._is_sparse:
             return _abi.mla_sequences()
         sequences = batch.struct(step.batch, self.device)
-        if self._is_on_cpu:
+        if self.checks_values:
             batch.check_lengths(step, self.geometry)
         return sequences
 
@@ -122,17 +119,20 @@ class Handle:
 
     def describe(self, step: Step, batch: Batch, layer: Layer, out: Tensor | None) -> Call:
         """Checks a run's operands. The call lacks the softmax's scale and the addresses of new outputs."""
-        q, q_rope, stored, _, sinks, lists, q_scale, blocks = layer
-        operands = (*batch, q, q_rope, *stored, sinks, q_scale, blocks, out, *(lists or ()))
-        if known := self._known.find(step, operands):
+        sizes, operands = step[:2], (*batch, out, *layer[1:])
+        if known := self._known.find(sizes, operands):
             call = known[0]
         else:
             call = self._describe_anew(step, batch, layer, out)
-            self._known.keep(step, operands, call, None)
-        if self._is_on_cpu and not self._is_sparse:  # The lengths may have changed since the plan.
-            batch.check_lengths(step, self.geometry)
-            batch.check_addresses(self.geometry, step.q_len, len(stored.cache), len(q))
+            self._known.keep(sizes, operands, call, None)
+        if self.checks_values:
+            self._check_values(step, batch, layer.q, layer.cache)
         return call
+
+    def _check_values(self, step: Step, batch: Batch, q: Tensor, cache: Tensor) -> None:
+        """The lengths may have changed since the plan."""
+        batch.check_lengths(step, self.geometry)
+        batch.check_addresses(self.geometry, step.q_len, len(cache), len(q))
 
     def _describe_anew(self, step: Step, batch: Batch, layer: Layer, out: Tensor | None) -> Call:
         geometry, call = self.geometry, Call()
@@ -143,11 +143,10 @@ class Handle:
         if layer.blocks is not None or geometry.index_block:
             describe_blocks(layer.blocks, geometry, len(layer.q), self.device, tensors)
         if self._is_sparse:
-            (layer.lists or Lists()).describe(layer.cache, geometry, len(layer.q), self.device, tensors)
+            layer.describe_sparse(geometry, self.device, tensors)
         else:
-            if layer.lists is not None:
-                layer.lists.refuse_from("indices", "the geometry is dense; set its topk")
-            layer.cache.describe(geometry, self.device, tensors)
+            layer.refuse_from("indices", "the geometry is dense; set its topk")
+            layer.stored.describe(geometry, self.device, tensors)
         if layer.sinks is not None:
             check("sinks", layer.sinks, self.device, (torch.float32,), (geometry.heads,))
             tensors.sinks = layer.sinks.data_ptr()
@@ -160,35 +159,62 @@ class Handle:
         return call
 
     def run(
-        self, step: Step, batch: Batch, workspace: Workspace, layer: Layer, out: Tensor | None = None
+        self,
+        step: Step,
+        batch: Batch,
+        workspace: Workspace,
+        stream: int | None,
+        layer: Layer,
+        out: Tensor | None = None,
     ) -> tuple[Tensor, Tensor]:
         call, q = self.describe(step, batch, layer, out), layer.q
-        tokens, heads, _ = q.shape
-        out = q.new_empty(tokens, heads, self._v_dim, dtype=self.out_dtype) if out is None else out
-        lse = q.new_empty(tokens, heads, dtype=torch.float32)
-        if not self._is_sparse and layer.cache.cache.shape[0] == 0:
+        tokens = call.tensors.rows
+        out = q.new_empty(tokens, self._heads, self._v_dim, dtype=self.out_dtype) if out is None else out
+        lse = q.new_empty(tokens, self._heads, dtype=torch.float32)
+        if not self._is_sparse and layer.cache.shape[0] == 0:
             # Every sequence is empty, and the cache has no address.
             out.zero_()
             lse.fill_(-torch.inf)
         elif tokens > 0:
-            self.launch(step, call, workspace, layer.sm_scale, out, lse)
+            self.launch(step, call, workspace, stream, layer.sm_scale, out, lse)
         return out, lse
 
     def launch(
-        self, step: Step, call: Call, workspace: Workspace, sm_scale: float, out: Tensor, lse: Tensor
+        self,
+        step: Step,
+        call: Call,
+        workspace: Workspace,
+        stream: int | None,
+        sm_scale: float,
+        out: Tensor,
+        lse: Tensor,
     ) -> None:
         tensors = call.tensors
         tensors.sm_scale, tensors.out.data, tensors.lse = sm_scale, out.data_ptr(), lse.data_ptr()
-        _abi.mla_run(
-            self.choose(step), call.sequences, tensors, workspace.struct, _streams.stream_of(self.device)
-        )
+        _abi.mla_run(self.choose(step), call.sequences, tensors, workspace.struct, stream)
 
     def describe_choice(
         self, step: Step, batch: Batch, q: Tensor, cache: Tensor, weights: Tensor, outputs: dict[str, Tensor]
-    ) -> tuple[_abi.mla_sequences, _abi.mla_tensors]:
+    ) -> Call:
         """Checks an indexer's operands. `outputs` has positions, slots or both."""
-        geometry = self.geometry
-        sequences = self.check_batch(step, batch)
+        sizes, operands = (
+            step[:2],
+            (*batch, q, cache, weights, outputs.get("positions"), outputs.get("slots")),
+        )
+        if known := self._known.find(sizes, operands):
+            call = known[0]
+        else:
+            call = self._describe_choice_anew(step, batch, q, cache, {"weights": weights, **outputs})
+            self._known.keep(sizes, operands, call, None)
+        if self.checks_values:
+            self._check_values(step, batch, q, cache)
+        return call
+
+    def _describe_choice_anew(
+        self, step: Step, batch: Batch, q: Tensor, cache: Tensor, rows: dict[str, Tensor]
+    ) -> Call:
+        geometry, call = self.geometry, Call()
+        call.sequences = batch.struct(step.batch, self.device)
         check("q", q, self.device, self._dtypes, (_token_count(step, batch), geometry.heads, geometry.qk_dim))
         cache = _layouts.without_kv_head(cache)
         pages = _layouts.pages_layout(
@@ -196,37 +222,34 @@ class Handle:
         )
         if len(cache) * geometry.page_size >= 2**31:
             raise InvalidArgumentError("cache has more slots than int32 can name")
-        if self._is_on_cpu:
-            batch.check_addresses(geometry, step.q_len, len(cache), len(q))
-        tensors = _abi.mla_tensors(q=address_and_strides(q), k=pages)
-        for name, tensor in {"weights": weights, **outputs}.items():
+        call.tensors.q, call.tensors.k = address_and_strides(q), pages
+        for name, tensor in rows.items():
             dtype, width = (
                 (torch.float32, geometry.heads) if name == "weights" else (torch.int32, geometry.topk)
             )
             check(name, tensor, self.device, (dtype,), (len(q), width))
             if not tensor.is_contiguous():
                 raise InvalidArgumentError(f"{name} has strides {tensor.stride()}; make it contiguous")
-            setattr(tensors, name, tensor.data_ptr())
-        return sequences, tensors
+            setattr(call.tensors, name, tensor.data_ptr())
+        return call
 
     def choose_keys(
         self,
         step: Step,
         batch: Batch,
         workspace: Workspace,
+        stream: int | None,
         q: Tensor,
         cache: Tensor,
         weights: Tensor,
         outputs: dict[str, Tensor],
     ) -> None:
-        sequences, tensors = self.describe_choice(step, batch, q, cache, weights, outputs)
-        if batch.qo_indptr is not None or len(cache) == 0:  # Rows past the last sequence's are not written.
+        call, pages = self.describe_choice(step, batch, q, cache, weights, outputs), cache.shape[0]
+        if batch.qo_indptr is not None or pages == 0:  # Rows past the last sequence's are not written.
             for tensor in outputs.values():
                 tensor.fill_(-1)
-        if len(q) > 0 and len(cache) > 0:
-            _abi.mla_run(
-                self.choose(step), sequences, tensors, workspace.struct, _streams.stream_of(self.device)
-            )
+        if q.shape[0] > 0 and pages > 0:
+            _abi.mla_run(self.choose(step), call.sequences, call.tensors, workspace.struct, stream)
 
     def _describe_query(self, layer: Layer, tokens: int | str, tensors: _abi.mla_tensors) -> None:
         geometry = self.geometry

@@ -1,67 +1,14 @@
 """The token lists of a sparse layer, and its caches."""
 
-from collections.abc import Sequence
 from typing import NamedTuple
 
 import torch
 from torch import Tensor
 
 from mla_tune import _abi, _layouts
-from mla_tune._layouts import Cache, check
+from mla_tune._layouts import check
 from mla_tune.errors import InvalidArgumentError
 from mla_tune.routes import Geometry
-
-
-class Lists(NamedTuple):
-    """What a sparse layer has beside its first cache."""
-
-    indices: Tensor | None = None
-    index_lens: Tensor | None = None
-    cache2: Tensor | None = None
-    cache2_scale: Tensor | None = None
-    indices2: Tensor | None = None
-    index_lens2: Tensor | None = None
-
-    @classmethod
-    def if_any(cls, tensors: Sequence[Tensor | None]) -> "Lists | None":
-        """A dense call's host time matters, so it builds nothing."""
-        for tensor in tensors:
-            if tensor is not None:
-                return cls(*tensors)
-        return None
-
-    def in_usual_form(self, geometry: Geometry) -> "Lists":
-        """As a Python kernel gets them."""
-        first, second = (
-            None if lists is None else lists.flatten(1) for lists in (self.indices, self.indices2)
-        )
-        cache2 = None if self.cache2 is None else _layouts.in_usual_form(Cache(self.cache2), geometry).cache
-        return self._replace(indices=first, cache2=cache2, indices2=second)
-
-    def refuse_from(self, first: str, reason: str) -> None:
-        for name in self._fields[self._fields.index(first) :]:
-            if getattr(self, name) is not None:
-                raise InvalidArgumentError(f"{name} is given, but {reason}")
-
-    def describe(
-        self, stored: Cache, geometry: Geometry, tokens: int, device: torch.device, tensors: _abi.mla_tensors
-    ) -> None:
-        if stored.v_cache is not None or stored.v_scale is not None:
-            raise InvalidArgumentError("in MLA, V is part of the cache; leave v_cache and v_scale out")
-        first = _describe_cache(
-            "cache", stored.cache, stored.cache_scale, geometry, geometry.page_size, device
-        )
-        tensors.k, tensors.k_scale.data = first.pages, first.scale_address
-        tensors.lists = _describe_lists("", self.indices, self.index_lens, tokens, first.slots, device)
-        if not geometry.compress:
-            self.refuse_from("cache2", "the geometry has one cache; set its compress")
-            return
-        if self.cache2 is None:
-            raise InvalidArgumentError("a geometry with compress needs cache2")
-        second = _describe_cache("cache2", self.cache2, self.cache2_scale, geometry, "page_size", device)
-        tensors.k2, tensors.k2_scale = second.pages, second.scale_address
-        tensors.page_size2 = self.cache2.shape[1]
-        tensors.lists2 = _describe_lists("2", self.indices2, self.index_lens2, tokens, second.slots, device)
 
 
 def slots_of(positions: Tensor, block_table: Tensor, page_size: int) -> Tensor:
@@ -89,7 +36,7 @@ class _Described(NamedTuple):
     slots: int
 
 
-def _describe_cache(
+def describe_cache(
     name: str,
     cache: Tensor,
     scale: Tensor | None,
@@ -105,7 +52,7 @@ def _describe_cache(
     return _Described(layout if slots else (), scales[0] if scales else None, slots)
 
 
-def _describe_lists(
+def describe_lists(
     suffix: str, indices: Tensor | None, lens: Tensor | None, tokens: int, slots: int, device: torch.device
 ) -> _abi.mla_lists:
     name = f"indices{suffix}"

@@ -7,7 +7,8 @@ from torch import Tensor
 
 from mla_tune import _streams
 from mla_tune._batch import Batch
-from mla_tune._handle import Handle, Layer, Workspace
+from mla_tune._handle import Handle, Workspace
+from mla_tune._layer import Layer
 from mla_tune._python_routes import PythonRoutes
 from mla_tune.errors import InvalidArgumentError, MlaError
 from mla_tune.routes import Route, Step, read_route
@@ -37,7 +38,7 @@ class Planner:
                 raise InvalidArgumentError(
                     f"{name} is {value}, and this Attention was made for at most {limit}"
                 )
-        capture, workspace = self._take_workspace()
+        _, capture, workspace = self._take_workspace()
         is_native = self._python is None or not self._python.plan(step, batch)
         if is_native:
             self._handle.plan(step, batch, workspace)
@@ -57,13 +58,14 @@ class Planner:
         self, bounds: Tensor, batch: Batch, layer: Layer, out: Tensor | None = None
     ) -> tuple[Tensor, Tensor]:
         step = self._step_of(bounds)
-        taken = self._take_workspace()
+        stream, capture, workspace = self._take_workspace()
         if self._python is not None and step is self.step:
             result = self._python.run(step, batch, layer, out)
             if result is not None:
                 output, lse = result
                 return output, output.new_empty(output.shape[:2], dtype=torch.float32) if lse is None else lse
-        return self._handle.run(step, batch, self._prepared_for(step, batch, *taken), layer, out)
+        self._prepare(step, batch, capture, workspace)
+        return self._handle.run(step, batch, workspace, stream, layer, out)
 
     def choose_keys(
         self,
@@ -75,12 +77,12 @@ class Planner:
         outputs: dict[str, Tensor],
     ) -> None:
         step = self._step_of(bounds)
-        taken = self._take_workspace()
+        stream, capture, workspace = self._take_workspace()
         python = self._python if step is self.step else None
         if python is not None and python.choose_keys(step, batch, q, cache, weights, outputs):
             return
-        workspace = self._prepared_for(step, batch, *taken)
-        self._handle.choose_keys(step, batch, workspace, q, cache, weights, outputs)
+        self._prepare(step, batch, capture, workspace)
+        self._handle.choose_keys(step, batch, workspace, stream, q, cache, weights, outputs)
 
     def _step_of(self, bounds: Tensor) -> Step:
         if self._several_threads_plan:
@@ -94,24 +96,21 @@ class Planner:
             return Step(*bounds.shape[1:])
         return self.step
 
-    def _prepared_for(self, step: Step, batch: Batch, capture: int | None, workspace: Workspace) -> Workspace:
+    def _prepare(self, step: Step, batch: Batch, capture: int | None, workspace: Workspace) -> None:
         if self._prepared != (step, capture):  # Each graph holds its own plan, which no later one can spoil.
             self._handle.plan(step, batch, workspace)
             self._prepared = (step, capture)
-        return workspace
 
-    def _take_workspace(self) -> tuple[int | None, Workspace]:
-        """Also gives the capture. A stream waits, on the device, for the one that had it before."""
+    def _take_workspace(self) -> tuple[int | None, int | None, Workspace]:
+        """With the stream and the capture. A stream waits, on the device, for the one that had it before."""
         device = self._handle.device
-        capture = _streams.capture_of(device)
+        stream, capture = _streams.stream_and_capture(device)
         if capture is not None:
-            return capture, self._graph_workspace
+            return stream, capture, self._graph_workspace
         previous = self._stream
-        if (stream := _streams.stream_of(device)) is not None and (
-            previous is None or previous.cuda_stream != stream
-        ):
+        if stream is not None and (previous is None or previous.cuda_stream != stream):
             self._stream = torch.cuda.current_stream(device)
             self._workspace.record_stream(self._stream)
             if previous is not None:
                 self._stream.wait_stream(previous)
-        return None, self._workspace
+        return stream, None, self._workspace

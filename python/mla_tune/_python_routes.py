@@ -10,7 +10,8 @@ from torch import Tensor
 
 from mla_tune import _layouts, _plugins, _streams, paged, providers
 from mla_tune._batch import Batch
-from mla_tune._handle import Handle, Layer
+from mla_tune._handle import Handle
+from mla_tune._layer import Layer
 from mla_tune._lists import slots_of
 from mla_tune._plugins import PythonKernel
 from mla_tune.errors import MlaError
@@ -179,7 +180,7 @@ class PythonRoutes:
         q = layer.q if layer.q_rope is None else torch.cat((layer.q, layer.q_rope), dim=-1)
         geometry = self._handle.geometry
         more: dict[str, Any] = {"sinks": layer.sinks, "q_scale": layer.q_scale, "blocks": layer.blocks}
-        if layer.lists is not None:
-            more |= layer.lists.in_usual_form(geometry)._asdict()
-        stored = _layouts.in_usual_form(layer.cache, geometry)
+        if geometry.is_sparse:
+            more |= layer.lists_in_usual_form(geometry)
+        stored = _layouts.in_usual_form(layer.stored, geometry)
         return paged.Layer(q, *stored, layer.sm_scale, "no_lse" not in self._promises, out, **more)

@@ -10,9 +10,7 @@ import torch
 from torch import Tensor
 
 from mla_tune._batch import Batch
-from mla_tune._handle import Layer
-from mla_tune._layouts import Cache
-from mla_tune._lists import Lists
+from mla_tune._layer import Layer
 from mla_tune._planned import Planned, instances
 
 
@@ -62,29 +60,29 @@ class Attention(Planned):
         An fp8 `q` needs `q_scale`, one fp32, and gives bf16. With `head_scales`, both scales of the cache are
         [kv_heads]. With `index_block`, `blocks` is int32 [tokens, index_lists, width].
         """
-        stored = Cache(cache, cache_scale, v_cache, v_scale)
-        listed = (indices, index_lens, cache2, cache2_scale, indices2, index_lens2)
-        if not torch.compiler.is_compiling():
-            layer = Layer(q, q_rope, stored, sm_scale, sinks, Lists.if_any(listed), q_scale, blocks)
-            with self._planner.lock:
-                return self._planner.run(*self._latest_plan(), layer, out)
-        bounds, batch = self._latest_plan()
-        v_dim = self.geometry.v_dim
-        result, lse = _run_op(
-            q,
-            v_dim,
-            self._key,
-            self._order,
-            bounds,
-            *batch,
+        optional = (  # in the order of a Layer
+            cache_scale,
+            v_cache,
+            v_scale,
             q_rope,
-            *stored,
-            sm_scale,
             sinks,
-            listed,
             q_scale,
             blocks,
+            indices,
+            index_lens,
+            cache2,
+            cache2_scale,
+            indices2,
+            index_lens2,
         )
+        if not torch.compiler.is_compiling():
+            layer, planner = Layer._make((sm_scale, q, cache, *optional)), self._planner
+            with planner.lock:
+                bounds, batch = self._latest_plan()
+                return planner.run(bounds, batch, layer, out)
+        bounds, batch = self._latest_plan()
+        v_dim = self.geometry.v_dim
+        result, lse = _run_op(q, v_dim, self._key, self._order, bounds, *batch, sm_scale, cache, optional)
         return (result if out is None else out.copy_(result)), lse
 
 
@@ -100,29 +98,13 @@ def _run_op(
     kv_indptr: Tensor | None,
     qo_indptr: Tensor | None,
     global_lens: Tensor | None,
-    q_rope: Tensor | None,
-    cache: Tensor,
-    cache_scale: Tensor | None,
-    v_cache: Tensor | None,
-    v_scale: Tensor | None,
     sm_scale: float,
-    sinks: Tensor | None,
-    listed: Sequence[Tensor | None],
-    q_scale: Tensor | None,
-    blocks: Tensor | None,
+    cache: Tensor,
+    optional: Sequence[Tensor | None],
 ) -> tuple[Tensor, Tensor]:
     planner = instances[key]._planner
     batch = Batch(page_ids, kv_lens, kv_indptr, qo_indptr, global_lens)
-    layer = Layer(
-        q,
-        q_rope,
-        Cache(cache, cache_scale, v_cache, v_scale),
-        sm_scale,
-        sinks,
-        Lists.if_any(listed),
-        q_scale,
-        blocks,
-    )
+    layer = Layer(sm_scale, q, cache, *optional)
     with planner.lock:
         output, lse = planner.run(bounds, batch, layer)
     return output.contiguous(), lse.contiguous()  # A Python kernel's may be views.

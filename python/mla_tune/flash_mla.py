@@ -12,10 +12,10 @@ from torch import Tensor
 
 from mla_tune import _abi, _layouts, _streams
 from mla_tune._batch import Batch
-from mla_tune._calls import KnownCalls
-from mla_tune._handle import Handle, Layer, Workspace
+from mla_tune._calls import Call, KnownCalls, places
+from mla_tune._handle import Handle, Workspace
+from mla_tune._layer import Layer
 from mla_tune._layouts import check
-from mla_tune._lists import Lists
 from mla_tune.errors import InvalidArgumentError, UnsupportedError
 from mla_tune.routes import Geometry, Route, Step, Table, TableSource, as_table, read_route
 
@@ -24,7 +24,13 @@ SECOND_PAGE_TOKENS = 256
 WHOLLY_READ_RATIO = 128
 
 _table: Table | None = None
-_known = KnownCalls[tuple[Handle, Step]]()  # of dense layers
+
+_Note = tuple[Handle, Step, tuple[int, int, int, int]]  # with the shape of the output
+_known_dense = KnownCalls[_Note](places("page_ids kv_lens", "q.data k.data"))
+_known_sparse = KnownCalls[_Note](
+    places("", "q.data k.data lists.indices sinks lists.lens k2.data lists2.indices lists2.lens")
+)
+_NO_BATCH = Batch.of_lists(torch.device("cpu"))  # A sparse call reads none of it.
 
 
 class _Planned(NamedTuple):
@@ -96,33 +102,33 @@ def flash_mla_with_kvcache(
     """
     scale = q.shape[-1] ** -0.5 if softmax_scale is None else softmax_scale
     is_compiling = torch.compiler.is_compiling()
-    optional = (attn_sink, topk_length, extra_k_cache, extra_indices_in_kvcache, extra_topk_length)
+    given = tile_scheduler_metadata
+    meta = given if isinstance(given, FlashMLASchedMeta) else FlashMLASchedMeta()
     results: tuple[Tensor, Tensor]
     if indices is not None:
         if causal:
             raise InvalidArgumentError("indices say all that a query sees; leave causal False")
         if is_fp8_kvcache != (k_cache.element_size() == 1):
             raise InvalidArgumentError(f"is_fp8_kvcache is {is_fp8_kvcache}, and k_cache is {k_cache.dtype}")
+        optional = (attn_sink, topk_length, extra_k_cache, extra_indices_in_kvcache, extra_topk_length)
         sparse = (q, k_cache, indices, head_dim_v, scale, optional)
-        results = (
-            _sparse_op(*sparse)
-            if is_compiling
-            else _decode_sparse(*sparse, _meta_of(tile_scheduler_metadata))
-        )
+        results = _sparse_op(*sparse) if is_compiling else _decode_sparse(*sparse, meta)
         return results
-    if is_fp8_kvcache or any(argument is not None for argument in optional):
+    if is_fp8_kvcache or not (
+        attn_sink is None
+        and topk_length is None
+        and extra_k_cache is None
+        and extra_indices_in_kvcache is None
+        and extra_topk_length is None
+    ):
         raise UnsupportedError(
             "without indices, only dense bf16 and fp16 decoding is offered here; Attention reads fp8 caches"
         )
     if block_table is None or cache_seqlens is None:
         raise InvalidArgumentError("dense decoding needs block_table and cache_seqlens")
     dense = (q, k_cache, block_table, cache_seqlens, head_dim_v, scale, causal)
-    results = _decode_op(*dense) if is_compiling else _decode(*dense, _meta_of(tile_scheduler_metadata))
+    results = _decode_op(*dense) if is_compiling else _decode(*dense, meta)
     return results
-
-
-def _meta_of(given: FlashMLASchedMeta | Tensor) -> FlashMLASchedMeta:
-    return given if isinstance(given, FlashMLASchedMeta) else FlashMLASchedMeta()
 
 
 @functools.lru_cache(maxsize=256)  # Engines have several widths of list.
@@ -142,17 +148,9 @@ def _decode(
     causal: bool,
     meta: FlashMLASchedMeta,
 ) -> tuple[Tensor, Tensor]:
-    if known := _known.find((v_dim, causal, _table), _operands(q, cache, block_table, lengths)):
-        call, (handle, step) = known
-        size, q_len, heads, _ = q.shape
-        out, lse = (
-            q.new_empty(size, q_len, heads, v_dim),
-            q.new_empty(size, q_len, heads, dtype=torch.float32),
-        )
-        handle.launch(
-            step, call, _planned_workspace(handle, step, Batch(block_table, lengths), meta), scale, out, lse
-        )
-        return out, _by_head(lse)
+    batch = Batch(block_table, lengths)
+    if known := _known_dense.find((v_dim, causal, _table), (block_table, lengths, q, cache)):
+        return _repeat(known, q, batch, scale, meta)
 
     check("q", q, q.device, _layouts.HALF_DTYPES, ("batch", "q_len", "heads", "dim"))
     size, _, heads, dim = q.shape
@@ -163,7 +161,6 @@ def _decode(
     if kv_heads == 0 or heads % kv_heads != 0:
         raise InvalidArgumentError(f"k_cache has {kv_heads} heads; use a divisor of the {heads} of q")
 
-    batch = Batch(block_table, lengths)
     if kv_heads == 1:
         out, lse = _attend(q, cache, batch, v_dim, scale, causal, meta)
     else:
@@ -173,18 +170,24 @@ def _decode(
     return out, _by_head(lse)
 
 
-def _operands(
-    q: Tensor, cache: Tensor, block_table: Tensor, lengths: Tensor | None
-) -> tuple[Tensor | None, ...]:
-    """In the order of KnownCalls."""
-    return *Batch(block_table, lengths), q, None, cache
+def _repeat(
+    known: tuple[Call, _Note], q: Tensor, batch: Batch, scale: float, meta: FlashMLASchedMeta
+) -> tuple[Tensor, Tensor]:
+    call, (handle, step, (size, q_len, heads, v_dim)) = known
+    workspace, stream = _planned_workspace(handle, step, batch, meta)
+    out = q.new_empty(size, q_len, heads, v_dim)
+    if q_len == 1:  # Then libmla's order is FlashMLA's too, so one tensor serves.
+        lse = q.new_empty(size, heads, 1, dtype=torch.float32)
+        handle.launch(step, call, workspace, stream, scale, out, lse)
+        return out, torch.nan_to_num_(lse, math.nan, math.inf, math.inf)
+    lse = q.new_empty(size, q_len, heads, dtype=torch.float32)
+    handle.launch(step, call, workspace, stream, scale, out, lse)
+    return out, _by_head(lse)
 
 
 def _by_head(lse: Tensor) -> Tensor:
     """From [batch, q_len, heads], with FlashMLA's +inf for a query that sees nothing."""
     size, q_len, heads = lse.shape
-    if q_len == 1:
-        return lse.view(size, heads, 1).nan_to_num_(math.nan, math.inf, math.inf)
     return torch.nan_to_num(lse.mT, math.nan, math.inf, math.inf, out=lse.new_empty(size, heads, q_len))
 
 
@@ -212,6 +215,10 @@ def _decode_sparse(
     optional: Sequence[Tensor | None],
     meta: FlashMLASchedMeta,
 ) -> tuple[Tensor, Tensor]:
+    context, operands = (v_dim, _table), (q, cache, indices, *optional)
+    if known := _known_sparse.find(context, operands):
+        return _repeat(known, q, _NO_BATCH, scale, meta)
+
     sinks, lengths, cache2, indices2, lengths2 = optional
     check("q", q, q.device, _layouts.HALF_DTYPES, ("batch", "q_len", "heads", "dim"))
     size, q_len, heads, dim = q.shape
@@ -224,18 +231,20 @@ def _decode_sparse(
             check(lens_name, lens, q.device, (torch.int32,), (size,))
         return lists.flatten(0, 1), lens if lens is None or q_len == 1 else lens.repeat_interleave(q_len)
 
-    first = by_token("indices", indices, "topk_length", lengths)
+    slots, lens = by_token("indices", indices, "topk_length", lengths)
+    layer = Layer(scale, q.flatten(0, 1), cache, sinks=sinks, indices=slots, index_lens=lens)
     width, capacity = max(indices.shape[2], 1), _abi.MLA_MAX_KV_LEN
     if cache2 is not None and indices2 is not None:
-        second = by_token("extra_indices_in_kvcache", indices2, "extra_topk_length", lengths2)
+        slots, lens = by_token("extra_indices_in_kvcache", indices2, "extra_topk_length", lengths2)
         check("extra_k_cache", cache2, q.device, (cache.dtype,), ("pages", "page_size", 1, cache.shape[-1]))
         # These choose the route, and no result depends on them.
         ratio, entries = max(SECOND_PAGE_TOKENS // max(cache2.shape[1], 1), 1), max(indices2.shape[2], 1)
         if ratio >= WHOLLY_READ_RATIO:
             entries, capacity = 0, min(entries * ratio, capacity)
-        lists, sparsity = Lists(*first, cache2, None, *second), (width, entries, ratio)
+        layer = layer._replace(cache2=cache2, indices2=slots, index_lens2=lens)
+        sparsity = (width, entries, ratio)
     elif cache2 is None and indices2 is None and lengths2 is None:
-        lists, sparsity = Lists(*first), (0, width, 0)
+        sparsity = (0, width, 0)
     else:
         raise InvalidArgumentError("a second cache needs both extra_k_cache and extra_indices_in_kvcache")
     handle = _handle_for(
@@ -252,9 +261,11 @@ def _decode_sparse(
     )
     # Each query token has its own lists, so any number of them can stand as sequences.
     shape = (size, q_len) if 0 < q_len <= _abi.MLA_BASIC_Q_LEN else (size * q_len, 1)
-    step, batch = Step(*shape, capacity), Batch.of_lists(q.device)
-    layer = Layer(q.flatten(0, 1), None, _layouts.Cache(cache), scale, sinks, lists)
-    out, lse = handle.run(step, batch, _planned_workspace(handle, step, batch, meta), layer)
+    step = Step(*shape, capacity)
+    out, lse = handle.run(step, _NO_BATCH, *_planned_workspace(handle, step, _NO_BATCH, meta), layer)
+    if q.numel() > 0:
+        call = handle.describe(step, _NO_BATCH, layer, None)
+        _known_sparse.keep(context, operands, call, (handle, step, (size, q_len, heads, v_dim)))
     return out.view(size, q_len, heads, v_dim), _by_head(lse.view(size, q_len, heads))
 
 
@@ -282,14 +293,11 @@ def _attend(
         page_size=page_size,
     )
     step = Step(shaped.shape[0], shaped.shape[1], batch.table_capacity(page_size))
-    layer = Layer(shaped.flatten(0, 1), None, _layouts.Cache(cache), scale)
-    out, lse = handle.run(step, batch, _planned_workspace(handle, step, batch, meta), layer)
-    # A CPU checks the lengths' values in every call.
-    if q.device.type != "cpu" and step.batch == size and q.numel() > 0 and cache.numel() > 0:
-        operands = _operands(q, cache, batch.page_ids, batch.kv_lens)
-        _known.keep(
-            (v_dim, causal, _table), operands, handle.describe(step, batch, layer, None), (handle, step)
-        )
+    layer = Layer(scale, shaped.flatten(0, 1), cache)
+    out, lse = handle.run(step, batch, *_planned_workspace(handle, step, batch, meta), layer)
+    if not handle.checks_values and step.batch == size and q.numel() > 0 and cache.numel() > 0:
+        call, note = handle.describe(step, batch, layer, None), (handle, step, (size, q_len, heads, v_dim))
+        _known_dense.keep((v_dim, causal, _table), (batch.page_ids, batch.kv_lens, q, cache), call, note)
     return out.view(size, q_len, heads, v_dim), lse.view(size, q_len, heads)
 
 
@@ -300,17 +308,19 @@ def _sequence_per_query(batch: Batch, q_len: int, causal: bool) -> Batch:
     return Batch(batch.page_ids.repeat_interleave(q_len, dim=0), lengths.flatten())
 
 
-def _planned_workspace(handle: Handle, step: Step, batch: Batch, meta: FlashMLASchedMeta) -> Workspace:
+def _planned_workspace(
+    handle: Handle, step: Step, batch: Batch, meta: FlashMLASchedMeta
+) -> tuple[Workspace, int | None]:
+    """With the stream that it is for."""
     lengths_address = 0 if batch.kv_lens is None else batch.kv_lens.data_ptr()
-    device = handle.device
-    place = (threading.get_ident(), _streams.stream_of(device), _streams.capture_of(device))
-    planned = _Planned(handle, step, lengths_address, *place)
+    stream, capture = _streams.stream_and_capture(handle.device)
+    planned = (handle, step, lengths_address, threading.get_ident(), stream, capture)
     plan = meta._plan  # read once, as another thread may replace it
     if plan is None or plan[0] != planned:
-        plan = (planned, Workspace.allocate(handle.choose(step).workspace, device))
+        plan = (_Planned(*planned), Workspace.allocate(handle.choose(step).workspace, handle.device))
         handle.plan(step, batch, plan[1])
         meta._plan = plan
-    return plan[1]
+    return plan[1], stream
 
 
 @torch.library.custom_op("mla_tune::flash_decode", mutates_args=())

@@ -29,12 +29,13 @@ class Indexer(Planned):
             return chosen if out is None else out.copy_(chosen)
         out = _new_choice(q, self.geometry.topk) if out is None else out
         with self._planner.lock:
-            self._planner.choose_keys(*self._latest_plan(), q, cache, weights, {name: out})
+            bounds, batch = self._latest_plan()
+            self._planner.choose_keys(bounds, batch, q, cache, weights, {name: out})
         return out
 
 
 def _new_choice(q: Tensor, topk: int, *_others: object) -> Tensor:
-    return q.new_empty((q.shape[0], topk), dtype=torch.int32)
+    return q.new_empty(q.shape[0], topk, dtype=torch.int32)
 
 
 @torch.library.custom_op("mla_tune::choose_keys", mutates_args=())

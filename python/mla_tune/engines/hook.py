@@ -10,7 +10,8 @@ from torch import Tensor
 
 from mla_tune import _layouts, _streams
 from mla_tune._batch import Batch
-from mla_tune._handle import Handle, Layer, Workspace
+from mla_tune._handle import Handle, Workspace
+from mla_tune._layer import Layer
 from mla_tune.engines import decline_if, logger, raise_if_required
 from mla_tune.engines.counters import Counters
 from mla_tune.engines.handles import fused_handle
@@ -82,7 +83,7 @@ class Hook(Counters):
         Engines also change lengths in place, so a module's second call starts a new step too.
         """
         handle = self._handle_for(geometry, layer.q.device)
-        place = (_streams.stream_of(handle.device), _streams.capture_of(handle.device))
+        place = _streams.stream_and_capture(handle.device)
         plan = self._plans.latest.get(handle)
         if (
             plan is None
@@ -94,7 +95,7 @@ class Hook(Counters):
             workspace, route = self._plan(handle, step, batch)
             plan = self._plans.latest[handle] = _Plan(sources, sizes, place, step, batch, workspace, route)
         plan.layers.add(id(module))
-        result = handle.run(plan.step, plan.batch, plan.workspace, layer, out)
+        result = handle.run(plan.step, plan.batch, plan.workspace, place[0], layer, out)
         self.by_route[plan.route] += 1
         return result
 

@@ -16,7 +16,7 @@ from transformers import AttentionInterface, PreTrainedModel
 
 from mla_tune import _abi, _layouts, _streams
 from mla_tune._batch import Batch
-from mla_tune._handle import Layer
+from mla_tune._layer import Layer
 from mla_tune.engines import _latent_cache, decline_if, logger
 from mla_tune.engines._latent_cache import Deferred
 from mla_tune.engines.hook import Hook, dtype_name
@@ -173,7 +173,7 @@ def _decode(
     if block_indices is not None:
         _check_mask_is_of_blocks(attention_mask, block_indices, geometry.index_block)
         attention_mask, blocks = None, block_indices.transpose(1, 2).flatten(0, 1).int().contiguous()
-    layer = Layer(q, None, cache, dim**-0.5 if scaling is None else scaling, sinks, blocks=blocks)
+    layer = Layer(dim**-0.5 if scaling is None else scaling, q, *cache, sinks=sinks, blocks=blocks)
 
     def describe_step() -> tuple[Step, Batch]:
         if attention_mask is None:
