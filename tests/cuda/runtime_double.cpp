@@ -66,14 +66,16 @@ CUresult encode_tiled(CUtensorMap* map, CUtensorMapDataType type, cuuint32_t ran
                 box[axis] <= 256 && steps[axis] >= 1 && steps[axis] <= 8;
     if (axis > 0) strides_fit = strides_fit && strides[axis - 1] % 16 == 0 && strides[axis - 1] >> 40 == 0;
   }
+  const bool in_words = type == CU_TENSOR_MAP_DATA_TYPE_UINT32;
+  const cuuint32_t row_bytes = box[0] * (in_words ? 4 : 1);
   return verdict<CUresult>(
-      {{type == CU_TENSOR_MAP_DATA_TYPE_UINT8 && interleave == CU_TENSOR_MAP_INTERLEAVE_NONE,
-        "the double knows only plain maps of bytes"},
+      {{(in_words || type == CU_TENSOR_MAP_DATA_TYPE_UINT8) && interleave == CU_TENSOR_MAP_INTERLEAVE_NONE,
+        "the double knows only plain maps of bytes or words"},
        {cuda_double().card.arch >= 90, "tensor maps need sm_90"},
        {is_aligned(map, 64) && is_aligned(address, 16), "a map is aligned to 64 bytes, and its tensor to 16"},
        {sides_fit, "a side of the tensor, of its box or of a step is out of range"},
        {strides_fit, "a stride is a multiple of 16 below 2^40"},
-       {box[0] % 16 == 0 && (swizzle == CU_TENSOR_MAP_SWIZZLE_NONE || box[0] <= 16U << swizzle),
+       {row_bytes % 16 == 0 && (swizzle == CU_TENSOR_MAP_SWIZZLE_NONE || row_bytes <= 16U << swizzle),
         "a box's row is a multiple of 16 bytes, within the swizzle's span"}});
 }
 

@@ -8,7 +8,7 @@ namespace mla::fused::latent {
 // are read one by one, since their rows have no alignment.
 template <typename Tile>
 class BlockScales {
-  static constexpr int kBlocks = Tile::kQkDim / kBlock;
+  static constexpr int kBlocks = Tile::kRowChunks;
   static constexpr int kEach = kBlocks / 2;
 
  public:

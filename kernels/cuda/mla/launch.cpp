@@ -68,7 +68,9 @@ ShortPlan Launch::stand_by(const PlanShape& shape, int most_tiles, int32_t* take
 Arguments Launch::arguments(const mla_sequences& sequences, const mla_tensors& tensors) const {
   const int most_tokens = pipeline_.loader == kCpAsync ? 0 : variant_.halves_stages ? 32 : 64;
   const int box_tokens = std::min(box_tokens_for(config_.geometry.page_size), most_tokens);
-  Arguments arguments{.cache_map = box_tokens > 0 ? map_cache(config_, tensors.k, box_tokens) : CUtensorMap{},
+  Arguments arguments{.cache_map = box_tokens > 0
+                                       ? map_cache(config_, tensors.k, box_tokens, variant_.box_row_bytes)
+                                       : CUtensorMap{},
                       .schedule = schedule_of(plan_, shape_, row_tiles(config_, pipeline_), shape_.lanes),
                       .query_codes = query_codes_,
                       .query_scale = query_scale_,

@@ -109,7 +109,7 @@ class Launch {
 template <template <Path> typename Family>
 std::vector<mla_kernel> describe_paths(const std::array<const char*, 3>& names) {
   constexpr const char* kExact = "mla q_bf16 q_fp16 q_fp8 bf16 fp16 fp8 mxfp4 " MLA_CUDA_MASK_FEATURES;
-  constexpr const char* kFast = "mla q_bf16 q_fp16 fp8 window soft_cap q_len_16";
+  constexpr const char* kFast = "mla q_bf16 q_fp16 fp8 mxfp4 window soft_cap q_len_16";
   return {Described<Family<Path::kHopper>>::as(names[0], kCudaMlaHash, MLA_BACKEND_CUDA, kExact),
           Described<Family<Path::kHopperFast>>::as(names[1], kCudaMlaHash, MLA_BACKEND_CUDA, kFast, 0,
                                                    MLA_PRECISION_FAST),

@@ -69,6 +69,7 @@ struct Shape {
   static constexpr int kVDim = VDim;
   static constexpr int kRows = Rows;
   static constexpr int kTokens = Tokens;
+  static constexpr int kSpareTiles = 0;  // in the ring, beside those of its `stages`
   static constexpr bool kBf16 = Cache::kValueType == ptx::Element::kBf16;
   static constexpr bool kFp8Query = Cache::kKeyType == ptx::Element::kFp8;
   static constexpr bool kQueryInRing = false;

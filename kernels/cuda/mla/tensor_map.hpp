@@ -11,7 +11,7 @@ int box_tokens_for(int page_size);
 
 void load_tensor_map_encoder();
 
-// Describes the cache to TMA as bytes, in boxes of one panel.
-CUtensorMap map_cache(const mla_config& config, const mla_pages& cache, int box_tokens);
+// Describes the cache to TMA, in boxes of one panel of a tile.
+CUtensorMap map_cache(const mla_config& config, const mla_pages& cache, int box_tokens, int box_row_bytes);
 
 }  // namespace mla::fused::latent

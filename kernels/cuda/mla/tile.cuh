@@ -12,7 +12,6 @@ template <int Bits, int Tokens, int QkDim>
 struct TileLayout {
   static constexpr int kBits = Bits;
   static constexpr int kTokens = Tokens;
-  static constexpr int kQkDim = QkDim;
   static constexpr int kPanels = ceil_div(QkDim, kPanelColumns);
   static constexpr int kPanelChunks = Bits / 2;
   static constexpr int kRowChunks = QkDim * Bits / 128;
@@ -62,6 +61,39 @@ struct TileLayout {
   __device__ static uint32_t value_lane_offset(int panel) {
     const uint32_t lane = threadIdx.x % 32;
     return panel * kPanelBytes + chunk_offset(lane % 8 + lane / 16 * 8, lane / 8 % 2);
+  }
+};
+
+// Rows one after another, with TileLayout's interface. They are a single panel, so one copy brings a row, or
+// as many as a TMA box has.
+template <int Bits, int Tokens, int RowChunks, int StrideChunks = RowChunks>
+struct WholeRows {
+  static constexpr int kBits = Bits;
+  static constexpr int kTokens = Tokens;
+  static constexpr bool kScaled = false;
+  static constexpr int kRowChunks = RowChunks;
+  static constexpr int kStride = 16 * StrideChunks;
+  static constexpr int kBytes = Tokens * kStride;
+  static constexpr int kPanels = 1;
+  static constexpr int kPanelChunks = StrideChunks;
+  static constexpr int kPanelBytes = kBytes;
+
+  __device__ static uint32_t chunk_offset(uint32_t token, uint32_t chunk) {
+    return token * kStride + chunk * 16;
+  }
+
+  __device__ static uint32_t advance(uint32_t address, int tokens, int chunks) {
+    return address + chunk_offset(tokens, chunks);
+  }
+
+  __device__ static uint32_t key_lane_offset(int first_token) {
+    const uint32_t lane = threadIdx.x % 32;
+    return chunk_offset(first_token + lane % 16, lane / 16);
+  }
+
+  __device__ static uint32_t value_lane_offset(int panel) {
+    const uint32_t lane = threadIdx.x % 32;
+    return chunk_offset(lane % 8 + lane / 16 * 8, panel * (kBits / 2) + lane / 8 % 2);
   }
 };
 

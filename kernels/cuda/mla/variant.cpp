@@ -11,9 +11,9 @@ namespace mla::fused::latent {
 const std::vector<Variant>& all_variants() {
   static const std::vector<Variant> variants = [] {
     std::vector<Variant> all;
-    for (const auto& list :
-         {hopper_fp8, hopper_bf16, hopper_wide, hopper_mxfp4, hopper_fp8_fast, hopper_fp16, ampere_fp8,
-          ampere_bf16, ampere_mxfp4, ampere_fp16, hopper_extras, hopper_packed, hopper_lists, ampere_lists}) {
+    for (const auto& list : {hopper_fp8, hopper_bf16, hopper_wide, hopper_mxfp4, hopper_fp8_fast,
+                             hopper_mxfp4_fast, hopper_fp16, ampere_fp8, ampere_bf16, ampere_mxfp4,
+                             ampere_fp16, hopper_extras, hopper_packed, hopper_lists, ampere_lists}) {
       std::ranges::copy(list(), std::back_inserter(all));
     }
     std::ranges::stable_sort(all, {}, &Variant::has_extras);

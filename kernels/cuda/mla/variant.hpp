@@ -18,7 +18,9 @@ struct Variant {
   bool computes_in_bf16;
   int fixed_bytes;  // shared memory before the stages
   int stage_bytes;
-  bool halves_stages;  // Its ring has tiles of 32 tokens: two for each stage, and one more.
+  int spare_tiles;     // of the ring, among the fixed bytes
+  int box_row_bytes;   // what a TMA box has of each token
+  bool halves_stages;  // Its ring has tiles of 32 tokens, two for each stage.
   bool reads_lists;
   bool has_extras;
   int least_qk_dim;
@@ -26,7 +28,7 @@ struct Variant {
   int narrow_fixed_bytes = 0;  // of its form of 16 rows
 
   bool has_narrow_form() const { return narrow_fixed_bytes > 0; }  // If so, it takes EitherArguments.
-  int ring_tiles(int stages) const { return halves_stages ? 2 * stages + 1 : stages; }
+  int ring_tiles(int stages) const { return (halves_stages ? 2 : 1) * stages + spare_tiles; }
   int shared_bytes(int stages) const { return fixed_bytes + stages * stage_bytes; }
 };
 
@@ -51,6 +53,7 @@ std::vector<Variant> hopper_fp8();
 std::vector<Variant> hopper_fp8_fast();
 std::vector<Variant> hopper_lists();
 std::vector<Variant> hopper_mxfp4();
+std::vector<Variant> hopper_mxfp4_fast();
 std::vector<Variant> hopper_packed();
 std::vector<Variant> hopper_wide();
 

@@ -10,7 +10,8 @@
 
 namespace mla::ptx {
 
-enum class Element : uint8_t { kBf16, kFp16, kFp8 };
+// kFp8 is e4m3. With kE5m2 only the first operand has that type, and the second is e4m3.
+enum class Element : uint8_t { kBf16, kFp16, kFp8, kE5m2 };
 
 template <Element Type>
 struct ElementOf {

@@ -21,6 +21,11 @@ __device__ __forceinline__ void sync_threads(int threads) {
   asm volatile("bar.sync %0, %1;" ::"n"(Id), "r"(threads) : "memory");
 }
 
+// For a barrier that is chosen at run time.
+__device__ __forceinline__ void sync_threads(int id, int threads) {
+  asm volatile("bar.sync %0, %1;" ::"r"(id), "r"(threads) : "memory");
+}
+
 // Also a barrier.
 template <int Id>
 __device__ __forceinline__ bool any_of_threads(int threads, bool vote) {
@@ -128,6 +133,14 @@ struct RingCursor {
   __device__ void advance(int size) {
     if (++index == size) {
       index = 0;
+      parity ^= 1;
+    }
+  }
+
+  // By at most `size`.
+  __device__ void skip(int count, int size) {
+    if ((index += count) >= size) {
+      index -= size;
       parity ^= 1;
     }
   }

@@ -65,8 +65,10 @@ struct WarpgroupEngine {
     MLA_WGMMA("m64n" COLUMNS "k16.f32.bf16.bf16", SUMS, INPUTS, ", " TRANSPOSE ";"); \
   } else if constexpr (Type == Element::kFp16) {                                     \
     MLA_WGMMA("m64n" COLUMNS "k16.f32.f16.f16", SUMS, INPUTS, ", " TRANSPOSE ";");   \
-  } else {                                                                           \
+  } else if constexpr (Type == Element::kFp8) {                                      \
     MLA_WGMMA("m64n" COLUMNS "k32.f32.e4m3.e4m3", SUMS, INPUTS, ";");                \
+  } else {                                                                           \
+    MLA_WGMMA("m64n" COLUMNS "k32.f32.e5m2.e4m3", SUMS, INPUTS, ";");                \
   }
     if constexpr (Columns == 16) {
       MLA_WGMMA_OF_TYPE("16", 8, "{%8, %9, %10, %11}, %12", "%13")
@@ -106,6 +108,15 @@ struct WarpgroupEngine {
     }
 #undef MLA_WGMMA_OF_TYPE
 #undef MLA_WGMMA
+  }
+
+  // The same for Element::kE5m2. Unless it `adds`, the product replaces the sums.
+  __device__ static void multiply_shared_e5m2(Accumulator<32>& d, uint64_t a, uint64_t b, bool adds) {
+    asm volatile(
+        "{ .reg .pred adds; setp.ne.u32 adds, %18, 0; wgmma.mma_async.sync.aligned.m64n32k32.f32.e5m2.e4m3 "
+        "{" MLA_NAMES_16 "}, %16, %17, adds, 1, 1; }"
+        : MLA_SUMS_16(d, 0)
+        : "l"(a), "l"(b), "r"(static_cast<uint32_t>(adds)));
   }
 
   // Goes between writing registers and the multiplications that use them.

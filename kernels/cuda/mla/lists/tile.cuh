@@ -7,36 +7,16 @@
 
 namespace mla::fused::latent {
 
-// Whole rows one after another, so that one copy brings a row. An odd number of chunks apart, they give
-// ldmatrix no bank conflict. The scales of fp8_dsv4 fill the gap. It has TileLayout's interface.
+template <mla_kv_format Format, int QkDim>
+inline constexpr int kListedRowChunks = (format_of(Format).scaling == Scaling::kPacked
+                                             ? packing_of(Format).row_bytes
+                                             : QkDim * format_of(Format).key_bits / 8) /
+                                        16;
+
+// An odd number of chunks apart, rows give ldmatrix no bank conflict. The scales of fp8_dsv4 fill the gap.
 template <mla_kv_format Format, int Tokens, int QkDim>
-struct ListTile {
-  static constexpr int kBits = format_of(Format).key_bits;
-  static constexpr int kTokens = Tokens;
-  static constexpr bool kScaled = false;
-  static constexpr int kRowChunks =
-      (format_of(Format).scaling == Scaling::kPacked ? packing_of(Format).row_bytes : QkDim * kBits / 8) / 16;
-  static constexpr int kStride = (kRowChunks | 1) * 16;
-  static constexpr int kBytes = Tokens * kStride;
-
-  __device__ static uint32_t chunk_offset(uint32_t token, uint32_t chunk) {
-    return token * kStride + chunk * 16;
-  }
-
-  __device__ static uint32_t advance(uint32_t address, int tokens, int chunks) {
-    return address + chunk_offset(tokens, chunks);
-  }
-
-  __device__ static uint32_t key_lane_offset(int first_token) {
-    const uint32_t lane = threadIdx.x % 32;
-    return chunk_offset(first_token + lane % 16, lane / 16);
-  }
-
-  __device__ static uint32_t value_lane_offset(int panel) {
-    const uint32_t lane = threadIdx.x % 32;
-    return chunk_offset(lane % 8 + lane / 16 * 8, panel * (kBits / 2) + lane / 8 % 2);
-  }
-};
+using ListTile = WholeRows<format_of(Format).key_bits, Tokens, kListedRowChunks<Format, QkDim>,
+                           kListedRowChunks<Format, QkDim> | 1>;
 
 // Only the load warps read the lists. They leave out a tile with no entry, and end each segment with one.
 struct TileNote {

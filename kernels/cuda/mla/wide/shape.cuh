@@ -24,6 +24,7 @@ struct Shape {
   static constexpr int kVDim = 512;
   static constexpr int kRows = 64;
   static constexpr int kTokens = 32;
+  static constexpr int kSpareTiles = 1;
   static constexpr int kValuePanels = kVDim / kPanelColumns;
   static constexpr int kHeldQueryColumns = 384;
   static constexpr bool kBf16 = Format == MLA_KV_BF16;
