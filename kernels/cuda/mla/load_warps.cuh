@@ -112,6 +112,11 @@ class LoadWarps {
   __device__ void copy_boxes(int begin) {
     constexpr int kTokenBytes = Tile::kPanelChunks * 16;
     const bool mine = box_token_ < S::kTokens;
+    // Whole rows come in so few boxes that most warps have none, and their issue slots are of use to others.
+    if (Tile::kPanels == 1 && !__any_sync(ptx::kAllLanes, mine)) {
+      await_stage();
+      return;
+    }
     const bool paired = S::kMayBePaired && pair_.is_in_step(args_);
     const bool issues = mine && (!paired || pair_.has_turn());
     const Slot slot = mine ? slot_of(begin + box_token_) : Slot{};

@@ -92,27 +92,34 @@ class PhaseBarrier {
                  : "memory");
   }
 
-  // Returns when the phase with this parity is over. On a new barrier, parity 1 is over already.
+  // Whether the phase with this parity is over. On a new barrier, parity 1 is over already.
+  __device__ bool has_ended(uint32_t parity) const { return test<false>(parity); }
+
   __device__ void wait(uint32_t parity) const {
-    while (!is_over(parity)) {
-#if __CUDA_ARCH__ < 900
-      __nanosleep(20);  // test_wait does not suspend, and spinning would take issue slots from working warps.
-#endif
+#if __CUDA_ARCH__ >= 900
+    while (!test<true>(parity)) {
     }
+#else
+    while (!has_ended(parity)) __nanosleep(20);  // Spinning would take issue slots from working warps.
+#endif
   }
 
  private:
-  __device__ bool is_over(uint32_t parity) const {
+  template <bool MaySuspend>
+  __device__ bool test(uint32_t parity) const {
     uint32_t over;
-    asm volatile(
-#if __CUDA_ARCH__ >= 900
-        "{ .reg .pred over; mbarrier.try_wait.parity.shared.b64 over, [%1], %2; selp.u32 %0, 1, 0, over; }"
-#else
-        "{ .reg .pred over; mbarrier.test_wait.parity.shared.b64 over, [%1], %2; selp.u32 %0, 1, 0, over; }"
-#endif
-        : "=r"(over)
-        : "r"(address()), "r"(parity)
-        : "memory");
+#define MLA_TEST_PHASE(HOW)                                                    \
+  asm volatile("{ .reg .pred over; mbarrier." HOW                              \
+               ".parity.shared.b64 over, [%1], %2; selp.u32 %0, 1, 0, over; }" \
+               : "=r"(over)                                                    \
+               : "r"(address()), "r"(parity)                                   \
+               : "memory")
+    if constexpr (MaySuspend) {
+      MLA_TEST_PHASE("try_wait");
+    } else {
+      MLA_TEST_PHASE("test_wait");
+    }
+#undef MLA_TEST_PHASE
     return over != 0;
   }
 

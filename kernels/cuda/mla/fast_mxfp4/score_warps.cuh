@@ -43,7 +43,7 @@ class ScoreWarps {
           pages_.open(args_.sequences, segment.sequence.index);
           end_ = __shfl_sync(ptx::kAllLanes, max(segment.token_end, segment.token_begin), 0);
           int begin = __shfl_sync(ptx::kAllLanes, segment.token_begin, 0) + tiles_before_turn_ * S::kTokens;
-          read_scales(begin);
+          if (begin < end_) read_scales(slots_of(begin));
           if (group_ < S::kQueryThreads / kGroupThreads) {
             QueryLoader<S>(args_, shared_, ptx::unhoisted(thread_)).load(segment, rows);
           } else {
@@ -61,14 +61,22 @@ class ScoreWarps {
   // Rows that are two apart lie in different banks.
   __device__ int own_token(int half) const { return 16 * warp_ + lane_ / 4 * 2 + half; }
 
+  struct Slots {
+    Slot of[2];
+  };
+
+  // Of this thread's tokens in a tile. Past the segment's end, they are those of its last token.
+  __device__ Slots slots_of(int begin) const {
+    const auto slot = [&](int half) { return pages_.slot_of(args_, min(begin + own_token(half), end_ - 1)); };
+    return {{slot(0), slot(1)}};
+  }
+
   // Those of the blocks that this thread decodes. Their rows have no alignment, and may lack the last block.
-  __device__ void read_scales(int begin) {
-    if (begin >= end_) return;
+  __device__ void read_scales(const Slots& slots) {
     const int last = min(4 * kWholeBlocks + lane_ % 4 / 2, stored_columns<S>(args_) / kBlock - 1);
 #pragma unroll
     for (int half = 0; half < 2; ++half) {
-      const uint8_t* row =
-          slot_address(args_.tensors.k_scale, pages_.slot_of(args_, min(begin + own_token(half), end_ - 1)));
+      const uint8_t* row = slot_address(args_.tensors.k_scale, slots.of[half]);
 #pragma unroll
       for (int i = 0; i < kWholeBlocks; ++i) scales_[half][i] = (row + lane_ % 4)[4 * i];
       scales_[half][kWholeBlocks] = row[last];
@@ -84,16 +92,17 @@ class ScoreWarps {
   }
 
   __device__ void send_tile(int begin, Seen open) {
-    const int largest[2] = {largest_scale(0), largest_scale(1)};
     // The message comes first. Once it is free, no stage is a whole lap behind, whichever group took it.
     shared_.message_empty[group_].wait(message_parity_ ^ 1);
     shared_.tile_full[stage_.index].wait(stage_.parity);
+    const int largest[2] = {largest_scale(0), largest_scale(1)};
     Message& message = shared_.messages[group_];
+    const Slots next = slots_of(begin + S::kScoreGroups * S::kTokens);
     Scores scores = {};
     multiply(scores, largest, message);
     shared_.tile_empty[stage_.index].arrive();
     stage_.skip(S::kScoreGroups, args_.stages);
-    read_scales(begin + S::kScoreGroups * S::kTokens);
+    read_scales(next);  // Even after the last tile, since a branch would cost more.
 
     scale(scores, largest);
     if (__builtin_expect(begin < open.begin || begin + S::kTokens > open.end || args_.soft_cap != 0, 0)) {

@@ -45,8 +45,8 @@ struct Shape {
   static constexpr int kThreads = kGroupThreads + kScoreThreads + kValueThreads;
   static constexpr int kLaunchRegisters = 96;
   static constexpr int kLoadRegisters = 48;
-  static constexpr int kScoreRegisters = 88;
-  static constexpr int kValueRegisters = 168;
+  static constexpr int kScoreRegisters = 96;
+  static constexpr int kValueRegisters = 144;
   static constexpr int kQueryThreads = 2 * kGroupThreads;
   static constexpr int kQueryStride = 16 * kRows + 16;
 

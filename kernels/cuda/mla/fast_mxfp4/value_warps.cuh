@@ -24,7 +24,7 @@ class ValueWarps {
           for (int row = 0; row < 4; ++row) {
             references_[row] = kNoReference;
             totals_[row] = 0;
-            for_each_sum(row, [&](int product, int group, int i) { sums_[product][group][i] = 0; });
+            for_each_sum(row, [](float& sum) { sum = 0; });
           }
 #pragma unroll 1
           for (int left = __shfl_sync(ptx::kAllLanes, segment.token_end - segment.token_begin, 0); left > 0;
@@ -41,41 +41,58 @@ class ValueWarps {
 
  private:
   template <typename Body>
-  __device__ static void for_each_sum(int row, Body&& body) {
+  __device__ void for_each_sum(int row, Body&& body) {
 #pragma unroll
-    for (int i = 0; i < 4 * S::kProducts; ++i) body(i / 4, i / 2 % 2 * 2 + row / 2, i % 2 * 2 + row % 2);
+    for (int i = 0; i < 4 * S::kProducts; ++i)
+      body(sums_[i / 4][i / 2 % 2 * 2 + row / 2][i % 2 * 2 + row % 2]);
   }
 
   __device__ void add_tile() {
     shared_.message_full[message_.index].wait(message_.parity);
     ptx::publish_to_async_proxy();  // The score warps have less time for it.
     const Message& message = shared_.messages[message_.index];
-    const float4 references = message.references[thread_ % 4];
-    const float4 totals = message.totals[thread_];
-    Product products[S::kProducts];
+    float factors[4];
+    take_totals(message.references[thread_ % 4], message.totals[thread_], factors);
+    // Two products at a time, which leaves the score warps more registers.
+#pragma unroll
+    for (int first = 0; first < S::kProducts; first += 2) {
+      Product products[2];
+      multiply(products, message, first);
+      if (first + 2 == S::kProducts) shared_.message_empty[message_.index].arrive();
+#pragma unroll
+      for (int i = 0; i < 2; ++i) {
+#pragma unroll
+        for (int j = 0; j < 16; ++j)
+          sums_[first + i][j / 4][j % 4] += factors[j / 4 % 2 * 2 + j % 2] * products[i][j / 4][j % 4];
+      }
+      ptx::pin(sums_[first]);
+      ptx::pin(sums_[first + 1]);
+    }
+    message_.advance(S::kScoreGroups);
+  }
+
+  __device__ static void multiply(Product (&products)[2], const Message& message, int first) {
     const uint64_t values = step_descriptor(ptx::shared_address(message.values));
     const uint64_t weights = step_descriptor(ptx::shared_address(message.weights));
     Engine::begin();
 #pragma unroll
-    for (int i = 0; i < kScoreWarps * S::kProducts; ++i) {
-      const int step = i / S::kProducts;
-      const int product = i % S::kProducts;
+    for (int i = 0; i < 2 * kScoreWarps; ++i) {
+      const int step = i / 2;
       Engine::multiply_shared_e5m2(
-          products[product], ptx::further(values, product * S::kProductBytes + step * S::kValueStepBytes),
+          products[i % 2],
+          ptx::further(values, (first + i % 2) * S::kProductBytes + step * S::kValueStepBytes),
           ptx::further(weights, step * S::kWeightStepBytes), step > 0);
     }
     Engine::commit();
     Engine::template wait<0>();
 #pragma unroll
     for (auto& product : products) ptx::pin(product);
-    shared_.message_empty[message_.index].arrive();
-    message_.advance(S::kScoreGroups);
-    add(products, {references.x, references.y, references.z, references.w},
-        {totals.x, totals.y, totals.z, totals.w});
   }
 
-  __device__ void add(const Product (&products)[S::kProducts], const float (&references)[4],
-                      const float (&totals)[4]) {
+  // Also finds the factors that take a tile's rows from its references to those of the sums.
+  __device__ void take_totals(float4 of_tile, float4 tile_totals, float (&factors)[4]) {
+    const float references[4] = {of_tile.x, of_tile.y, of_tile.z, of_tile.w};
+    const float totals[4] = {tile_totals.x, tile_totals.y, tile_totals.z, tile_totals.w};
     bool outgrown = false;
 #pragma unroll
     for (int row = 0; row < 4; ++row) outgrown |= outgrows(references[row], references_[row]);
@@ -84,16 +101,13 @@ class ValueWarps {
       for (int row = 0; row < 4; ++row) {
         const float factor = raise_reference<true>(references_[row], references[row], references[row]);
         totals_[row] *= factor;
-        for_each_sum(row, [&](int product, int group, int i) { sums_[product][group][i] *= factor; });
+        for_each_sum(row, [&](float& sum) { sum *= factor; });
       }
     }
 #pragma unroll
     for (int row = 0; row < 4; ++row) {
-      const float factor = ptx::fast_exp2(references[row] - references_[row]);
-      totals_[row] += factor * totals[row];
-      for_each_sum(row, [&](int product, int group, int i) {
-        sums_[product][group][i] += factor * products[product][group][i];
-      });
+      factors[row] = ptx::fast_exp2(references[row] - references_[row]);
+      totals_[row] += factors[row] * totals[row];
     }
   }
 

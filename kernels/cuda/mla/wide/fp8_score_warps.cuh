@@ -39,13 +39,12 @@ class Fp8ScoreWarps {
       Scores scores = {};
       multiply(scores);
       softmax_.scale(scores, factors);
-      softmax_.cap_and_mask(scores, args_.soft_cap, shared_.row_spans, open, begin);
+      const auto weights = softmax_.cap_mask_and_take(scores, args_.soft_cap, shared_.row_spans, open, begin);
       Message& message = await_message();
-      Scores exponents;
-      const bool rescaled = softmax_.take(scores, exponents, message.rescales);
+      weights.store_rescales(message.rescales);
       // Each warp has a byte of the flag.
-      if (thread_ % 32 == 0) reinterpret_cast<uint8_t*>(&message.rescaled)[thread_ / 32] = rescaled;
-      softmax_.store_weights(exponents, ptx::shared_address(message.weights));
+      if (thread_ % 32 == 0) reinterpret_cast<uint8_t*>(&message.rescaled)[thread_ / 32] = weights.rescaled;
+      weights.store(ptx::shared_address(message.weights));
       messages_.send(shared_);
     }
   }

@@ -42,53 +42,50 @@ class RowSoftmax {
       scores[i / 4][i % 4] = __fmul_rn(scores[i / 4][i % 4], i % 4 < 2 ? factors.x : factors.y);
   }
 
-  // Of the tile from token `begin`. No row masks a token that is `open`.
-  __device__ static void cap_and_mask(Scores& scores, float soft_cap, const TokenSpan* spans, Seen open,
-                                      int begin) {
-    if (__builtin_expect(begin >= open.begin && begin + S::kTokens <= open.end && soft_cap == 0, 1)) return;
-    apply_soft_cap(scores, soft_cap);
+  // A tile's weights, and the factors for the sums so far of this thread's two rows.
+  struct Weights {
+    ptx::Fragment steps[S::kTokens / 16];
+    float totals[2];
+    float rescales[2] = {1, 1};
+    bool rescaled = false;  // in this warp, perhaps
+
+    // As core matrices.
+    __device__ void store(uint32_t panel) const {
 #pragma unroll
-    for (int half = 0; half < 2; ++half) {
-      const TokenSpan span = spans[first_own_row() + 8 * half];
-      const uint32_t offset = begin + threadIdx.x % 4 * 2 - span.first;
-#pragma unroll
-      for (int i = 0; i < S::kTokens / 4; ++i) {
-        if (offset + i / 2 * 8 + i % 2 >= span.count) scores[i / 2][2 * half + i % 2] = -INFINITY;
-      }
+      for (int step = 0; step < S::kTokens / 16; ++step) store_cores(panel, step, steps[step]);
     }
+
+    __device__ void store_rescales(float* of_rows) const {
+      if (const int half = threadIdx.x % 4; half < 2)
+        of_rows[first_own_row() + 8 * half] = half == 0 ? rescales[0] : rescales[1];
+    }
+  };
+
+  // The weights are worked out before the vote on whether they will do, so that all else hides behind their
+  // exponentials. An `unusual` tile's scores are first given to `adjust`.
+  template <typename Adjust>
+  __device__ Weights take(Scores& scores, bool unusual, Adjust&& adjust) {
+    Weights weights;
+    const bool outgrown = weigh(scores, weights);
+    if (__builtin_expect(__any_sync(ptx::kAllLanes, outgrown || unusual), 0)) {
+      if (unusual) adjust();
+#pragma unroll
+      for (int half = 0; half < 2; ++half) weights.rescales[half] = raise(scores, half);
+      weights.rescaled = true;
+      weigh(scores, weights);
+    }
+    sums_[0] += weights.totals[0];
+    sums_[1] += weights.totals[1];
+    return weights;
   }
 
-  // Turns a tile's scores into exponents, and leaves each row's factor for its sums so far. Returns whether
-  // any of this warp's is not 1.
-  __device__ bool take(const Scores& scores, Scores& exponents, float* rescales) {
-    float factors[2] = {1, 1};
-    subtract_references(scores, exponents);
-    const bool outgrown = __any_sync(ptx::kAllLanes, any_outgrows(exponents));
-    if (__builtin_expect(outgrown, 0)) {
-#pragma unroll
-      for (int half = 0; half < 2; ++half) factors[half] = raise(scores, half);
-      subtract_references(scores, exponents);
-    }
-    if (const int half = threadIdx.x % 4; half < 2)
-      rescales[first_own_row() + 8 * half] = half == 0 ? factors[0] : factors[1];
-    return outgrown;
-  }
-
-  // As core matrices.
-  __device__ void store_weights(const Scores& exponents, uint32_t panel) {
-#pragma unroll
-    for (int step = 0; step < S::kTokens / 16; ++step) {
-      ptx::Fragment weights;
-#pragma unroll
-      for (int i = 0; i < 4; ++i) {
-        const float* pair = &exponents[2 * step + i / 2][i % 2 * 2];
-        const float even = ptx::fast_exp2(pair[0]);
-        const float odd = ptx::fast_exp2(pair[1]);
-        sums_[i % 2] += even + odd;
-        weights[i] = ptx::pack_pair(S::kBf16, even, odd);
-      }
-      store_cores(panel, step, weights);
-    }
+  // For the tile from token `begin`. No row masks a token that is `open`.
+  __device__ Weights cap_mask_and_take(Scores& scores, float soft_cap, const TokenSpan* spans, Seen open,
+                                       int begin) {
+    return take(scores, begin < open.begin || begin + S::kTokens > open.end || soft_cap != 0, [&] {
+      apply_soft_cap(scores, soft_cap);
+      mask(scores, spans, begin);
+    });
   }
 
   template <typename Destinations>
@@ -106,10 +103,30 @@ class RowSoftmax {
   }
 
  private:
-  __device__ void subtract_references(const Scores& scores, Scores& exponents) const {
+  __device__ static void mask(Scores& scores, const TokenSpan* spans, int begin) {
 #pragma unroll
-    for (int i = 0; i < S::kTokens / 2; ++i)
-      exponents[i / 4][i % 4] = scores[i / 4][i % 4] - references_[i % 4 / 2];
+    for (int half = 0; half < 2; ++half) {
+      const TokenSpan span = spans[first_own_row() + 8 * half];
+      const uint32_t offset = begin + threadIdx.x % 4 * 2 - span.first;
+#pragma unroll
+      for (int i = 0; i < S::kTokens / 4; ++i) {
+        if (offset + i / 2 * 8 + i % 2 >= span.count) scores[i / 2][2 * half + i % 2] = -INFINITY;
+      }
+    }
+  }
+
+  // Returns whether a score has outgrown its reference. Its row's total tells, and so does a NaN.
+  __device__ bool weigh(const Scores& scores, Weights& weights) const {
+#pragma unroll
+    for (int i = 0; i < S::kTokens / 4; ++i) {
+      const float* pair = &scores[i / 2][i % 2 * 2];
+      const float even = ptx::fast_exp2(pair[0] - references_[i % 2]);
+      const float odd = ptx::fast_exp2(pair[1] - references_[i % 2]);
+      weights.totals[i % 2] = i < 2 ? even + odd : weights.totals[i % 2] + (even + odd);
+      weights.steps[i / 4][i % 4] = ptx::pack_pair(S::kBf16, even, odd);
+    }
+    constexpr float kLargestWeight = 1 << static_cast<int>(kLargestExponent);
+    return !(weights.totals[0] <= kLargestWeight && weights.totals[1] <= kLargestWeight);
   }
 
   __device__ float raise(const Scores& scores, int half) {
@@ -124,8 +141,7 @@ class RowSoftmax {
       peak = fmaxf(peak, __shfl_xor_sync(ptx::kAllLanes, peak, lanes));
       if (!S::kBf16) low = fminf(low, __shfl_xor_sync(ptx::kAllLanes, low, lanes));
     }
-    const float factor =
-        outgrows(peak, references_[half]) ? raise_reference<S::kBf16>(references_[half], peak, low) : 1;
+    const float factor = raise_reference<S::kBf16>(references_[half], peak, low);
     sums_[half] *= factor;
     return factor;
   }

@@ -14,7 +14,7 @@ class ScoreWarps {
   using Scores = ptx::Accumulator<S::kTokens>;
   static constexpr int kHeldSteps = S::kHeldQueryColumns / 16;
   static constexpr int kOtherSteps = S::kQkDim / 16 - kHeldSteps;
-  static constexpr int kReleasingStep = kHeldSteps - 2;  // see held_arrival.cuh
+  static constexpr int kReleasingStep = kHeldSteps - 10;  // see held_arrival.cuh
   static constexpr int kLastPanel = S::kValuePanels * Tile::kPanelBytes;
 
  public:
@@ -51,13 +51,17 @@ class ScoreWarps {
 
   __device__ void score_tiles(int begin, int end) {
     const Seen open = seen_by_all(shared_.row_spans);
-    for (; begin < end; begin += S::kTokens) {
-      shared_.tile_full[stage_.index].wait(stage_.parity);
+    for (bool has_come = false; begin < end; begin += S::kTokens) {
+      if (!has_come) shared_.tile_full[stage_.index].wait(stage_.parity);
       if (!is_boxed<S>(args_, begin, end)) ptx::publish_to_async_proxy();
       Scores scores = {};
-      score(scores);
-      softmax_.cap_and_mask(scores, args_.soft_cap, shared_.row_spans, open, begin);
-      leave_weights(scores);
+      // Even a wait that is over takes time, and during the product there is time to spare.
+      score(scores, [&] {
+        ptx::RingCursor next = stage_;
+        next.advance(args_.stages);
+        has_come = __all_sync(ptx::kAllLanes, shared_.tile_full[next.index].has_ended(next.parity));
+      });
+      leave(softmax_.cap_mask_and_take(scores, args_.soft_cap, shared_.row_spans, open, begin));
     }
   }
 
@@ -66,7 +70,7 @@ class ScoreWarps {
                                                         stage_, args_.stages) != 0)) {
       ptx::publish_to_async_proxy();
       Scores scores = {};
-      score(scores);
+      score(scores, [] {});
       apply_soft_cap(scores, args_.soft_cap);
       static_assert(S::kTokens == 32);
       if (const uint32_t absent = ~shared_.notes[stage_.index].present; absent != 0) {
@@ -76,7 +80,7 @@ class ScoreWarps {
           if ((own >> (i / 4 * 8 + i % 2) & 1) != 0) scores[i / 4][i % 4] = -INFINITY;
         }
       }
-      leave_weights(scores);
+      leave(softmax_.take(scores, false, [] {}));
     }
   }
 
@@ -105,7 +109,8 @@ class ScoreWarps {
     }
   }
 
-  __device__ void score(Scores& scores) {
+  template <typename Meanwhile>
+  __device__ void score(Scores& scores, Meanwhile&& meanwhile) {
     constexpr ptx::Element kType = S::Cache::kKeyType;
     const uint32_t tile = shared_.tile_address(stage_.index);
     ptx::pin(scores);
@@ -124,17 +129,17 @@ class ScoreWarps {
       if (step == kReleasingStep) held_.release();
     }
     Engine::commit();
+    meanwhile();
     Engine::template wait<0>();
     ptx::pin(scores);
     const float factor = args_.tensors.sm_scale * kLog2e;
     softmax_.scale(scores, {factor, factor});
   }
 
-  __device__ void leave_weights(const Scores& scores) {
-    Scores exponents;
-    softmax_.take(scores, exponents, shared_.rescales[stage_.index]);
+  __device__ void leave(const typename RowSoftmax<S>::Weights& weights) {
+    weights.store_rescales(shared_.rescales[stage_.index]);
     S::SoftmaxBarrier::sync();  // Every warp has read the panel that the weights replace.
-    softmax_.store_weights(exponents, shared_.tile_address(stage_.index) + kLastPanel);
+    weights.store(shared_.tile_address(stage_.index) + kLastPanel);
     held_.hold(shared_.tile_scored[stage_.index]);
     stage_.advance(args_.stages);
   }
