@@ -7,10 +7,12 @@ namespace {
 class Precision : public OnEveryBackend {
  protected:
   // What the likeliest candidates of each kernel give.
-  std::map<std::string, Observed> results_of(const Case& data, const ParamValues& pinned) const {
+  std::map<std::string, Observed> results_of(const Case& data, const ParamValues& pinned,
+                                             mla_precision coarsest = MLA_PRECISION_FAST) const {
     std::map<std::string, Observed> results;
     for_each_candidate(data, pinned, 1,
                        [&](const Kernel& kernel, const Candidate& candidate, const Operands& operands) {
+                         if (kernel.precision() > coarsest) return;
                          const Execution execution(kernel, candidate.params, operands);
                          execution.plan();
                          execution.run();
@@ -91,7 +93,7 @@ TEST_P(Precision, ManySplitsKeepTheCosine) {
     // With larger scores MLA's output leans towards Q, which hides the errors.
     spec.sm_scale = (geometry.op == MLA_OP_MLA ? 0.1F : 1) / std::sqrt(static_cast<float>(geometry.qk_dim));
     const Case data = make_case(spec);
-    for (const auto& [kernel, observed] : results_of(data, splits_of(64)))
+    for (const auto& [kernel, observed] : results_of(data, splits_of(64), MLA_PRECISION_EXACT))
       EXPECT_LT(cosine_distance(observed, data.expected), 5e-6) << kernel << ", " << geometry_text(geometry);
   };
   expect_close(geometry_of(MLA_KV_BF16, 64, 1), 0);

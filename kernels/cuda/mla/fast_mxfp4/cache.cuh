@@ -17,7 +17,7 @@ struct Cache {
   static constexpr int kBits = 4;
   static constexpr ptx::Element kKeyType = ptx::Element::kFp8;  // of Q
 
-  // Of an e5m2 1.0, in a token's largest block and at least. Codes are from 0.5 to 6.
+  // The exponent bits of a block's 1.0: in its token's largest block, and the least. Codes are from 0.5 to 6.
   static constexpr int kTopExponent = 28;
   static constexpr int kLeastExponent = 2;
   // With m a token's largest scale byte, its values are those decoded times this and 2^(m - 128).
@@ -53,7 +53,7 @@ struct Cache {
   };
 
  private:
-  // Four codes. As a selector, a negative one gives the sign of 0x40, which is zeros.
+  // Four codes. As a selector, a positive one gives 0x40, and so takes the sign away. A negative one gives 0.
   __device__ static uint32_t look_up(uint2 table, uint32_t magnitudes, uint32_t codes) {
     // threadIdx.y is 0. ptxas would move a constant into a register before each use.
     const uint32_t half_signs = 0x40404040 | threadIdx.y;

@@ -3,7 +3,7 @@
 //
 // Three score warpgroups take the tiles in turn. Each decodes its tile once, scores it from registers, and
 // sends the value warpgroup the decoded bytes and fp8 weights, which are relative to that tile's own maximum.
-// So no weight that matters underflows, and those cores' coarse sums never run past 64 tokens.
+// So a weight's range need only cover its tile, and those cores' coarse sums never run past 64 tokens.
 //
 // wgmma wants bytes of consecutive tokens side by side, but stmatrix transposes only pairs of bytes. So a row
 // of the values is two columns, interleaved. Each query row has two rows of weights, with zeros in the place
