@@ -106,20 +106,14 @@ TEST_P(Conformance, EveryFp8CodeDecodes) {
       for (int sequence = 0; sequence < 64; ++sequence) {
         std::fill_n(data.k.codes.begin() + int64_t{data.block_table[sequence]} * 576, 576, code + sequence);
       }
-      for_each_candidate(data, {}, 1,
-                         [&](const Kernel& kernel, const Candidate& candidate, const Operands& operands) {
-                           const Execution execution(kernel, candidate.params, operands);
-                           execution.plan();
-                           execution.run();
-                           const Observed observed = execution.observe();
-                           for (size_t sequence = 0; sequence < 64; ++sequence) {
-                             const auto byte = static_cast<uint8_t>(code + sequence);
-                             const float want = decode_value(format, &byte, nullptr, 0);
-                             const float got = Bf16::decode(observed.out[sequence * 512]);
-                             EXPECT_TRUE(got == want || (std::isnan(got) && std::isnan(want)))
-                                 << int{byte} << " gave " << got;
-                           }
-                         });
+      for_each_result(data, {}, [&](const Kernel&, const Candidate&, const Observed& observed) {
+        for (size_t sequence = 0; sequence < 64; ++sequence) {
+          const auto byte = static_cast<uint8_t>(code + sequence);
+          const float want = decode_value(format, &byte, nullptr, 0);
+          const float got = Bf16::decode(observed.out[sequence * 512]);
+          EXPECT_TRUE(got == want || (std::isnan(got) && std::isnan(want))) << int{byte} << " gave " << got;
+        }
+      });
     }
   }
 }
@@ -177,15 +171,10 @@ TEST_P(Conformance, NanInOneRowOfQLeavesTheOthers) {
     Case data = make_case(spec);
     constexpr uint16_t kNan = 0x7FC0;
     std::fill_n(data.q.begin() + static_cast<ptrdiff_t>(heads - 9) * 576, 8 * 576, kNan);
-    for_each_candidate(data, splits_of(1), 1,
-                       [&](const Kernel& kernel, const Candidate& candidate, const Operands& operands) {
-                         const Execution execution(kernel, candidate.params, operands);
-                         execution.plan();
-                         execution.run();
-                         const Observed observed = execution.observe();
-                         EXPECT_NEAR(observed.lse.back(), data.expected.lse.back(), 0.3);
-                         EXPECT_LT(observed.out.back() & 0x7FFF, 0x7F80) << "the output is not finite";
-                       });
+    for_each_result(data, splits_of(1), [&](const Kernel&, const Candidate&, const Observed& observed) {
+      EXPECT_NEAR(observed.lse.back(), data.expected.lse.back(), 0.3);
+      EXPECT_LT(observed.out.back() & 0x7FFF, 0x7F80) << "the output is not finite";
+    });
   }
 }
 
@@ -217,10 +206,8 @@ TEST_P(Conformance, PairsOfCtasServeSeveralSequences) {
   for (const mla_kv_format format : formats()) {
     Random random(11);
     CaseSpec spec = random_values(geometry_of(format, 64, 64), {}, 11);
-    // In quarters, which fp8 holds. Among so many rows, rounding alone would fail one at precision `fast`.
-    spec.query = [](int64_t index) {
-      return std::clamp(std::round(4 * normal_at(11, index)), -15.0F, 15.0F) / 4;
-    };
+    // Among so many rows, rounding Q alone would fail one at precision `fast`.
+    spec.query = normal_in_quarters(11);
     for (int batch = 2 * device().info().units; batch > 0; --batch) {
       spec.kv_lens.push_back(random.log_uniform(1, 400));
       spec.q_lens.push_back(batch % 5 == 0 ? random.below(2) : 2);

@@ -13,29 +13,14 @@ class Mxfp4Scales : public OnEveryBackend {
     return geometry;
   }
 
-  void for_each_result(const Case& data, const ParamValues& pinned,
-                       const std::function<void(const Kernel&, const Observed&)>& body) const {
-    for_each_candidate(data, pinned, 1,
-                       [&](const Kernel& kernel, const Candidate& candidate, const Operands& operands) {
-                         const Execution execution(kernel, candidate.params, operands);
-                         execution.plan();
-                         execution.run();
-                         body(kernel, execution.observe());
-                       });
-  }
-
   // For a Q that fp8 holds.
   void expect_close(const Case& data, const ParamValues& pinned) const {
-    for_each_result(data, pinned, [&](const Kernel& kernel, const Observed& observed) {
+    for_each_result(data, pinned, [&](const Kernel& kernel, const Candidate&, const Observed& observed) {
       const Gate& gate = kernel.precision() == MLA_PRECISION_EXACT ? kExactGate : kFastCoarseGate;
       EXPECT_EQ(judge(data.geometry, observed, data.expected, gate).fault, "");
     });
   }
 };
-
-float in_quarters(int64_t index) {
-  return std::clamp(std::round(4 * normal_at(3, index)), -15.0F, 15.0F) / 4;
-}
 
 // A sequence's output is its one token, whose blocks are up to 2^24 apart.
 TEST_P(Mxfp4Scales, EveryCodeDecodesInEveryBlock) {
@@ -49,14 +34,14 @@ TEST_P(Mxfp4Scales, EveryCodeDecodesInEveryBlock) {
                                                      8 * sequence - 50 - (column / 32 * 7 + sequence) % 25);
                                  }});
     const Observed wanted = rounded(data.expected);
-    for_each_result(data, {}, [&](const Kernel&, const Observed& observed) {
+    for_each_result(data, {}, [&](const Kernel&, const Candidate&, const Observed& observed) {
       for (size_t i = 0; i < wanted.out.size(); ++i)
         ASSERT_EQ(Bf16::decode(observed.out[i]), Bf16::decode(wanted.out[i])) << "value " << i;
     });
   }
 }
 
-// Lengths of one to seven tiles, so that a CTA's next segment starts at any place of its rings.
+// Unsplit, the longest sequence's seven tiles go round a CTA's rings.
 TEST_P(Mxfp4Scales, EdgeTokensAndBlocksDifferInSize) {
   for (const auto& [qk_dim, page_size] : {std::pair(576, 64), {576, 3}, {288, 16}}) {
     for (const int exponent : {-40, 40}) {
@@ -64,7 +49,7 @@ TEST_P(Mxfp4Scales, EdgeTokensAndBlocksDifferInSize) {
           make_case({.geometry = with_dims(qk_dim, page_size),
                      .kv_lens = {400, 2, 70, 0, 190},
                      .sm_scale = std::ldexp(0.05F, -exponent),
-                     .query = in_quarters,
+                     .query = normal_in_quarters(3),
                      .key = [=](int sequence, int position, int column) {
                        return std::ldexp(normal_at(sequence * 400 + position, column),
                                          exponent - position * 5 % 7 - (column / 32 + position) % 4);
@@ -100,12 +85,12 @@ TEST_P(Mxfp4Scales, HugeLongSumKeepsItsPrecision) {
 
 TEST_P(Mxfp4Scales, ANanSpoilsOnlyItsSequence) {
   CaseSpec spec = random_values(geometry_of(MLA_KV_MXFP4), {100, 100}, 5);
-  spec.query = in_quarters;
+  spec.query = normal_in_quarters(3);
   spec.key = [](int sequence, int position, int column) {
     return sequence == 0 && position == 70 && column == 40 ? NAN : normal_at(position, column);
   };
   const Case data = make_case(spec);
-  for_each_result(data, splits_of(1), [&](const Kernel&, const Observed& observed) {
+  for_each_result(data, splits_of(1), [&](const Kernel&, const Candidate&, const Observed& observed) {
     EXPECT_TRUE(std::isnan(Bf16::decode(observed.out[40])));
     EXPECT_NEAR(observed.lse.back(), data.expected.lse.back(), 0.06);
   });

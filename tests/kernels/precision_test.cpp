@@ -10,14 +10,10 @@ class Precision : public OnEveryBackend {
   std::map<std::string, Observed> results_of(const Case& data, const ParamValues& pinned,
                                              mla_precision coarsest = MLA_PRECISION_FAST) const {
     std::map<std::string, Observed> results;
-    for_each_candidate(data, pinned, 1,
-                       [&](const Kernel& kernel, const Candidate& candidate, const Operands& operands) {
-                         if (kernel.precision() > coarsest) return;
-                         const Execution execution(kernel, candidate.params, operands);
-                         execution.plan();
-                         execution.run();
-                         results[candidate.text()] = execution.observe();
-                       });
+    for_each_result(data, pinned,
+                    [&](const Kernel& kernel, const Candidate& candidate, const Observed& observed) {
+                      if (kernel.precision() <= coarsest) results[candidate.text()] = observed;
+                    });
     return results;
   }
 };

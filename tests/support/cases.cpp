@@ -62,6 +62,10 @@ mla_geometry gqa_geometry(mla_kv_format format, int heads, int kv_heads, int dim
 
 float normal_at(uint64_t seed, uint64_t index) { return normal_quantiles()[mix(seed, index) % kNormalCount]; }
 
+std::function<float(int64_t)> normal_in_quarters(uint64_t seed) {
+  return [=](int64_t index) { return std::clamp(std::round(4 * normal_at(seed, index)), -15.0F, 15.0F) / 4; };
+}
+
 CaseSpec random_values(const mla_geometry& geometry, std::vector<int32_t> kv_lens, uint64_t seed) {
   const auto normals = [sized = geometry.op == MLA_OP_GQA](uint64_t stream) {
     return [=](int sequence, int position, int column) {

@@ -41,6 +41,9 @@ inline float ones(int /*sequence*/, int /*position*/, int /*column*/) { return 1
 // Standard normal values as a function of a seed and an index.
 float normal_at(uint64_t seed, uint64_t index);
 
+// Those rounded to quarters, which fp8 holds.
+std::function<float(int64_t index)> normal_in_quarters(uint64_t seed);
+
 // Normal Q, K and V. In GQA, tokens differ in size, so that each needs its own scale.
 CaseSpec random_values(const mla_geometry& geometry, std::vector<int32_t> kv_lens, uint64_t seed);
 

@@ -117,6 +117,19 @@ class OnEveryBackend : public testing::TestWithParam<mla_backend> {
           << family << " does not compute " << geometry_text(data.geometry);
   }
 
+  // What one run gives, for the likeliest candidates of each kernel.
+  void for_each_result(
+      const Case& data, const ParamValues& pinned,
+      const std::function<void(const Kernel&, const Candidate&, const Observed&)>& visit) const {
+    for_each_candidate(data, pinned, 1,
+                       [&](const Kernel& kernel, const Candidate& candidate, const Operands& operands) {
+                         const Execution execution(kernel, candidate.params, operands);
+                         execution.plan();
+                         execution.run();
+                         visit(kernel, candidate, execution.observe());
+                       });
+  }
+
   // Twice on one plan, since a run must restore the state.
   void expect_conformance(const Case& data, const ParamValues& pinned = {}, size_t most_each = SIZE_MAX,
                           const std::function<void(mla_tensors&)>& rearrange = {}) const {
