@@ -14,10 +14,13 @@ class Mxfp4Scales : public OnEveryBackend {
   }
 
   // For a Q that fp8 holds.
+  static const Gate& gate_of(const Kernel& kernel) {
+    return kernel.precision() == MLA_PRECISION_EXACT ? kExactGate : kFastCoarseGate;
+  }
+
   void expect_close(const Case& data, const ParamValues& pinned) const {
     for_each_result(data, pinned, [&](const Kernel& kernel, const Candidate&, const Observed& observed) {
-      const Gate& gate = kernel.precision() == MLA_PRECISION_EXACT ? kExactGate : kFastCoarseGate;
-      EXPECT_EQ(judge(data.geometry, observed, data.expected, gate).fault, "");
+      EXPECT_EQ(judge(data.geometry, observed, data.expected, gate_of(kernel)).fault, "");
     });
   }
 };
@@ -55,6 +58,29 @@ TEST_P(Mxfp4Scales, EdgeTokensAndBlocksDifferInSize) {
                                          exponent - position * 5 % 7 - (column / 32 + position) % 4);
                      }});
       expect_close(data, splits_of(exponent < 0 ? 1 : 3));
+    }
+  }
+}
+
+// On a GPU only the kernels that round Q take it, since fp16 cannot hold the decoded values.
+TEST_P(Mxfp4Scales, TheQueryMayBeFp16) {
+  const bool hopper = GetParam() == MLA_BACKEND_CUDA && device().info().arch == 90;
+  if (!hopper && GetParam() != MLA_BACKEND_CPU) GTEST_SKIP() << "no kernel of this GPU takes it";
+  for (const auto& [qk_dim, splits] : {std::pair(576, 1), {576, 3}, {288, 3}}) {
+    CaseSpec spec = random_values(with_dims(qk_dim, 16), {200, 0, 7}, 6);
+    spec.geometry.q_dtype = MLA_DTYPE_FP16;
+    spec.geometry.precision = MLA_PRECISION_FAST;
+    spec.query = normal_in_quarters(6);
+    const Case data = make_case(spec);
+    const Operands operands(device(), data);
+    const std::vector<Offer> all = offers(operands, splits_of(splits), 1);
+    ASSERT_FALSE(all.empty());
+    for (const Offer& offer : all) {
+      SCOPED_TRACE(offer.candidate.text());
+      const Execution execution(offer.kernel, offer.candidate.params, operands);
+      execution.plan();
+      execution.run();
+      EXPECT_EQ(judge(data.geometry, execution.observe(), data.expected, gate_of(offer.kernel)).fault, "");
     }
   }
 }

@@ -88,7 +88,7 @@ class LoadWarps {
       if (boxed) copy_boxes(begin);
     }
     if (!boxed) copy_rows(begin);
-    if constexpr (Tile::kScaled) scales_.store(shared_.tile_address(stage_.index), thread_ / 2);
+    if constexpr (Tile::kScaled) scales_.store(tile_address<S>(shared_, stage_.index), thread_ / 2);
 
     ptx::PhaseBarrier& full = shared_.tile_full[stage_.index];
     if (Tile::kScaled && !boxed) full.expect_copies();
@@ -106,7 +106,7 @@ class LoadWarps {
 
   __device__ uint32_t await_stage() const {
     shared_.tile_empty[stage_.index].wait(stage_.parity ^ 1);
-    return shared_.tile_address(stage_.index);
+    return tile_address<S>(shared_, stage_.index);
   }
 
   __device__ void copy_boxes(int begin) {

@@ -133,7 +133,7 @@ class ScoreWarps {
 
   template <int FirstBlock, int Blocks>
   __device__ void multiply(Scores& scores) {
-    const uint32_t tile = shared_.tile_address(stage_.index);
+    const uint32_t tile = tile_address<S>(shared_, stage_.index);
     if constexpr (FirstBlock == 0) read_token_scales(tile);
     if (has_tokens()) {
       ptx::pin(scores);

@@ -36,6 +36,12 @@ __device__ __forceinline__ int stored_columns(const Arguments& args) {
   return S::kMayBeNarrower ? args.extras.qk_dim : S::kQkDim;
 }
 
+// The ring of tiles follows the rest of the shared memory.
+template <typename S>
+__device__ __forceinline__ uint32_t tile_address(const typename S::Shared& shared, int stage) {
+  return ptx::shared_address(&shared) + sizeof(shared) + stage * S::Tile::kBytes;
+}
+
 // What the rows of the tiles must be multiplied by.
 template <typename S>
 __device__ __forceinline__ float scale_of_tiles(const Arguments& args) {
@@ -180,10 +186,6 @@ struct Shape {
       results_out.init(kValueThreads);
       if (kMayBePaired) pair_ready.init(Pair::kArrivals);
       agenda.settled.init(1);
-    }
-
-    __device__ uint32_t tile_address(int stage) const {
-      return ptx::shared_address(this) + sizeof(Shared) + stage * Tile::kBytes;
     }
   };
 };

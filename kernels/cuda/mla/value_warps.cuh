@@ -65,7 +65,7 @@ class ValueWarps {
 
   __device__ auto values_of_tile() const {
     using Values = typename S::Cache::template Values<typename S::Tile>;
-    const uint32_t tile = shared_.tile_address(stage_.index);
+    const uint32_t tile = tile_address<S>(shared_, stage_.index);
     if constexpr (S::kPacked) {
       return Values(tile, panel_, ptx::shared_address(shared_.messages[message_.index].value_scales));
     } else {

@@ -44,13 +44,16 @@ class ScoreWarps {
           end_ = __shfl_sync(ptx::kAllLanes, max(segment.token_end, segment.token_begin), 0);
           int begin = __shfl_sync(ptx::kAllLanes, segment.token_begin, 0) + tiles_before_turn_ * S::kTokens;
           if (begin < end_) read_scales(slots_of(begin));
+          // Not from row_spans, where racecheck misses the barrier just before the read.
+          const TokenSpan outermost[2] = {TokenSpan::of(args_, segment, rows, 0),
+                                          TokenSpan::of(args_, segment, rows, S::kRows - 1)};
+          const Seen open = seen_by_all(outermost);
           if (group_ < S::kQueryThreads / kGroupThreads) {
             QueryLoader<S>(args_, shared_, ptx::unhoisted(thread_)).load(segment, rows);
           } else {
             S::QueryBarrier::sync();  // The last Q is no longer read.
             S::QueryBarrier::sync();  // This one has come.
           }
-          const Seen open = seen_by_all(shared_.row_spans);
 #pragma unroll 1
           for (; begin < end_; begin += S::kScoreGroups * S::kTokens) send_tile(begin, open);
           tiles_before_turn_ = (begin - end_) / S::kTokens;
@@ -117,7 +120,7 @@ class ScoreWarps {
   }
 
   __device__ void multiply(Scores& scores, const int (&largest)[2], Message& message) const {
-    const uint32_t keys = shared_.tile_address(stage_.index) + Tile::chunk_offset(own_token(0), 0);
+    const uint32_t keys = tile_address<S>(shared_, stage_.index) + Tile::chunk_offset(own_token(0), 0);
     uint4 blocks[2];
     const auto read = [&](int panel) {
       typename Cache::TwoSteps raw;

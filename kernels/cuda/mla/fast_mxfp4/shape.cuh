@@ -99,10 +99,6 @@ struct Shape {
       results_out.init(kValueThreads);
       agenda.settled.init(1);
     }
-
-    __device__ uint32_t tile_address(int stage) const {
-      return ptx::shared_address(this) + sizeof(Shared) + stage * Tile::kBytes;
-    }
   };
 };
 

@@ -76,7 +76,7 @@ class ListLoadWarps {
   __device__ uint32_t await_stage() const {
     shared_.tile_empty[stage_.index].wait(stage_.parity ^ 1);
     __syncwarp();
-    return shared_.tile_address(stage_.index);
+    return tile_address<S>(shared_, stage_.index);
   }
 
   __device__ void send_stage() {

@@ -51,7 +51,7 @@ class Fp8ScoreWarps {
 
   __device__ void multiply(Scores& scores) {
     ptx::pin(scores);
-    multiply_keys_in_place<S>(scores, shared_, shared_.tile_address(stage_.index));
+    multiply_keys_in_place<S>(scores, shared_, tile_address<S>(shared_, stage_.index));
     ptx::pin(scores);
     shared_.tile_empty[stage_.index].arrive();
     stage_.advance(args_.stages);

@@ -90,7 +90,8 @@ class ScoreWarps {
     if (first_row >= S::kTokens) own.advance(args_.stages);
     shared_.tile_full[own.index].wait(own.parity);
     __syncwarp();
-    const uint32_t address = shared_.tile_address(own.index) + Tile::key_lane_offset(first_row % S::kTokens);
+    const uint32_t address =
+        tile_address<S>(shared_, own.index) + Tile::key_lane_offset(first_row % S::kTokens);
 #pragma unroll
     for (int step = 0; step < kOtherSteps; ++step) {
       ptx::Fragment fragment;
@@ -112,7 +113,7 @@ class ScoreWarps {
   template <typename Meanwhile>
   __device__ void score(Scores& scores, Meanwhile&& meanwhile) {
     constexpr ptx::Element kType = S::Cache::kKeyType;
-    const uint32_t tile = shared_.tile_address(stage_.index);
+    const uint32_t tile = tile_address<S>(shared_, stage_.index);
     ptx::pin(scores);
     Engine::begin();
 #pragma unroll
@@ -139,7 +140,7 @@ class ScoreWarps {
   __device__ void leave(const typename RowSoftmax<S>::Weights& weights) {
     weights.store_rescales(shared_.rescales[stage_.index]);
     S::SoftmaxBarrier::sync();  // Every warp has read the panel that the weights replace.
-    weights.store(shared_.tile_address(stage_.index) + kLastPanel);
+    weights.store(tile_address<S>(shared_, stage_.index) + kLastPanel);
     held_.hold(shared_.tile_scored[stage_.index]);
     stage_.advance(args_.stages);
   }

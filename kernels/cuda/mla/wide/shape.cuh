@@ -74,10 +74,6 @@ struct Shape {
       if (kMayBePaired) pair_ready.init(Pair::kArrivals);
       agenda.settled.init(1);
     }
-
-    __device__ uint32_t tile_address(int stage) const {
-      return ptx::shared_address(this) + sizeof(Shared) + stage * Tile::kBytes;
-    }
   };
 };
 

@@ -53,7 +53,7 @@ class ValueWarps {
       for (int i = 0; i < kParts * kPartGroups * 4; ++i)
         sums_[i / 4 / kPartGroups][i / 4 % kPartGroups][i % 4] *= factors[i % 4 / 2];
     }
-    const uint32_t tile = shared_.tile_address(stage_.index);
+    const uint32_t tile = tile_address<S>(shared_, stage_.index);
     const uint64_t values = ptx::matrix_descriptor(tile + first_panel_ * Tile::kPanelBytes, Tile::kPanelBytes,
                                                    1024, ptx::Swizzle::k128Bytes);
 #pragma unroll
