@@ -121,20 +121,26 @@ class Lab:
         self._pool.shutdown(cancel_futures=True)
 
 
+def differences(*sequence):
+    """Greedy tokens fork at near-ties, also between stock backends, so a sequence counts up to its fork."""
+    for position, (token, other_token, top, other_top) in enumerate(zip(*sequence, strict=True)):
+        if position > 0 or token != other_token:  # The first comes mostly from prefill.
+            yield from (abs(top[key] - other_top[key]) for key in top.keys() & other_top.keys())
+        if token != other_token:
+            return
+
+
 def distance(run, other):
     """The mean difference of the likeliest tokens' log-probabilities in decode steps.
 
-    Greedy tokens fork at near-ties, also between stock backends, so a sequence counts up to its fork.
-    Runs that fork at once are infinitely far apart.
+    Sequences count alike, or the sound ones' many steps would hide one that goes wrong and forks.
+    Runs that share next to nothing are infinitely far apart.
     """
-    differences = []
-    for sequence in zip(run["tokens"], other["tokens"], run["logprobs"], other["logprobs"], strict=True):
-        for position, (token, other_token, top, other_top) in enumerate(zip(*sequence, strict=True)):
-            if position > 0 or token != other_token:  # The first comes mostly from prefill.
-                differences += [abs(top[key] - other_top[key]) for key in top.keys() & other_top.keys()]
-            if token != other_token:
-                break
-    return statistics.fmean(differences) if len(differences) >= 50 else math.inf
+    sequences = zip(run["tokens"], other["tokens"], run["logprobs"], other["logprobs"], strict=True)
+    found = [list(differences(*sequence)) for sequence in sequences]
+    if not all(found) or sum(map(len, found)) < 50:
+        return math.inf
+    return statistics.fmean(map(statistics.fmean, found))
 
 
 def is_as_close_as_a_peer(run, stock, peer):
