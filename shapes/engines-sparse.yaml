@@ -1,5 +1,4 @@
-# DeepSeek V3.2's and V4's layers, as an engine's graphs run them. The H200's built-in routes for them come from
-# this suite.
+# DeepSeek V3.2's and V4's layers, as an engine's graphs run them. Their built-in routes come from this suite.
 name: engines-sparse
 workloads:
   - &v32
