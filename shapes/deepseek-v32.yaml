@@ -14,4 +14,11 @@ workloads:
     q_len: [1, 2]
     batch: [1, 8, 32, 128]
     kv_len: [1k, 32k]
-  - {op: indexer, heads: 64, topk: 2048, layers: 61, q_len: [1, 2], batch: [1, 8, 32, 128], kv_len: [8k, 32k, 128k]}
+  - op: indexer
+    heads: 64
+    topk: 2048
+    layers: 61
+    precision: [exact, fast]  # The engines run it at fast.
+    q_len: [1, 2]
+    batch: [1, 8, 32, 128]
+    kv_len: [8k, 32k, 128k]
